@@ -15,7 +15,7 @@ pub struct Decision {
     pub mode: Mode,
     pub violations: Vec<Violation>,
     pub warnings: Vec<Warning>,
-    /// What to change in the container. Empty for one that is denied.
+    /// What to change in the container. Empty for one that is denied or only observed.
     pub plan: Vec<Action>,
     /// The binds whose source could change between the verdict and the runtime's mount.
     pub verify: Vec<Bind>,
@@ -32,7 +32,7 @@ pub fn decide(container: &Container, policy: &Policy) -> Decision {
         return decision;
     }
     decision.warnings = rules::leak_warnings(container);
-    if decision.verdict != Verdict::Deny && !container.restoring {
+    if decision.verdict != Verdict::Deny && decision.mode != Mode::Observe && !container.restoring {
         decision.plan = plan::make(container, policy, &allowance, &mut decision.warnings);
         if !allowance.opens_whole_host() {
             let is_swappable = |bind: &&Bind| bind.indirect || bind.class == Class::HostPath;
@@ -67,7 +67,7 @@ impl Decision {
     pub(crate) fn of(violations: Vec<Violation>, mode: Mode) -> Self {
         let verdict = match mode {
             _ if violations.is_empty() => Verdict::Allow,
-            Mode::Audit => Verdict::Audit,
+            Mode::Audit | Mode::Observe => Verdict::Audit,
             Mode::Enforce => Verdict::Deny,
         };
         let (warnings, plan, verify) = Default::default();

@@ -10,7 +10,15 @@ use crate::pattern::fits;
 use crate::{Identity, Rule};
 
 // Each of these runs from the tightest to the loosest, so that `max` loosens.
-keywords! { Mode { Enforce = "enforce", Audit = "audit" } }
+keywords! {
+    Mode {
+        Enforce = "enforce",
+        /// Refuses nothing, and still supplies unions, FUSE, healing and host logs.
+        Audit = "audit",
+        /// Logs as `Audit` does, and changes nothing in any container.
+        Observe = "observe",
+    }
+}
 keywords! { Profile { Restricted = "restricted", Baseline = "baseline", Privileged = "privileged" } }
 keywords! {
     Propagation { None = "none", HostToContainer = "host-to-container", Bidirectional = "bidirectional" }

@@ -54,9 +54,8 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
         Mode::Enforce => {
             check.ok(format!("valid and enforced, with {} grants", policy.grants.len()))
         }
-        Mode::Audit => {
-            check.warn("valid, in audit mode", format!("set mode = \"enforce\" at {origin}"))
-        }
+        Mode::Audit | Mode::Observe => check
+            .warn(format!("valid, in {mode} mode"), format!("set mode = \"enforce\" at {origin}")),
     });
     let all = scan::judge_all(&policy, &node.settings).map(|(all, _)| all).unwrap_or_default();
     let offenders =

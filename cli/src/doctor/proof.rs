@@ -71,9 +71,9 @@ fn would_be_admitted(engine: Engine) -> Option<Finding> {
     let allowance = Store::of_node().load(&identity).policy.allowance_for(&identity, now());
     let is_granted =
         allowance.is_unrestricted() || allowance.host_namespaces.contains(&HostNamespace::Pid);
-    if allowance.mode == Some(Mode::Audit) {
+    if let Some(mode @ (Mode::Audit | Mode::Observe)) = allowance.mode {
         Some(CHECK.warn(
-            format!("not tried: in audit mode, {engine} refuses nothing"),
+            format!("not tried: in {mode} mode, {engine} refuses nothing"),
             "run this again once you enforce",
         ))
     } else {

@@ -206,6 +206,10 @@ fn openings(allows: &Allowance, host: &dyn Host) -> Vec<String> {
         && allows.host_namespaces.contains(&HostNamespace::Pid);
     let flagged = [
         (allows.mode == Some(Mode::Audit), "mode = \"audit\", which lets every violation through"),
+        (
+            allows.mode == Some(Mode::Observe),
+            "mode = \"observe\", which lets every violation through",
+        ),
         (allows.host_namespaces.contains(&HostNamespace::Mount), "the host's mount namespace"),
         (traces_host, "SYS_PTRACE in the host's PID namespace"),
         (
