@@ -107,12 +107,16 @@ fn health(page: &mut Page, are_settings_stale: bool) {
         ),
         (
             "policy_enforcing",
-            "0 if the policy's default is audit mode.",
+            "0 if the policy's default is observe or audit mode.",
             in_force.policy.mode.value == Mode::Enforce,
         ),
         ("agent_up", "1 if the agent answers.", agent_link::notify_and_wait(&Notice::Ping)),
     ] {
         page.family(name, help).sample(&[], u8::from(holds));
+    }
+    page.family("policy_mode", "1 for the policy's default mode.");
+    for &mode in Mode::ALL {
+        page.sample(&[("mode", mode.word())], u8::from(mode == in_force.policy.mode.value));
     }
     page.family("build_info", "The release that wrote these metrics.");
     page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);

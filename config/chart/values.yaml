@@ -6,7 +6,9 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# "audit" logs violations, "enforce" refuses them, and "" leaves the choice to the policy's files.
+# "observe" logs violations, and changes nothing in any container. Start with it.
+# "audit" logs them too, and adds unions, FUSE, host logs and healing.
+# "enforce" also refuses them. "" leaves the choice to the policy's files.
 mode: audit
 
 # Policy files by name. Each becomes /etc/mountwarden/policy.d/chart-NAME.toml.

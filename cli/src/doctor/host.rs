@@ -54,8 +54,14 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
         Mode::Enforce => {
             check.ok(format!("valid and enforced, with {} grants", policy.grants.len()))
         }
-        Mode::Audit | Mode::Observe => check
-            .warn(format!("valid, in {mode} mode"), format!("set mode = \"enforce\" at {origin}")),
+        Mode::Audit => check.warn(
+            "valid, in audit mode: no violation is refused",
+            format!("set mode = \"enforce\" at {origin}"),
+        ),
+        Mode::Observe => check.warn(
+            "valid, in observe mode: no violation is refused, and no pod gets a union or FUSE",
+            format!("set mode = \"audit\", and later \"enforce\", at {origin}"),
+        ),
     });
     let all = scan::judge_all(&policy, &node.settings).map(|(all, _)| all).unwrap_or_default();
     let offenders =

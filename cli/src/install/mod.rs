@@ -4,6 +4,7 @@
 mod agent;
 mod callers;
 pub mod ledger;
+mod modes;
 mod node_files;
 mod plan;
 pub mod programs;
@@ -17,7 +18,6 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use ledger::Ledger;
 use mountwarden_node::paths::AGENT;
-use mountwarden_policy::model::Mode;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Verdict};
 use plan::Plan;
@@ -59,6 +59,9 @@ pub struct Args {
     /// The engine's main config file, where it is not found by itself
     #[arg(long, value_name = "FILE")]
     engine_config: Option<PathBuf>,
+    /// Start in observe mode, which logs violations and changes nothing in any container
+    #[arg(long)]
+    observe: bool,
     /// Register the hook alone, not the shim
     #[arg(long)]
     hook_only: bool,
@@ -69,7 +72,7 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     /// Only replace the programs of an earlier install, if there is one
-    #[arg(long, conflicts_with_all = ["engine", "engine_config", "hook_only", "no_agent"])]
+    #[arg(long, conflicts_with_all = ["engine", "engine_config", "observe", "hook_only", "no_agent"])]
     upgrade: bool,
 }
 
@@ -145,16 +148,7 @@ impl Args {
         if !cfg!(target_feature = "crt-static") {
             output::note("warning: this build is not static, so FUSE will fail in most images");
         }
-        if mode == Mode::Audit {
-            output::line(format!(
-                "In audit mode, violations are logged and nothing is refused. To enforce:\n  \
-                 1. mountwarden scan\n  \
-                 2. mountwarden policy suggest, and keep the grants that you want in /etc/mountwarden/policy.d/\n  \
-                 3. set mode = \"enforce\" in {}",
-                plan.policy.policy.mode.origin.file
-            ))?;
-        }
-        Ok(())
+        modes::explain(&plan.policy.policy.mode)
     }
 }
 
@@ -178,7 +172,7 @@ fn would_refuse_running(engine: Engine, plan: &Plan) -> Result<bool> {
     scan::print_table(&all)?;
     output::line(format!(
         "\nThese would be refused at their next start, so nothing was changed. Choose one:\n  \
-         audit first:       set mode = \"audit\" under [defaults] in {}\n  \
+         observe first:     set mode = \"observe\" under [defaults] in {}\n  \
          grant their needs: mountwarden policy suggest, into a file in /etc/mountwarden/policy.d/\n  \
          enforce over them: run this again with --force",
         node_files::POLICY

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use mountwarden_node::files::Trust;
 use mountwarden_node::paths::{CONFIG_DIR, LAST_VALID_POLICY, NODE_SETTINGS};
 use mountwarden_node::policy_store::Store;
 use mountwarden_node::{policy_files, settings_file};
 use mountwarden_policy::language::{self, Source};
+use mountwarden_policy::model::Mode;
 use mountwarden_policy::{Policy, Settings};
 
 use crate::edit::{Change, Kind, Root, TomlFile, View};
@@ -27,7 +28,9 @@ pub struct ValidPolicy {
 
 impl ValidPolicy {
     /// A node that is guarded already keeps the built-in policy, rather than being opened.
-    pub fn read(root: &Root, is_guarded: bool) -> Result<Self> {
+    /// `observe` never overrides a mode that the node has: that could loosen it, or take its
+    /// unions and FUSE from pods that rely on them.
+    pub fn read(root: &Root, is_guarded: bool, observe: bool) -> Result<Self> {
         let dir = root.real(CONFIG_DIR);
         let sources = match root.is_live {
             true => policy_files::snapshot(&dir),
@@ -38,16 +41,30 @@ impl ValidPolicy {
         for source in &mut sources {
             source.name = source.name.replacen(&*dir.to_string_lossy(), CONFIG_DIR, 1);
         }
-        let first = (sources.is_empty() && !is_guarded).then(|| {
-            sources.push(Source { name: POLICY.into(), bytes: FIRST_POLICY.into() });
-            Change {
-                path: POLICY.into(),
-                kind: Kind::Gift,
-                before: None,
-                after: FIRST_POLICY.into(),
-            }
+        let compile =
+            |sources: &[Source]| anyhow::Ok(language::compile(sources).map_err(Invalid)?.policy);
+        let sets_mode = |policy: &Policy| policy.mode.origin.file != language::BUILTIN_NAME;
+        // Grants that were placed ahead of the install leave the mode open.
+        let is_mode_open =
+            !sets_mode(&compile(&sources)?) && sources.iter().all(|source| source.name != POLICY);
+        let first = (!is_guarded && (sources.is_empty() || observe && is_mode_open)).then(|| {
+            let mode = if observe { Mode::Observe } else { Mode::Audit };
+            let text = FIRST_POLICY.replace("mode = \"audit\"", &format!("mode = \"{mode}\""));
+            sources.insert(0, Source { name: POLICY.into(), bytes: text.clone().into() });
+            Change { path: POLICY.into(), kind: Kind::Gift, before: None, after: text }
         });
-        Ok(Self { policy: language::compile(&sources).map_err(Invalid)?.policy, sources, first })
+        let policy = compile(&sources)?;
+        ensure!(
+            !observe || policy.mode.value == Mode::Observe,
+            "this node's policy is in {} mode, and --observe does not override it, so nothing was \
+             changed. To observe, set mode = \"observe\" {}. To keep the mode, leave out --observe",
+            policy.mode.value,
+            match sets_mode(&policy) {
+                true => format!("at {}", policy.mode.origin),
+                false => format!("under [defaults] in {POLICY}"),
+            }
+        );
+        Ok(Self { policy, sources, first })
     }
 
     /// Keeps it for the day that the files are wrong.

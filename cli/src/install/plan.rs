@@ -26,7 +26,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(root: &Root, ledger: &Ledger, engine: Engine, args: &Args) -> Result<Self> {
-        let policy = ValidPolicy::read(root, !ledger.engines.is_empty())?;
+        let policy = ValidPolicy::read(root, !ledger.engines.is_empty(), args.observe)?;
         let settings = node_files::settings(root)?;
         let previous = ledger.engines.get(&engine).cloned().unwrap_or_default();
         let config = args.engine_config.as_ref().map(std::path::absolute).transpose()?;
