@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use bytes::{Buf, Bytes};
+use mountwarden_grpc::Error;
 use prost::Message;
 
 use crate::shell::PATIENCE;
@@ -112,46 +112,9 @@ pub fn call<R: Message + Default>(
     method: &str,
     request: &impl Message,
 ) -> Result<R, String> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let reply = runtime.block_on(async {
-        tokio::time::timeout(PATIENCE, exchange(socket, method, request.encode_to_vec())).await
-    });
-    let mut body =
-        reply.unwrap_or_else(|_| panic!("{method} hung")).map_err(|error| error.to_string())?;
-    body.advance(5);
-    Ok(R::decode(body).unwrap())
-}
-
-async fn exchange(
-    socket: &str,
-    method: &str,
-    message: Vec<u8>,
-) -> Result<Bytes, Box<dyn std::error::Error>> {
-    let (client, connection) =
-        h2::client::handshake(tokio::net::UnixStream::connect(socket).await?).await?;
-    tokio::spawn(connection);
-    let request =
-        http::Request::post(format!("http://localhost/runtime.v1.RuntimeService/{method}"))
-            .header("content-type", "application/grpc")
-            .header("te", "trailers")
-            .body(())?;
-    let (response, mut sender) = client.ready().await?.send_request(request, false)?;
-    sender.send_data(
-        [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat().into(),
-        true,
-    )?;
-
-    let (head, mut stream) = response.await?.into_parts();
-    let mut body = Vec::new();
-    while let Some(chunk) = stream.data().await.transpose()? {
-        stream.flow_control().release_capacity(chunk.len())?;
-        body.extend(chunk);
-    }
-    let trailers = stream.trailers().await?.unwrap_or(head.headers);
-    match trailers.get("grpc-status").map(|status| status.as_bytes()) {
-        Some(b"0") => Ok(body.into()),
-        _ => {
-            Err(trailers.get("grpc-message").map_or(Ok("no message"), |text| text.to_str())?.into())
-        }
-    }
+    let method = format!("runtime.v1.RuntimeService/{method}");
+    mountwarden_grpc::call(socket.as_ref(), &method, request, PATIENCE).map_err(|error| {
+        assert!(!matches!(error, Error::Timeout(_)), "{method} hung");
+        error.to_string()
+    })
 }

@@ -5,16 +5,13 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use percent_encoding::percent_decode;
+use anyhow::{Context, Result};
 use prost::Message;
 use serde_json::Value;
 
-const STATUS_PATIENCE: Duration = Duration::from_secs(5);
-const SANDBOX_PATIENCE: Duration = Duration::from_secs(30);
-/// gRPC's flag for compression, and the message's length.
-const FRAME_HEADER: usize = 5;
-const NAMESPACE_OF_NODE: i32 = 2;
+pub const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+const SANDBOX_TIMEOUT: Duration = Duration::from_secs(30);
+pub const NAMESPACE_OF_NODE: i32 = 2;
 
 #[derive(Message)]
 struct StatusResponse {
@@ -39,13 +36,13 @@ struct Sandbox {
 }
 
 #[derive(Message)]
-struct Metadata {
+pub struct Metadata {
     #[prost(string, tag = "1")]
-    name: String,
+    pub name: String,
     #[prost(string, tag = "2")]
-    uid: String,
+    pub uid: String,
     #[prost(string, tag = "3")]
-    namespace: String,
+    pub namespace: String,
 }
 
 #[derive(Message)]
@@ -61,18 +58,20 @@ struct Security {
 }
 
 #[derive(Message)]
-struct Namespaces {
+pub struct Namespaces {
     #[prost(int32, tag = "1")]
-    network: i32,
+    pub network: i32,
     #[prost(int32, tag = "2")]
-    pid: i32,
+    pub pid: i32,
+    #[prost(int32, tag = "3")]
+    pub ipc: i32,
 }
 
 /// The config that the engine runs with, as far as it tells.
 pub fn status(socket: &Path) -> Result<Value> {
     let ask = || {
         // A lone value is encoded as a message's first field, which here is `verbose`.
-        let response: StatusResponse = call(socket, "Status", &true, STATUS_PATIENCE)?;
+        let response: StatusResponse = call(socket, "Status", &true, STATUS_TIMEOUT)?;
         let config = response.info.get("config").map(|json| serde_json::from_str(json));
         anyhow::Ok(config.transpose()?.unwrap_or_default())
     };
@@ -83,49 +82,21 @@ pub fn status(socket: &Path) -> Result<Value> {
 pub fn try_host_sandbox(socket: &Path, handler: &str, namespace: &str, name: &str) -> Result<()> {
     let uid = format!("{name}-{}", std::process::id());
     let metadata = Metadata { name: name.into(), uid, namespace: namespace.into() };
-    let namespaces = Namespaces { network: NAMESPACE_OF_NODE, pid: NAMESPACE_OF_NODE };
+    let namespaces = Namespaces { network: NAMESPACE_OF_NODE, pid: NAMESPACE_OF_NODE, ipc: 0 };
     let config = Sandbox { metadata, linux: Linux { security: Security { namespaces } } };
     let request = RunPodSandbox { config, handler: handler.into() };
-    let id: String = call(socket, "RunPodSandbox", &request, SANDBOX_PATIENCE)?;
+    let id: String = call(socket, "RunPodSandbox", &request, SANDBOX_TIMEOUT)?;
     ["StopPodSandbox", "RemovePodSandbox"].into_iter().try_for_each(|method| {
-        call(socket, method, &id, SANDBOX_PATIENCE)
+        call(socket, method, &id, SANDBOX_TIMEOUT)
             .with_context(|| format!("the sandbox {id} started, and could not be removed"))
     })
 }
 
-fn call<R: Message + Default>(
+pub fn call<R: Message + Default>(
     socket: &Path,
     method: &str,
     request: &impl Message,
-    patience: Duration,
-) -> Result<R> {
-    let length = u32::try_from(request.encoded_len())?.to_be_bytes();
-    let frame = [&[0], &length[..], &request.encode_to_vec()].concat();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let body = runtime
-        .block_on(async { tokio::time::timeout(patience, exchange(socket, method, frame)).await })
-        .with_context(|| format!("{method} took over {} seconds", patience.as_secs()))??;
-    Ok(R::decode(body.get(FRAME_HEADER..).context("it sent nothing")?)?)
-}
-
-async fn exchange(socket: &Path, method: &str, frame: Vec<u8>) -> Result<Vec<u8>> {
-    let stream = tokio::net::UnixStream::connect(socket).await?;
-    let (client, connection) = h2::client::handshake(stream).await?;
-    tokio::spawn(connection);
-    let head = http::Request::post(format!("http://localhost/runtime.v1.RuntimeService/{method}"))
-        .header("content-type", "application/grpc")
-        .header("te", "trailers");
-    let (response, mut request) = client.ready().await?.send_request(head.body(())?, false)?;
-    request.send_data(frame.into(), true)?;
-
-    let (head, mut stream) = response.await?.into_parts();
-    if let Some(refusal) = head.headers.get("grpc-message") {
-        bail!("{}", percent_decode(refusal.as_bytes()).decode_utf8_lossy());
-    }
-    let mut body = Vec::new();
-    while let Some(chunk) = stream.data().await.transpose()? {
-        stream.flow_control().release_capacity(chunk.len())?;
-        body.extend(chunk);
-    }
-    Ok(body)
+    timeout: Duration,
+) -> Result<R, mountwarden_grpc::Error> {
+    mountwarden_grpc::call(socket, &format!("runtime.v1.RuntimeService/{method}"), request, timeout)
 }
