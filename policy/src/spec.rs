@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::exact_keys::with_exact_keys;
 use crate::model::Propagation;
@@ -134,6 +135,27 @@ pub struct Linux {
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct Seccomp {
     pub default_action: String,
+    /// Long in most profiles, and read only in one that allows by default.
+    syscalls: Option<Box<RawValue>>,
+}
+
+/// The only calls that the shim's profile for FUSE denies. Containers outlive upgrades, so this
+/// list must go on matching the profiles that earlier releases wrote.
+pub const FUSE_PROFILE_CALLS: [&str; 6] =
+    ["mount", "umount2", "fsopen", "fsconfig", "fsmount", "move_mount"];
+
+impl Seccomp {
+    fn is_for_fuse(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Calls {
+            names: Vec<String>,
+        }
+        let is_ours = |rules: &RawValue| {
+            serde_json::from_str(rules.get())
+                .is_ok_and(|[only]: [Calls; 1]| only.names == FUSE_PROFILE_CALLS)
+        };
+        self.default_action == "SCMP_ACT_ALLOW" && self.syscalls.as_deref().is_some_and(is_ours)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -252,8 +274,10 @@ impl Spec {
         Ok(spec)
     }
 
+    /// The profile that the shim adds for FUSE confines nothing, and so is none.
     pub fn has_seccomp(&self) -> bool {
-        self.linux.seccomp.as_ref().is_some_and(|seccomp| !seccomp.default_action.is_empty())
+        let confines = |it: &Seccomp| !it.default_action.is_empty() && !it.is_for_fuse();
+        self.linux.seccomp.as_ref().is_some_and(confines)
     }
 
     pub fn root_propagation(&self) -> Propagation {

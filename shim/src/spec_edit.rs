@@ -8,7 +8,7 @@ use anyhow::Result;
 use mountwarden_node::bundle::Bundle;
 use mountwarden_node::files::{self, Lifetime};
 use mountwarden_node::paths;
-use mountwarden_policy::spec::Hook;
+use mountwarden_policy::spec::{FUSE_PROFILE_CALLS, Hook};
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -70,11 +70,10 @@ impl<'a> Edit<'a> {
             "aarch64" => &["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"],
             _ => &[],
         };
-        let names = ["mount", "umount2", "fsopen", "fsconfig", "fsmount", "move_mount"];
         let profile = json!({
             "defaultAction": "SCMP_ACT_ALLOW",
             "architectures": architectures,
-            "syscalls": [{"names": names, "action": "SCMP_ACT_ERRNO", "errnoRet": EPERM}],
+            "syscalls": [{"names": FUSE_PROFILE_CALLS, "action": "SCMP_ACT_ERRNO", "errnoRet": EPERM}],
         });
         let mut linux: Object = member(&self.spec, "linux")?;
         linux.insert("seccomp".into(), to_raw_value(&profile)?);
