@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use mountwarden_node::bundle::CONFIG_NAME;
 use mountwarden_node::facts::now;
 use mountwarden_node::paths::HOOK;
@@ -54,10 +54,9 @@ pub fn refusals(engine: Engine, known: &Registration) -> Vec<Finding> {
     known.wiring.handlers.iter().filter_map(prove).collect()
 }
 
-/// crun drops a hook's reason, and names only the hook.
 fn is_our_refusal(reason: &str) -> bool {
-    reason.contains("mountwarden refused") && reason.contains(Rule::HostNamespaces.word())
-        || reason.contains(&format!("{HOOK}` (exit code: 1)"))
+    reason.contains("mountwarden refused")
+        && reason.contains(&format!("[{}]", Rule::HostNamespaces))
 }
 
 fn would_be_admitted(engine: Engine) -> Option<Finding> {
@@ -93,8 +92,14 @@ fn by_podman(handler: &Handler) -> Result<()> {
     let mut podman = Command::new("podman");
     // A runtime that was named by its path is the default, and its path has changed.
     podman.args((!handler.name.starts_with('/')).then(|| format!("--runtime={}", handler.name)));
-    podman.args(["run", "--rm", "--network=none", "--pid=host", "--rootfs"]);
-    run(podman.arg(empty.path()).arg("/missing"), None)
+    // crun gives only a hook's exit code, which is the same for any failure, unless asked for more.
+    let hook_errors = tempfile::NamedTempFile::new()?;
+    let annotation = format!("--annotation=run.oci.hooks.stderr={}", hook_errors.path().display());
+    podman.args(["run", "--rm", "--network=none", "--pid=host", &annotation, "--rootfs"]);
+    run(podman.arg(empty.path()).arg("/missing"), None).map_err(|error| {
+        let reason = std::fs::read_to_string(&hook_errors).unwrap_or_default();
+        anyhow!("{}", format!("{error:#} {reason}").trim_end())
+    })
 }
 
 fn directly(engine: Engine, guard: &Guard) -> Result<()> {
