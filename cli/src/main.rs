@@ -8,6 +8,7 @@ mod edit;
 mod engines;
 mod explain;
 mod install;
+mod kernel;
 mod manual;
 mod metrics;
 mod output;

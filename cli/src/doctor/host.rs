@@ -12,20 +12,13 @@ use mountwarden_policy::{Identity, Verdict};
 use rustix::mount::{FsOpenFlags, fsopen};
 
 use super::{Check, Finding};
-use crate::scan;
-
-const OLDEST_KERNEL: [u32; 2] = [5, 14];
+use crate::{kernel, scan};
 
 pub fn kernel() -> Vec<Finding> {
     let check = Check("kernel");
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let numbers =
-        release.split(|c: char| !c.is_ascii_digit()).map_while(|it| it.parse::<u32>().ok());
-    let [major, minor] = OLDEST_KERNEL;
-    let mut findings = vec![match numbers.take(2).ge(OLDEST_KERNEL) {
-        true => check.ok(format!("Linux {release}")),
-        false => check
-            .fail(format!("Linux {release} is too old"), format!("boot {major}.{minor} or later")),
+    let mut findings = vec![match kernel::check() {
+        Ok(()) => check.ok(kernel::name()),
+        Err(lack) => check.fail(lack, kernel::FIX),
     }];
     if let Err(error) = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC) {
         findings

@@ -15,6 +15,9 @@ use crate::output::{self, Outcome, Tone};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Check only the kernel, as before an install
+    #[arg(long)]
+    kernel: bool,
     /// Print a line of JSON for each finding
     #[arg(long)]
     json: bool,
@@ -62,9 +65,11 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let (root, node) = (Root::live()?, settings_file::load());
         let mut findings = host::kernel();
-        findings.extend(registration::all(&root, &node.settings));
-        findings.extend(host::policy(&node));
-        findings.extend([host::agent(), host::journal()]);
+        if !self.kernel {
+            findings.extend(registration::all(&root, &node.settings));
+            findings.extend(host::policy(&node));
+            findings.extend([host::agent(), host::journal()]);
+        }
 
         if self.json {
             findings.iter().try_for_each(output::json_line)?;

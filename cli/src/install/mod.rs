@@ -15,7 +15,7 @@ pub mod uninstall;
 use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use ledger::Ledger;
 use mountwarden_node::paths::AGENT;
 use mountwarden_policy::text::listed;
@@ -25,7 +25,7 @@ use plan::Plan;
 use crate::commands::keyword;
 use crate::edit::Root;
 use crate::output::{self, Outcome};
-use crate::{coverage, engines, scan};
+use crate::{coverage, engines, kernel, scan};
 
 /// What `install` and `uninstall` work on.
 #[derive(clap::Args)]
@@ -82,6 +82,10 @@ impl Args {
         let mut ledger = Ledger::read(&root)?;
         if self.upgrade {
             return self.upgrade(&root, &ledger);
+        }
+        if root.is_live {
+            kernel::check()
+                .map_err(|lack| anyhow!("{lack:#}. Nothing was changed: {}", kernel::FIX))?;
         }
         let engine = self.target.engine.map_or_else(|| choose_engine(&root, &ledger), Ok)?;
         let plan = Plan::new(&root, &ledger, engine, &self)?;

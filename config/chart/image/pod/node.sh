@@ -6,6 +6,9 @@ umask 022
 # The pod's files, as the node sees them.
 pod=/proc/$$/root
 
+# It reports on the node even when the node's copy is missing or damaged.
+own_copy=$pod/programs/mountwarden
+
 installed=/opt/mountwarden/bin
 staged=/opt/mountwarden/staged
 config=/etc/mountwarden
