@@ -40,6 +40,8 @@ impl Event {
     pub const WARNED: Self = Self::new("warned", "8eeb70dae3194c1b91272a81ae17506f", WARNING);
     pub const CONFIG_WRONG: Self =
         Self::new("config-wrong", "306f3a6451bf4816bce320f12993f9d8", ERROR);
+    pub const POLICY_CHANGED: Self =
+        Self::new("policy-changed", "4c0f6d1e9a7b4e52b3d8a61f27c95e04", NOTICE);
     pub const OVERLAID: Self = Self::new("overlaid", "b90372c14640483ea405afdc5ca17a40", INFO);
     pub const SEEDED: Self = Self::new("seeded", "b1ddbaad8c1d4b5c8aaa5c6b24d14d68", INFO);
     pub const HANDED_OVER: Self =

@@ -115,11 +115,8 @@ pub fn snapshot(dir: &Path) -> Result<Vec<Source>, Problem> {
     Err(problem(dir, "its files keep changing"))
 }
 
-/// The policy at `path`, or the one in `config_dir`, as it is written now.
-pub fn compile(path: Option<&Path>, config_dir: &Path) -> Result<Compiled, Vec<Problem>> {
-    let sources = match path {
-        Some(path) => list_named(path).and_then(|paths| read(&paths, Trust::AnyOwner)),
-        None => snapshot(config_dir),
-    };
+/// The policy that `--policy PATH` names.
+pub fn compile_named(path: &Path) -> Result<Compiled, Vec<Problem>> {
+    let sources = list_named(path).and_then(|paths| read(&paths, Trust::AnyOwner));
     language::compile(&sources.map_err(|problem| vec![problem])?)
 }

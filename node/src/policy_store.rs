@@ -7,18 +7,21 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use mountwarden_policy::language::{self, Problem, Source};
+use mountwarden_policy::language::{self, Compiled, Problem, Source};
 use mountwarden_policy::pattern::fits;
 use mountwarden_policy::{FINGERPRINT, Identity, Policy};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Lifetime, Trust};
+use crate::journal::{Event, Subject};
 use crate::{paths, policy_files};
 
 const FORMAT: u32 = 1;
 const CHUNK: usize = 8 << 10;
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -50,8 +53,13 @@ impl Store<'_> {
         if let Ok(policy) = self.cached(identity) {
             return InForce { policy, stale: None };
         }
+        // Of many starts that find a change, one stores and logs it.
+        let _lock = self.lock();
+        if let Ok(policy) = self.cached(identity) {
+            return InForce { policy, stale: None };
+        }
         let problems = match self.compile() {
-            Ok((sources, policy)) => {
+            Ok((sources, Compiled { policy, .. })) => {
                 // A full or read-only disk costs the cache, never the verdict.
                 let _ = self.save(&sources, &policy);
                 return InForce { policy, stale: None };
@@ -70,13 +78,40 @@ impl Store<'_> {
         }
     }
 
-    pub fn compile(&self) -> Result<(Vec<Source>, Policy), Vec<Problem>> {
+    fn lock(&self) -> Option<File> {
+        let dir = File::open(self.file.parent()?).ok()?;
+        files::lock(&dir, LOCK_TIMEOUT).ok().map(|()| dir)
+    }
+
+    /// The policy as its files are written now.
+    pub fn compile(&self) -> Result<(Vec<Source>, Compiled), Vec<Problem>> {
         let sources = policy_files::snapshot(self.config_dir).map_err(|problem| vec![problem])?;
-        let policy = language::compile(&sources)?.policy;
-        Ok((sources, policy))
+        let compiled = self.compile_successor(&sources)?;
+        Ok((sources, compiled))
+    }
+
+    /// An empty file is a valid policy, but one that has become empty is a failed write.
+    pub fn compile_successor(&self, sources: &[Source]) -> Result<Compiled, Vec<Problem>> {
+        let mut emptied = Vec::from_iter(sources.iter().filter(|source| source.is_blank()));
+        if !emptied.is_empty() {
+            let stored = self.stored_sources().ok().flatten().unwrap_or_default();
+            emptied.retain(|new| stored.iter().any(|old| old.name == new.name && !old.is_blank()));
+        }
+        const ADVICE: &str = "the file has become empty; restore it, or remove it if you mean that";
+        match emptied[..] {
+            [] => language::compile(sources),
+            _ => Err(emptied.iter().map(|source| Problem::in_file(&source.name, ADVICE)).collect()),
+        }
     }
 
     pub fn save(&self, sources: &[Source], policy: &Policy) -> Result<()> {
+        if self.file == Self::of_node().file
+            && let Ok(Some(previous)) = self.last_valid()
+        {
+            for change in policy.changes_since(&previous) {
+                Subject::default().log(Event::POLICY_CHANGED, change);
+            }
+        }
         let mut bytes = serde_json::to_vec(&Header {
             format: FORMAT,
             compiled_by: FINGERPRINT.into(),
@@ -103,20 +138,23 @@ impl Store<'_> {
 
     pub fn last_valid(&self) -> Result<Option<Policy>> {
         let read = || {
-            let Some((header, mut stored)) = self.open()? else { return Ok(None) };
-            let read_source = |(name, length): (String, u64)| {
-                let mut bytes = Vec::new();
-                (&mut stored).take(length).read_to_end(&mut bytes)?;
-                ensure!(bytes.len() as u64 == length, "it is cut short");
-                Ok(Source { name, bytes })
-            };
-            let sources: Vec<_> =
-                header.files.into_iter().map(read_source).collect::<Result<_>>()?;
+            let Some(sources) = self.stored_sources()? else { return Ok(None) };
             let compiled =
                 language::compile(&sources).map_err(|mut all| anyhow!(all.swap_remove(0)))?;
             anyhow::Ok(Some(compiled.policy))
         };
         read().with_context(|| format!("reading {}", self.file.display()))
+    }
+
+    fn stored_sources(&self) -> Result<Option<Vec<Source>>> {
+        let Some((header, mut stored)) = self.open()? else { return Ok(None) };
+        let read_source = |(name, length): (String, u64)| {
+            let mut bytes = Vec::new();
+            (&mut stored).take(length).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() as u64 == length, "it is cut short");
+            Ok(Source { name, bytes })
+        };
+        header.files.into_iter().map(read_source).collect::<Result<_>>().map(Some)
     }
 
     fn open(&self) -> Result<Option<(Header, BufReader<File>)>> {

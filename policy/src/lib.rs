@@ -10,6 +10,7 @@ mod keyword;
 
 pub mod binds;
 pub mod capability;
+mod changes;
 pub mod container;
 pub mod decision;
 mod exact_keys;

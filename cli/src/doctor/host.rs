@@ -35,7 +35,7 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
     let mut findings =
         Vec::from_iter(node.stale.iter().map(|why| check.fail(why, "correct that line")));
     let policy = match Store::of_node().compile() {
-        Ok((_, policy)) => policy,
+        Ok((_, compiled)) => compiled.policy,
         Err(_) => {
             let stale = Store::of_node().load(&Identity::Standalone).stale;
             findings.extend(stale.map(|why| check.fail(why, "mountwarden policy lint")));

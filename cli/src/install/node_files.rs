@@ -41,8 +41,10 @@ impl ValidPolicy {
         for source in &mut sources {
             source.name = source.name.replacen(&*dir.to_string_lossy(), CONFIG_DIR, 1);
         }
-        let compile =
-            |sources: &[Source]| anyhow::Ok(language::compile(sources).map_err(Invalid)?.policy);
+        let store = Store { config_dir: &dir, file: &root.real(LAST_VALID_POLICY) };
+        let compile = |sources: &[Source]| {
+            anyhow::Ok(store.compile_successor(sources).map_err(Invalid)?.policy)
+        };
         let sets_mode = |policy: &Policy| policy.mode.origin.file != language::BUILTIN_NAME;
         // Grants that were placed ahead of the install leave the mode open.
         let is_mode_open =

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_node::files::Trust;
+use mountwarden_node::policy_store::Store;
 use mountwarden_node::{paths, policy_files, settings_file};
 use mountwarden_policy::language::{Compiled, Problem};
 use mountwarden_policy::text::listed;
@@ -63,7 +64,10 @@ pub struct Choice {
 
 impl Choice {
     fn compile(&self) -> Result<Compiled, Vec<Problem>> {
-        policy_files::compile(self.policy.as_deref(), paths::CONFIG_DIR.as_ref())
+        match &self.policy {
+            Some(path) => policy_files::compile_named(path),
+            None => Store::of_node().compile().map(|(_, compiled)| compiled),
+        }
     }
 
     pub fn load(&self) -> Result<Policy> {

@@ -117,7 +117,7 @@ fn each_handler_keeps_its_own_runtime_through_an_install_a_removal_and_another_i
             ("gvisor", "runsc.v1", ""),
         ];
         let engine = containerd_with(node, &handlers.map(|(a, b, c)| handler(a, b, c)).concat());
-        node.set_policy("");
+        node.set_policy("version = 1");
         assert_contains(&install(""), &["(runc, gpu)", "Unguarded: the handler gvisor"]);
 
         let pods =
@@ -170,7 +170,7 @@ fn the_hook_alone_guards_old_pods_too_and_judges_nothing_once_removed() {
     on_node(|node| {
         let engine = containerd_with(node, "");
         let (original, old_pod) = (read(CONFIG), engine.pod(pod("old")));
-        node.set_policy("");
+        node.set_policy("version = 1");
         assert_contains(&install("--hook-only"), &["The hook guards", "the rule sysctls"]);
         assert_contains(
             &old_pod.try_start(&with_net_admin()).unwrap_err(),
@@ -204,7 +204,7 @@ fn install_edits_the_import_that_the_running_containerd_obeys() {
         // Whether this is imported depends on containerd's release.
         write("/srv/late.toml", Containerd::plain_config(node));
         let engine = start_containerd("--config /srv/main.toml");
-        node.set_policy("");
+        node.set_policy("version = 1");
         assert_contains(&install(""), &["Wrote /srv/"]);
         assert_eq!(read(CONFIG), decoy);
         engine.admits(pod("plain"), &Container::default()).unwrap();
@@ -245,7 +245,7 @@ fn containerd_obeys_what_install_adds_to_a_k3s_template() {
             ),
         );
         let engine = start_containerd(&format!("-c {dir}/config.toml"));
-        node.set_policy("");
+        node.set_policy("version = 1");
         mountwarden("install --restart-command 'sh /srv/k3s'");
         engine.admits(pod("plain"), &Container::default()).unwrap();
         assert_contains(

@@ -35,7 +35,7 @@ fn doctor_finds_each_fault_and_its_fix_cures_it() {
 
         node.set_policy("[defaults]\nmod = 'audit'\n");
         assert_eq!(checks("fail"), "policy");
-        node.set_policy("");
+        node.set_policy("version = 1");
 
         write(CONFIG, original + "# Written by another tool.\n");
         assert_eq!(checks("fail"), "registration");
@@ -67,10 +67,10 @@ fn metrics_count_what_happened_and_keep_a_tenants_text_as_text() {
     on_node(|node| {
         let engine = containerd_with(node, "");
         let _old = engine.pod(Pod { host_network: true, ..pod("old\"} 1\nforged{a=\"") });
-        node.set_policy("");
+        node.set_policy("version = 1");
         install("--force");
         engine.admits(pod("router"), &with_net_admin()).unwrap_err();
-        let web = engine.pod(pod("web"));
+        let web = engine.pod(pod("web").annotated("mountwarden/union", "overlay"));
         web.start(&Container::default().with(mount(&web.empty_dir("logs"), "/var/log")));
         node.set_policy("oops");
 

@@ -8,7 +8,7 @@ use crate::podman::podman_run;
 fn the_tarball_guards_a_node_even_after_it_is_deleted() {
     on_node(|node| {
         Podman::plain(node);
-        node.set_policy("");
+        node.set_policy("version = 1");
         sh(&format!(
             "cd {}; sha256sum --check SHA256SUMS; mkdir /srv/unpacked
              tar -xf *.tar.gz -C /srv/unpacked --strip-components=1; cd /srv/unpacked

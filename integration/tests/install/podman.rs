@@ -65,7 +65,7 @@ fn the_hook_alone_guards_podman_and_keeps_the_admins_own_hooks() {
         let hook = r#"{"version": "1.0.0", "when": {"always": true}, "stages": ["prestart"],
             "hook": {"path": "/bin/sh", "args": ["sh", "-c", "cat >/srv/ran"]}}"#;
         write("/etc/containers/oci/hooks.d/theirs.json", hook);
-        node.set_policy("");
+        node.set_policy("version = 1");
         mountwarden("install --engine podman --hook-only");
         podman_run("--name plain").unwrap();
         sh("test -e /srv/ran");

@@ -37,7 +37,7 @@ fn an_exec_is_judged_on_what_it_adds() {
             {
                 assert_contains(&app.podman(&["exec", option], &["true"]).unwrap_err(), &[rule]);
             }
-            node.set_policy("");
+            node.set_policy("version = 1");
             assert_eq!(app.podman(&["exec", "--user=0"], &["id", "-u"]).unwrap(), "0");
             app.remove();
 

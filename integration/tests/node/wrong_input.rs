@@ -15,6 +15,8 @@ fn the_node_goes_on_with_the_last_valid_policy_even_after_a_reboot() {
         for way in [Way::ShimCrun, Way::HookRunc] {
             for (mistake, complaint) in [
                 ("echo 'capabilites = []' >>policy.toml", &["policy.toml:10", "capabilities"][..]),
+                (": >policy.toml", &["has become empty"]),
+                ("printf '\\xef\\xbb\\xbf \\r\\n' >policy.toml", &["has become empty"]),
                 ("chmod o+w policy.toml", &["others can write it"]),
                 ("chown 1001 policy.toml", &["uid 1001"]),
                 ("head -c 2M /dev/zero | tr '\\0' '#' >>policy.toml", &["1 MiB"]),
@@ -33,6 +35,47 @@ fn the_node_goes_on_with_the_last_valid_policy_even_after_a_reboot() {
                 assert_contains(&logged, &[complaint, &["the last valid one"]].concat());
             }
         }
+    });
+}
+
+#[test]
+fn an_emptied_file_keeps_audit_mode_and_each_change_of_mode_and_lost_grant_is_logged_once() {
+    on_node(|node| {
+        let journal = Journal::start(node);
+        let changes = || journal.messages("MESSAGE_ID=4c0f6d1e9a7b4e52b3d8a61f27c95e04");
+        let starts = || starts_with(node, Way::ShimRunc, "CAP_NET_ADMIN");
+        let (mesh, grant) = (
+            "/etc/mountwarden/policy.d/mesh.toml",
+            "[[grant]]\nname = 'mesh'\nmatch.namespace = 'mesh'\n",
+        );
+        node.set_policy("defaults.mode = 'audit'");
+        write(mesh, grant);
+        write("/etc/mountwarden/policy.d/new.toml", "");
+        assert!(starts());
+
+        node.set_policy("");
+        assert!(starts() && starts());
+        assert_contains(
+            &node.mountwarden(&["policy", "lint"]).stdout,
+            &["policy.toml:1", "become empty"],
+        );
+        assert_contains(&node.mountwarden(&["metrics"]).stdout, &["policy_stale 1"]);
+        assert_eq!(changes(), [""; 0]);
+
+        sh("rm /etc/mountwarden/policy.toml");
+        assert!(!starts() && !starts());
+        write(mesh, format!("{grant}mode = 'observe'"));
+        assert!(!starts());
+        sh(&format!("rm {mesh}"));
+        assert!(!starts() && !starts());
+        assert_eq!(
+            changes(),
+            [
+                "the mode has changed from audit to enforce (built-in:5)".to_owned(),
+                format!("the mode of grant \"mesh\" has changed from none to observe ({mesh}:1)"),
+                format!("grant \"mesh\" has gone from the policy (it was at {mesh}:1)"),
+            ]
+        );
     });
 }
 
@@ -125,7 +168,7 @@ fn a_state_that_cannot_be_read_is_refused_with_its_cause() {
     on_node(|node| {
         let mut bundle = Bundle::new(node, Way::HookRunc);
         let logs = bundle.empty_dir("logs");
-        bundle.bind(mount(&logs, "/var/log")).save("true");
+        bundle.annotate("mountwarden/union", "auto").bind(mount(&logs, "/var/log")).save("true");
         let with = |pid: &str| format!(r#"<<<'{{"id": "one", "bundle": "{}"{pid}}}'"#, bundle.dir);
         for (input, cause) in [
             ("</dev/null".into(), "EOF"),

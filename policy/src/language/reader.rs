@@ -21,6 +21,17 @@ pub struct Source {
     pub bytes: Vec<u8>,
 }
 
+impl Source {
+    /// Whether it has nothing but white space, not even a comment.
+    pub fn is_blank(&self) -> bool {
+        self.without_byte_order_mark().trim_ascii().is_empty()
+    }
+
+    fn without_byte_order_mark(&self) -> &[u8] {
+        self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Problem {
     #[serde(flatten)]
@@ -57,7 +68,7 @@ impl<'a> Document<'a> {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(Problem::in_file(name, "the file is over 1 MiB; split it into drop-ins"));
         }
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let bytes = source.without_byte_order_mark();
         let line_ends = (0..bytes.len()).filter(|&at| bytes[at] == b'\n').collect();
         let root = Spanned::new(0..0, DeValue::Boolean(false));
         let mut document = Self { name, line_ends, root };
