@@ -94,7 +94,7 @@ fn details(decision: &Decision) -> impl Iterator<Item = String> {
         None => format!("warning: {}", warning.message),
     });
     let plan = decision.plan.iter().map(|action| match action {
-        Action::Union { path, strategy, bind } => {
+        Action::Union { path, strategy, bind, .. } => {
             format!(
                 "plan: a union ({strategy}) of {} with {}",
                 quoted(path),

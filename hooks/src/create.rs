@@ -19,10 +19,11 @@ use crate::{fuse, host_log, union, verify};
 
 pub fn run(options: &Options, state: &State) -> Result<(), Refused> {
     let node = settings_file::load();
-    let bundle = Bundle::read(&state.bundle, &options.config, options.engine, &node.settings)
-        .map_err(|error| {
-            Refused::because(error, Subject { identity: None, id: Some(&state.id) })
-        })?;
+    let bundle = match Bundle::read(&state.bundle, &options.config, options.engine, &node.settings)
+    {
+        Ok(bundle) => bundle,
+        Err(error) => return Refused::unless_observing(error, &state.id),
+    };
     let gate = Gate { identity: &bundle.identity, id: &state.id, quiet: options.behind_shim };
     admit(&gate, &node, &bundle, state).map_err(|error| Refused::because(error, gate.subject()))
 }
@@ -48,17 +49,10 @@ fn admit(gate: &Gate, node: &Loaded, bundle: &Bundle, state: &State) -> Result<(
     }
 
     sys::share_one_heap();
-    let only_tracked = decision.plan.is_empty() && decision.verify.is_empty();
     let mut start = match begin() {
         Ok(Some(start)) => start,
         Ok(None) => return Ok(()),
-        Err(error) => {
-            return tolerate(
-                only_tracked || decision.mode == Mode::Audit,
-                gate.subject(),
-                Err(error),
-            );
-        }
+        Err(error) => return tolerate(!decision.requires_hook(), gate.subject(), Err(error)),
     };
     if let Err(error) = carry_out(&mut start, &decision, gate.subject()) {
         cleanup::forget(&start.pod, &start.record.key)?;
@@ -81,22 +75,24 @@ fn carry_out(start: &mut Start, decision: &Decision, subject: Subject) -> Result
     let auditing = decision.mode == Mode::Audit;
     tolerate(auditing, subject, verify::binds(start, &decision.verify))?;
     tolerate(auditing, subject, union::hand_over_to(start))?;
+    tolerate(true, subject, union::share::with_newcomer(start))?;
     for (index, action) in decision.plan.iter().enumerate() {
         if index > 0 {
             tolerate(auditing, subject, start.refresh())?;
         }
         let done = match action {
-            Action::Union { path, strategy, bind } => union::apply(start, path, *strategy, bind)
-                .with_context(|| {
+            Action::Union { path, strategy, bind, asked } => {
+                union::apply(start, *strategy, bind, *asked).with_context(|| {
                     format!("no union on {} (mountwarden/union: off opts out)", quoted(path))
-                }),
+                })
+            }
             Action::Collect { path, directory } => union::collect(start, path, directory)
                 .with_context(|| format!("cannot collect {}", quoted(path))),
             Action::MakeWritable { bind } => host_log::make_writable(start, bind)
                 .with_context(|| format!("cannot make {} writable", quoted(&bind.source))),
             Action::Fuse => fuse::provide(start).context("cannot give it FUSE"),
         };
-        tolerate(auditing, subject, done)?;
+        tolerate(auditing || !action.is_required(), subject, done)?;
     }
     // Last, so that nothing above can wait on one of these mounts' daemons.
     for lender in start.siblings().into_iter().filter(|sibling| sibling.fuse.is_some()) {
@@ -104,8 +100,7 @@ fn carry_out(start: &mut Start, decision: &Decision, subject: Subject) -> Result
         tolerate(true, subject, lent.context("cannot show it its pod's FUSE mounts"))?;
     }
     start.record.ready = true;
-    // An overlay that is in no record would not give way to a second writer.
-    tolerate(auditing || start.record.overlays.is_empty(), subject, start.save())
+    tolerate(true, subject, start.save())
 }
 
 /// Where a failure must not stop the container, it becomes a warning.

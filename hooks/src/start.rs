@@ -9,7 +9,7 @@ use mountwarden_node::fd::{self, HANDLE, Root};
 use mountwarden_node::journal::{Event, Subject};
 use mountwarden_node::mount_table::MountTable;
 use mountwarden_node::process::{ProcDir, Process};
-use mountwarden_node::record::{Content, FORMAT, Key, Record, TrackedBind};
+use mountwarden_node::record::{Content, FORMAT, Key, Record, TrackedBind, User};
 use mountwarden_node::state::{self, LockedPod};
 use mountwarden_node::view::View;
 use mountwarden_node::{cleanup, leaks};
@@ -70,6 +70,7 @@ impl<'a> Start<'a> {
                 .iter()
                 .any(|entry| entry.kind == "user"),
             has_sys_admin: container.capabilities.contains("SYS_ADMIN"),
+            user: held_back_user(container, &dir)?,
             behind_shim,
             mount_label: container.spec.linux.mount_label.clone(),
             ready: false,
@@ -179,4 +180,15 @@ impl<'a> Start<'a> {
             propagation: bind.propagation,
         }
     }
+}
+
+fn held_back_user(container: &Container, process: &ProcDir) -> Result<Option<User>> {
+    let inside = container.process.user.uid;
+    if inside == 0
+        && ["DAC_OVERRIDE", "FOWNER"].iter().all(|it| container.capabilities.contains(*it))
+    {
+        return Ok(None);
+    }
+    let on_host = process.uid_map()?.to_host(inside).context("its user has no id on the host")?;
+    Ok(Some(User { inside, on_host }))
 }

@@ -1,10 +1,11 @@
-//! Lets one user write one host file, by a POSIX ACL entry. Unlike an owner, that user can
+//! Lets one user read or write one file, by a POSIX ACL entry. Unlike an owner, that user can
 //! neither change the file's mode nor make it setuid.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::fs::{self, FileType, XattrFlags};
 use rustix::io::Errno;
 
@@ -41,48 +42,60 @@ pub fn allow_writing(file: &OwnedFd, uid: u32) -> Result<bool> {
     if fs::fstat(file)?.st_uid == uid {
         return Ok(false);
     }
+    allow(file, uid, READ_WRITE).context("setting its ACL; does its file system have them?")
+}
+
+/// `rights` is one digit of a mode, and `file` is no symlink. Returns whether anything changed.
+pub fn allow(file: &OwnedFd, uid: u32, rights: u16) -> io::Result<bool> {
     let mut acl = read(file)?;
     let mask = acl.get(&MASK).copied().unwrap_or(0o7);
-    if acl.get(&(NAMED_USER, uid)).is_some_and(|rights| rights & mask & READ_WRITE == READ_WRITE) {
+    let who = if fs::fstat(file)?.st_uid == uid { OWNER } else { (NAMED_USER, uid) };
+    let has =
+        |entry: &Who| acl.get(entry).map(|own| if is_masked(entry) { own & mask } else { *own });
+    // With no entry of its own, the user is in the file's group or among the others.
+    let least = has(&who).or_else(|| Some(has(&GROUP)? & has(&OTHERS)?));
+    if least.is_some_and(|least| least & rights == rights) {
         return Ok(false);
     }
     // The mask is about to widen. Those whom it held back must gain nothing by that.
     acl.remove(&MASK);
     acl.iter_mut().filter(|(who, _)| is_masked(who)).for_each(|(_, rights)| *rights &= mask);
-    *acl.entry((NAMED_USER, uid)).or_default() |= READ_WRITE;
-    write(file, acl)?;
-    Ok(true)
+    *acl.entry(who).or_default() |= rights;
+    write(file, acl).map(|()| true)
 }
 
 pub fn forget(file: &OwnedFd, uid: u32) -> Result<()> {
     check_fit(file)?;
     let mut acl = read(file)?;
-    if acl.remove(&(NAMED_USER, uid)).is_some() { write(file, acl) } else { Ok(()) }
+    if acl.remove(&(NAMED_USER, uid)).is_some() {
+        write(file, acl).context("setting its ACL")?;
+    }
+    Ok(())
 }
 
 fn is_masked(who: &Who) -> bool {
     ![OWNER, MASK, OTHERS].contains(who)
 }
 
-fn read(file: &OwnedFd) -> Result<Acl> {
+fn read(file: &OwnedFd) -> io::Result<Acl> {
     let mut bytes = vec![0; 64 << 10];
     let length = match fs::getxattr(proc_path(file), ATTRIBUTE, &mut bytes[..]) {
         Err(Errno::NODATA) => {
             let mode = fs::fstat(file)?.st_mode as u16;
             return Ok([(OWNER, mode >> 6 & 7), (GROUP, mode >> 3 & 7), (OTHERS, mode & 7)].into());
         }
-        other => other.context("reading its ACL; does its file system have them?")?,
+        other => other?,
     };
     let entries = bytes[..length].strip_prefix(&VERSION.to_le_bytes());
-    ensure!(entries.is_some(), "its ACL has an unknown version");
+    let entries = entries.ok_or_else(|| io::Error::other("its ACL has an unknown version"))?;
     let entry = |&[t0, t1, r0, r1, i0, i1, i2, i3]: &[u8; 8]| {
         let who = (u16::from_le_bytes([t0, t1]), u32::from_le_bytes([i0, i1, i2, i3]));
         (who, u16::from_le_bytes([r0, r1]))
     };
-    Ok(entries.unwrap_or_default().as_chunks().0.iter().map(entry).collect())
+    Ok(entries.as_chunks().0.iter().map(entry).collect())
 }
 
-fn write(file: &OwnedFd, mut acl: Acl) -> Result<()> {
+fn write(file: &OwnedFd, mut acl: Acl) -> io::Result<()> {
     let old_mask = acl.remove(&MASK).unwrap_or(0o7);
     if acl.len() > [OWNER, GROUP, OTHERS].len() {
         let needed =
@@ -95,5 +108,5 @@ fn write(file: &OwnedFd, mut acl: Acl) -> Result<()> {
     for ((tag, id), rights) in acl {
         bytes.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
     }
-    fs::setxattr(proc_path(file), ATTRIBUTE, &bytes, XattrFlags::empty()).context("setting its ACL")
+    Ok(fs::setxattr(proc_path(file), ATTRIBUTE, &bytes, XattrFlags::empty())?)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use mountwarden_policy::model::Mode;
 use mountwarden_policy::text::printable;
 use mountwarden_policy::{Decision, Identity, Policy, Verdict};
 
@@ -30,6 +31,17 @@ impl Refused {
             subject.write(Event::FAILED, &reason, &[], None);
             Self(reason)
         })
+    }
+
+    /// For a container that could not be judged, which only a node in observe mode lets through.
+    pub fn unless_observing(error: anyhow::Error, id: &str) -> Result<(), Self> {
+        let subject = Subject { identity: None, id: Some(id) };
+        let mode = || Store::of_node().load(&Identity::Disputed).policy.mode.value;
+        if error.is::<Self>() || mode() != Mode::Observe {
+            return Err(Self::because(error, subject));
+        }
+        subject.log(Event::WARNED, error.context("mountwarden would refuse the container"));
+        Ok(())
     }
 }
 

@@ -24,6 +24,9 @@ pub struct Record {
     pub rootfs_mount: u64,
     pub user_namespace: bool,
     pub has_sys_admin: bool,
+    /// `None` for a root whom no owner or mode holds back.
+    #[serde(default)]
+    pub user: Option<User>,
     /// Whether the shim will announce a `kill`.
     pub behind_shim: bool,
     pub mount_label: String,
@@ -39,6 +42,19 @@ pub struct Record {
     pub leaks: Vec<Leak>,
     /// ACL entries for a user namespace's ids, which pass to another pod after this one.
     pub passing_acls: Vec<(PathBuf, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct User {
+    pub inside: u32,
+    pub on_host: u32,
+}
+
+impl User {
+    /// An id-mapped volume stores the container's ids unshifted.
+    pub fn in_volume(self, id_mapped: bool) -> u32 {
+        if id_mapped { self.inside } else { self.on_host }
+    }
 }
 
 /// A record's place: its pod's directory, and its file there.

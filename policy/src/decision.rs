@@ -78,6 +78,12 @@ impl Decision {
         self.track || !self.plan.is_empty() || !self.verify.is_empty()
     }
 
+    /// Whether the container is refused if the hook cannot do its work.
+    pub fn requires_hook(&self) -> bool {
+        self.mode == Mode::Enforce
+            && (!self.verify.is_empty() || self.plan.iter().any(Action::is_required))
+    }
+
     /// Every violation, in one line.
     pub fn reason(&self, identity: &Identity) -> String {
         let outcome = if self.verdict == Verdict::Deny { "refused" } else { "would refuse" };

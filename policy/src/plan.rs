@@ -24,6 +24,9 @@ pub enum Action {
         strategy: Strategy,
         #[serde(rename = "volume", serialize_with = "as_host_path")]
         bind: Bind,
+        /// Whether the pod's annotation asked for it.
+        #[serde(skip)]
+        asked: bool,
     },
     /// Keep what is written at `path` in `directory`, below the node's collected logs.
     Collect {
@@ -36,6 +39,17 @@ pub enum Action {
         bind: Bind,
     },
     Fuse,
+}
+
+impl Action {
+    /// Whether the container counts on it. What a pod never asked for must not stop it by failing.
+    pub fn is_required(&self) -> bool {
+        match self {
+            Self::Union { asked, .. } => *asked,
+            Self::Collect { .. } => false,
+            Self::MakeWritable { .. } | Self::Fuse => true,
+        }
+    }
 }
 
 fn as_host_path<S: Serializer>(bind: &Bind, output: S) -> Result<S::Ok, S::Error> {
@@ -112,8 +126,8 @@ fn unions(container: &Container, policy: &Policy, warnings: &mut Vec<Warning>) -
     for (path, (_, strategy, collect)) in chosen {
         if let Some(bind) = container.binds.iter().rfind(|bind| bind.destination == path) {
             if !bind.read_only && (asked.is_some() || is_in_empty_dir(bind)) {
-                let strategy = asked.unwrap_or(strategy);
-                plan.push(Action::Union { path: path.into(), strategy, bind: bind.clone() });
+                let (strategy, asked) = (asked.unwrap_or(strategy), asked.is_some());
+                plan.push(Action::Union { path: path.into(), strategy, bind: bind.clone(), asked });
             }
         } else if collect && !is_on_a_mount(container, path) {
             let directory = collected_in(container, path);

@@ -4,12 +4,12 @@ use anyhow::{Context, Result};
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
 use mountwarden_node::facts::{Facts, Vantage};
 use mountwarden_node::gate::{Gate, Refused};
-use mountwarden_node::journal::Subject;
+use mountwarden_node::journal::Event;
 use mountwarden_node::paths;
 use mountwarden_node::settings_file::Loaded;
 use mountwarden_policy::container::Request;
 use mountwarden_policy::plan::Action;
-use mountwarden_policy::{Container, Verdict, decide};
+use mountwarden_policy::{Container, Decision, Verdict, decide};
 
 use crate::command_line::{CommandLine, Verb};
 use crate::spec_edit::Edit;
@@ -23,9 +23,13 @@ pub fn judge(line: &CommandLine, node: &Loaded) -> Result<(), Refused> {
     // crun looks for any other name in the working directory, not in the bundle.
     let config = config.map_or(Ok(CONFIG_NAME.into()), std::path::absolute);
     let bundle = (config.map_err(Into::into))
-        .and_then(|config| Bundle::read(dir.as_ref(), &config, None, &node.settings))
-        .map_err(|error| Refused::because(error, Subject { identity: None, id: line.id() }))?;
-    let gate = Gate { identity: &bundle.identity, id: line.id().unwrap_or_default(), quiet: false };
+        .and_then(|config| Bundle::read(dir.as_ref(), &config, None, &node.settings));
+    let id = line.id().unwrap_or_default();
+    let bundle = match bundle {
+        Ok(bundle) => bundle,
+        Err(error) => return Refused::unless_observing(error, id),
+    };
+    let gate = Gate { identity: &bundle.identity, id, quiet: false };
     admit(&gate, node, &bundle, line.verb == Verb::Restore)
         .map_err(|error| Refused::because(error, gate.subject()))
 }
@@ -45,6 +49,14 @@ fn admit(gate: &Gate, node: &Loaded, bundle: &Bundle, restoring: bool) -> Result
     if !(decision.needs_hook() || logged && is_registered) {
         return Ok(());
     }
+    match add_hook(bundle, &container, &decision).context("cannot add its hook") {
+        Err(error) if !decision.requires_hook() => gate.subject().log(Event::WARNED, error),
+        added => added?,
+    }
+    Ok(())
+}
+
+fn add_hook(bundle: &Bundle, container: &Container, decision: &Decision) -> Result<()> {
     let mut edit = Edit::of(bundle)?;
     let other_config =
         Some(bundle.config.as_path()).filter(|path| *path != bundle.dir.join(CONFIG_NAME));
@@ -53,5 +65,5 @@ fn admit(gate: &Gate, node: &Loaded, bundle: &Bundle, restoring: bool) -> Result
     if gets_fuse && !bundle.spec.has_seccomp() && !container.capabilities.contains("SYS_ADMIN") {
         edit.answer_mounts_with_eperm()?;
     }
-    edit.save().context("cannot add its hook")
+    edit.save()
 }

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
 use mountwarden_node::facts::{Facts, Vantage};
 use mountwarden_node::gate::{Gate, Refused};
-use mountwarden_node::journal::Subject;
 use mountwarden_node::settings_file::Loaded;
 use mountwarden_node::{files, runtime};
 use mountwarden_policy::exec::{decide_exec, rules_touched};
@@ -20,8 +19,7 @@ use crate::command_line::CommandLine;
 pub fn judge(line: &CommandLine, node: &Loaded) -> Result<(), Refused> {
     // Without a container, the runtime prints its help.
     let Some(id) = line.id() else { return Ok(()) };
-    admit(line, node, id)
-        .map_err(|error| Refused::because(error, Subject { identity: None, id: Some(id) }))
+    admit(line, node, id).or_else(|error| Refused::unless_observing(error, id))
 }
 
 fn admit(line: &CommandLine, node: &Loaded, id: &str) -> Result<()> {

@@ -39,10 +39,9 @@ pub fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
         (logs, upper)
     };
     fchmod(&upper, Mode::from(0o1777))?;
-    let work = overlay::make_work_dir(start, &logs)?;
     let union = overlay::make(
         start,
-        &Layers { lower: &lower, upper: &upper, work: &work },
+        &Layers { lower: &lower, upper: &upper, work_parent: &logs },
         Flags::empty(),
     )?;
     overlay::attach(start, &union, &target, &outer)?;

@@ -5,10 +5,9 @@
 //! which uncovers the volume. A file that is open for writing is the volume's file already.
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_node::fd::{self, DIRECTORY};
+use mountwarden_node::fd::{self, DIRECTORY, HANDLE};
 use mountwarden_node::files::if_present;
 use mountwarden_node::journal::{Event, Subject};
 use mountwarden_node::mounts;
@@ -16,9 +15,10 @@ use mountwarden_node::record::{Overlay, Record};
 use mountwarden_node::tree;
 use mountwarden_node::view::View;
 use mountwarden_policy::text::quoted;
-use rustix::fs::{self, AtFlags, Stat, UTIME_OMIT};
+use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, UTIME_OMIT};
 
-use super::survey::{self, is_plain, is_whiteout};
+use super::ownership::mark_as_copy;
+use super::survey::{Survey, is_whiteout};
 use super::writes_to;
 use crate::start::Start;
 
@@ -63,7 +63,7 @@ fn end(owner: &Record, overlay: &Overlay, max_size: u64) -> Result<()> {
         if let Some(mount) = view.mounts.at(&path).find(|mount| mount.device == overlay.device) {
             let handle = view.open_mount(mount)?;
             let alone = view.enter(|_| mounts::clone_alone(&handle))?;
-            copy_up(&fd::open_beneath(&alone, ".", DIRECTORY)?, &upper, max_size)?;
+            copy_up(owner, &fd::open_beneath(&alone, ".", DIRECTORY)?, &upper, max_size)?;
             view.enter(|inside| inside.detach(&handle))?;
         }
         Ok(tree::walk(&upper, &mut |dir, entry, _| match is_whiteout(&entry.stat) {
@@ -73,25 +73,34 @@ fn end(owner: &Record, overlay: &Overlay, max_size: u64) -> Result<()> {
     })
 }
 
-fn copy_up(merged: &OwnedFd, upper: &OwnedFd, max_size: u64) -> Result<()> {
-    for path in survey::missing(merged, upper, max_size)? {
-        let (dir, name) = path.parent().zip(path.file_name()).context("a path has no name")?;
-        let (dir, name) = (fd::open_beneath(merged, dir, DIRECTORY)?, Path::new(name));
-        touch(&dir, name, &fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)?)?;
-        if let Some(below) = tree::subdirectory(&dir, name)? {
-            tree::walk(&below, &mut |dir, entry, _| match is_plain(entry) {
-                true => touch(dir, entry.name(), &entry.stat),
-                false => Ok(()),
-            })?;
+/// What is too large to copy leaves the owner's view, since a writer must not be kept from starting.
+fn copy_up(owner: &Record, merged: &OwnedFd, upper: &OwnedFd, max_size: u64) -> Result<()> {
+    let survey = Survey::of(merged, upper, max_size)?;
+    for path in &survey.missing {
+        let file = if_present(fd::open_beneath(merged, path, HANDLE | OFlags::NOFOLLOW))?;
+        file.map_or(Ok(()), |file| touch(&file))?;
+    }
+    match survey.budget.exceeded {
+        Some(limit) => {
+            let message = format!("some of the image's files leave its union: {limit}");
+            Subject::of(owner).log(Event::WARNED, message);
+        }
+        None => {
+            let is_whole = Survey::of(merged, upper, max_size)?.missing.is_empty();
+            ensure!(is_whole, "the volume changed meanwhile");
         }
     }
-    ensure!(survey::missing(merged, upper, max_size)?.is_empty(), "the volume changed meanwhile");
     Ok(())
 }
 
 /// Sets the access time that the file has already: a change to the overlay, and to no one else.
-fn touch(dir: &OwnedFd, name: &Path, stat: &Stat) -> std::io::Result<()> {
-    let mut times = tree::times_of(stat);
+fn touch(file: &OwnedFd) -> std::io::Result<()> {
+    let stat = fs::fstat(file)?;
+    let mut times = tree::times_of(&stat);
     times.last_modification.tv_nsec = UTIME_OMIT;
-    if_present(fs::utimensat(dir, name, &times, AtFlags::SYMLINK_NOFOLLOW)).map(drop)
+    if_present(fs::utimensat(CWD, fd::proc_path(file), &times, AtFlags::empty()))?;
+    if !FileType::from_raw_mode(stat.st_mode).is_symlink() {
+        mark_as_copy(file);
+    }
+    Ok(())
 }

@@ -1,17 +1,21 @@
-//! Makes a volume show the image's content as well: by an overlay where that is correct,
-//! otherwise by seeding it.
+//! Makes a volume show the image's content as well: by an overlay where nothing else changes the
+//! volume, otherwise by seeding it.
 
+mod budget;
 mod collect;
+mod copy;
 mod hand_over;
 mod overlay;
+mod ownership;
 mod seed;
+pub mod share;
 mod survey;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 pub use collect::collect;
 pub use hand_over::hand_over_to;
 use mountwarden_node::fd::{self, DIRECTORY, HANDLE};
@@ -23,11 +27,17 @@ use mountwarden_node::{paths, tree};
 use mountwarden_policy::binds::{Bind, Class, VolumeKind};
 use mountwarden_policy::model::{Propagation, Strategy};
 use mountwarden_policy::text::quoted;
+use ownership::Ownership;
+use rustix::fs::Mode;
+use seed::{Extent, Seeding};
+use survey::Survey;
 
 use crate::deadline;
 use crate::start::Start;
 
-const PATIENCE_WITH_REMOTE_VOLUMES: Duration = Duration::from_secs(10);
+const REMOTE_VOLUME_TIMEOUT: Duration = Duration::from_secs(10);
+/// A volume here exists so that programs on the node can handle its files.
+const LOG_DIR: &str = "/var/log";
 
 /// A volume as the container has it mounted.
 struct Target<'a> {
@@ -36,7 +46,17 @@ struct Target<'a> {
     handle: OwnedFd,
 }
 
-pub fn apply(start: &mut Start, path: &Path, strategy: Strategy, bind: &Bind) -> Result<()> {
+impl Target<'_> {
+    fn open_on_host(&self) -> Result<OwnedFd> {
+        let volume = fd::open_exact(&self.bind.source, DIRECTORY).context("opening the volume")?;
+        ensure!(fd::is_same_file(&volume, &self.handle)?, "the volume was moved meanwhile");
+        Ok(volume)
+    }
+}
+
+/// `asked` is whether the pod asked for the union.
+pub fn apply(start: &mut Start, strategy: Strategy, bind: &Bind, asked: bool) -> Result<()> {
+    let path = &bind.destination;
     // Missing, a file, or a symlink to nowhere inside the image: there is nothing to keep.
     let Ok(content) = start.image()?.open(path, DIRECTORY) else { return Ok(()) };
     if tree::entries(&content)?.next().is_none() {
@@ -49,30 +69,72 @@ pub fn apply(start: &mut Start, path: &Path, strategy: Strategy, bind: &Bind) ->
     ensure!(is_volume, "what the container has there is not its volume");
     let target = Target { bind, mount, handle };
 
-    let overlaid = match strategy {
-        Strategy::Seed => Err(anyhow::anyhow!("as asked")),
-        Strategy::Auto => ensure_sole_writer(start, path, bind)
-            .and_then(|()| overlay(start, &content, &target, true)),
+    if let Some(volume) = bind.volume(VolumeKind::EmptyDir) {
+        share::note_union_in(&volume.root);
+    }
+
+    let max_size = start.container.settings.seed_max_size;
+    let (extent, why) = match strategy {
+        Strategy::Seed => (Extent::Everything(max_size), "as asked".to_owned()),
         Strategy::Overlay => {
-            overlay(start, &content, &target, false)
-                .context("cannot overlay; seed or auto would work")?;
-            Ok(())
+            return overlay(start, &content, &target, false)
+                .context("cannot overlay; seed or auto would work");
+        }
+        Strategy::Auto => {
+            let too_large = too_large_to_copy(start, &content, &target, asked)?;
+            let overlaid = match &too_large {
+                None if path == Path::new(LOG_DIR) => {
+                    Err(anyhow!("collectors rename and delete logs"))
+                }
+                _ => ensure_sole_writer(start, path, bind)
+                    .and_then(|()| overlay(start, &content, &target, true)),
+            };
+            match (overlaid, too_large) {
+                (Ok(()), _) => return Ok(()),
+                (Err(why), Some(limit)) if !asked => {
+                    let message = format!(
+                        "{} gets only the image's directories and empty files: {limit}, and no \
+                         overlay is possible: {why:#}",
+                        quoted(path)
+                    );
+                    start.log(Event::WARNED, message);
+                    (Extent::Skeleton, "in part".to_owned())
+                }
+                (Err(why), _) => (Extent::Everything(max_size), format!("{why:#}")),
+            }
         }
     };
-    let (path, volume) = (quoted(path), quoted(bind.host_path()));
-    match overlaid {
-        Ok(()) => {
-            start.log(Event::OVERLAID, format!("{path} is an overlay of {volume} on the image"))
-        }
-        Err(why) => {
-            seed(start, &content, &target).context("cannot seed the volume")?;
-            start.log(
-                Event::SEEDED,
-                format!("{path} was seeded from the image into {volume}: {why:#}"),
-            );
-        }
-    }
+    seed(start, &content, &target, extent).context("cannot seed the volume")?;
+    let (path, volume) = (quoted(path), bind.host_path());
+    start.log(
+        Event::SEEDED,
+        format!("{path} was seeded from the image into {}: {why}", quoted(&volume)),
+    );
+    share::with_siblings(start, &volume).unwrap_or_else(|error| start.log(Event::WARNED, error));
     Ok(())
+}
+
+/// The limit that a log volume's copy would pass. Other volumes are not surveyed, so that an
+/// overlay there costs the same at any size.
+fn too_large_to_copy(
+    start: &Start,
+    content: &OwnedFd,
+    target: &Target,
+    asked: bool,
+) -> Result<Option<String>> {
+    if target.bind.destination != Path::new(LOG_DIR)
+        || target.bind.volume(VolumeKind::EmptyDir).is_none()
+    {
+        return Ok(None);
+    }
+    let volume = target.open_on_host()?;
+    let survey = Survey::of(content, &volume, start.container.settings.seed_max_size)?;
+    // A small `Memory` volume was sized for the pod's own logs.
+    let space = rustix::fs::fstatvfs(&volume)?;
+    let spare = space.f_bavail.saturating_mul(space.f_frsize) / 10;
+    let crowds = !asked && survey.budget.size > spare;
+    let crowding = || "a copy would take over a tenth of the volume's free space".into();
+    Ok(survey.budget.exceeded.or_else(|| crowds.then(crowding)))
 }
 
 /// The directories of its pod's emptyDirs that a container can write, and that overlap `dir`.
@@ -111,14 +173,18 @@ fn overlay(start: &mut Start, content: &OwnedFd, target: &Target, yields: bool) 
     let upper = fd::open_exact(&upper_path, DIRECTORY).context("opening the volume")?;
     ensure!(fd::is_same_file(&upper, handle)?, "the volume was moved meanwhile");
     let work_parent = place_for_work(start, bind, &upper_path)?;
-    let work = overlay::make_work_dir(start, &work_parent)?;
 
-    let layers = overlay::Layers { lower: content, upper: &upper, work: &work };
+    let layers = overlay::Layers { lower: content, upper: &upper, work_parent: &work_parent };
     let union = overlay::make(start, &layers, mountwarden_node::mounts::flags_of(mount))?;
     let (mount_point, device) =
         (start.view.inner_path(&mount.mount_point), fd::place(&union)?.device);
     start.record.overlays.push(Overlay { mount_point, upper: upper_path, device, yields });
-    overlay::attach(start, &union, handle, &mount.mount_point)
+    // An overlay that is in no record would not give way to a second writer.
+    (start.save().and_then(|()| overlay::attach(start, &union, handle, &mount.mount_point)))
+        .inspect_err(|_| drop(start.record.overlays.pop()))?;
+    let (path, volume) = (quoted(&bind.destination), quoted(bind.host_path()));
+    start.log(Event::OVERLAID, format!("{path} is an overlay of {volume} on the image"));
+    Ok(())
 }
 
 /// The work directory must be on the volume's mount, yet outside the volume.
@@ -138,19 +204,19 @@ fn place_for_work(start: &Start, bind: &Bind, upper: &Path) -> Result<PathBuf> {
     }
 }
 
-fn seed(start: &Start, content: &OwnedFd, target: &Target) -> Result<()> {
-    let Target { bind, mount, handle } = target;
-    let maps =
-        bind.id_mapped.then(|| anyhow::Ok((start.process.uid_map()?, start.process.gid_map()?)));
-    let seeding = seed::Seeding {
-        max_size: start.container.settings.seed_max_size,
-        unshift: maps.transpose()?,
-        is_remote: mount.can_hang(),
-    };
+fn seed(start: &Start, content: &OwnedFd, target: &Target, extent: Extent) -> Result<()> {
+    let is_remote = target.mount.can_hang();
     let copy = || {
-        let volume = fd::open_exact(&bind.source, DIRECTORY).context("opening it")?;
-        ensure!(fd::is_same_file(&volume, handle)?, "it was moved meanwhile");
-        seeding.run(content, &volume)
+        let volume = target.open_on_host()?;
+        let ownership = Ownership::in_volume(start, &volume, target.bind.id_mapped)?;
+        Seeding { extent, ownership, is_remote }.run(content, &volume)?;
+        // A `Memory` emptyDir is sticky only because a tmpfs starts so. There the kernel would
+        // keep everyone, even root, from appending to a copy that is another user's.
+        let mode = Mode::from(rustix::fs::fstat(&volume)?.st_mode);
+        if mode.contains(Mode::SVTX) && target.bind.volume(VolumeKind::EmptyDir).is_some() {
+            rustix::fs::fchmod(&volume, mode - Mode::SVTX)?;
+        }
+        Ok(())
     };
-    if seeding.is_remote { deadline::within(PATIENCE_WITH_REMOTE_VOLUMES, copy) } else { copy() }
+    if is_remote { deadline::within(REMOTE_VOLUME_TIMEOUT, copy) } else { copy() }
 }

@@ -6,22 +6,26 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_node::fd::{self, DIRECTORY, HANDLE};
+use mountwarden_node::journal::Event;
 use mountwarden_node::mounts::{self, Depth, Flags, HARMLESS, NewFileSystem, READ_ONLY};
 use mountwarden_node::{files, tree};
 use mountwarden_policy::model::Propagation;
 use mountwarden_policy::text::quoted;
 use rustix::fs::{Mode, StatVfsMountFlags, fstatvfs, mkdirat};
 
+use super::copy::Copier;
+use super::ownership::Ownership;
 use crate::start::Start;
 
 pub struct Layers<'a> {
     pub lower: &'a OwnedFd,
     pub upper: &'a OwnedFd,
-    pub work: &'a OwnedFd,
+    /// On the mount of `upper`, and outside it.
+    pub work_parent: &'a Path,
 }
 
 /// Recorded before it is made, so that the clean-up finds it whenever the hook is killed.
-pub fn make_work_dir(start: &mut Start, parent: &Path) -> Result<OwnedFd> {
+fn make_work_dir(start: &mut Start, parent: &Path) -> Result<OwnedFd> {
     let name =
         format!(".mountwarden-{}-{}", start.record.key.container, start.record.work_dirs.len());
     start.record.work_dirs.push(parent.join(&name));
@@ -36,12 +40,31 @@ pub fn make_work_dir(start: &mut Start, parent: &Path) -> Result<OwnedFd> {
     make().with_context(|| format!("making a work directory in {}", quoted(parent)))
 }
 
-pub fn make(start: &Start, layers: &Layers, flags: Flags) -> Result<OwnedFd> {
+/// An overlay checks access against the image's own owners, and cannot map them. So a user whom
+/// they would hold back gets a layer of copies between the image and the volume.
+fn users_layer(start: &mut Start, layers: &Layers) -> Result<Option<OwnedFd>> {
+    let ownership = Ownership::in_volume(start, layers.upper, false)?;
+    if ownership.keeps_images_owners() {
+        return Ok(None);
+    }
+    let layer = make_work_dir(start, layers.work_parent)?;
+    let mut copier = Copier::of_differences(&ownership, start.container.settings.seed_max_size);
+    copier.copy_content(layers.lower, &layer).context("giving the image's files to its user")?;
+    if let Some(limit) = copier.budget.exceeded {
+        let message = format!("some of the image's files in its union keep their owner: {limit}");
+        start.log(Event::WARNED, message);
+    }
+    Ok(Some(layer))
+}
+
+pub fn make(start: &mut Start, layers: &Layers, flags: Flags) -> Result<OwnedFd> {
+    let (work, users) = (make_work_dir(start, layers.work_parent)?, users_layer(start, layers)?);
+    let lower = users.iter().chain([layers.lower]).map(|dir| fd::proc_path(dir).into_os_string());
     let overlay = NewFileSystem::open("overlay")?;
     overlay.set("source", "mountwarden")?;
-    overlay.set("lowerdir", fd::proc_path(layers.lower))?;
+    overlay.set("lowerdir", Vec::from_iter(lower).join(":".as_ref()))?;
     overlay.set("upperdir", fd::proc_path(layers.upper))?;
-    overlay.set("workdir", fd::proc_path(layers.work))?;
+    overlay.set("workdir", fd::proc_path(&work))?;
     // With any of these on, a file in the volume could be a stub that means nothing on the host.
     overlay.set("index", "off")?;
     overlay.set("metacopy", "off")?;

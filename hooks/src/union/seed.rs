@@ -4,28 +4,36 @@
 //! nor a kill leaves half a file that the next start would take for the tenant's.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use mountwarden_node::fd::{self, DIRECTORY, HANDLE};
+use anyhow::{Context, Result, bail, ensure};
+use mountwarden_node::fd::{self, DIRECTORY};
 use mountwarden_node::files::{self, if_present};
-use mountwarden_node::process::IdMap;
-use mountwarden_node::tree::{self, MAX_DEPTH};
+use mountwarden_node::tree;
 use mountwarden_policy::text::quoted;
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, SeekFrom, Stat, Uid};
+use rustix::fs::{self, AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
 
-use super::survey::{self, is_whiteout};
+use super::copy::Copier;
+use super::ownership::Ownership;
+use super::survey::{Survey, is_whiteout};
 
 const STAGING: &str = ".mountwarden-seed";
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// Fails if that is more than so many bytes.
+    Everything(u64),
+    /// Directories, symlinks and empty files, which take no room.
+    Skeleton,
+}
+
 pub struct Seeding {
-    pub max_size: u64,
-    /// For an id-mapped volume, which stores the container's ids and not the host's.
-    pub unshift: Option<(IdMap, IdMap)>,
+    pub extent: Extent,
+    pub ownership: Ownership,
     /// Whether a daemon or a server decides owners and modes.
     pub is_remote: bool,
 }
@@ -33,7 +41,9 @@ pub struct Seeding {
 impl Seeding {
     pub fn run(&self, content: &OwnedFd, volume: &OwnedFd) -> Result<()> {
         remove_abandoned_staging(volume)?;
-        let mut missing = survey::missing(content, volume, self.max_size)?;
+        let Survey { topmost: mut missing, budget, .. } =
+            Survey::of(content, volume, self.max_size())?;
+        self.tolerate(budget.exceeded)?;
         missing.retain(|path| path != Path::new(STAGING));
         if missing.is_empty() {
             return Ok(());
@@ -46,88 +56,32 @@ impl Seeding {
         seeded.and(removed.context("removing its staging directory"))
     }
 
+    fn max_size(&self) -> u64 {
+        match self.extent {
+            Extent::Everything(max_size) => max_size,
+            Extent::Skeleton => 0,
+        }
+    }
+
+    fn tolerate(&self, exceeded: Option<String>) -> Result<()> {
+        match exceeded {
+            Some(limit) if self.extent != Extent::Skeleton => bail!(limit),
+            _ => Ok(()),
+        }
+    }
+
     fn stage(&self, content: &OwnedFd, staging: &File, missing: &[PathBuf]) -> Result<OwnedFd> {
         files::lock(staging, Duration::ZERO)?;
         let stat = fs::fstat(staging)?;
         let is_ours = stat.st_uid == 0 && stat.st_mode & 0o077 == 0;
         ensure!(is_ours || self.is_remote, "its staging directory was swapped");
         let staging = OwnedFd::from(staging.try_clone()?);
-        let mut budget = self.max_size;
+        let mut copier = Copier::of_everything(&self.ownership, self.max_size());
         for (index, path) in missing.iter().enumerate() {
-            let source = fd::open_beneath(content, path, HANDLE | OFlags::NOFOLLOW)?;
-            self.copy(&source, &staging, index.to_string().as_ref(), MAX_DEPTH, &mut budget)
+            (copier.copy(content, path, &staging, index.to_string().as_ref()))
                 .with_context(|| format!("copying {}", quoted(path)))?;
         }
-        Ok(staging)
-    }
-
-    fn copy(
-        &self,
-        source: &OwnedFd,
-        into: &OwnedFd,
-        name: &Path,
-        levels: usize,
-        budget: &mut u64,
-    ) -> Result<()> {
-        let stat = fs::fstat(source)?;
-        let (uid, gid) = self.owner(&stat);
-        let (made, mode) = match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Symlink => {
-                fs::symlinkat(fs::readlinkat(source, "", Vec::new())?, into, name)?;
-                return Ok(fs::chownat(into, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?);
-            }
-            FileType::Directory => {
-                ensure!(levels > 0, "it is more than {MAX_DEPTH} directories deep");
-                fs::mkdirat(into, name, Mode::RWXU)?;
-                let made = fd::open_beneath(into, name, DIRECTORY)?;
-                for entry in tree::entries(source)? {
-                    let entry = entry?;
-                    let child = fd::open_beneath(source, entry.name(), HANDLE | OFlags::NOFOLLOW)?;
-                    self.copy(&child, &made, entry.name(), levels - 1, budget)?;
-                }
-                (made, stat.st_mode & 0o3777)
-            }
-            FileType::RegularFile => {
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let made = File::from(fs::openat(into, name, flags, Mode::RUSR | Mode::WUSR)?);
-                self.copy_data(&File::open(fd::proc_path(source))?, &made, budget)?;
-                // The volume lies on the host, where an image's setuid file has no place.
-                (made.into(), stat.st_mode & 0o777)
-            }
-            _ => return Ok(()),
-        };
-        fs::fchown(&made, uid, gid)?;
-        fs::fchmod(&made, Mode::from(mode))?;
-        Ok(fs::futimens(&made, &tree::times_of(&stat))?)
-    }
-
-    fn owner(&self, stat: &Stat) -> (Option<Uid>, Option<Gid>) {
-        let (uid, gid) = match &self.unshift {
-            Some((uids, gids)) => (uids.to_container(stat.st_uid), gids.to_container(stat.st_gid)),
-            None => (None, None),
-        };
-        (
-            Some(Uid::from_raw(uid.unwrap_or(stat.st_uid))),
-            Some(Gid::from_raw(gid.unwrap_or(stat.st_gid))),
-        )
-    }
-
-    /// Holes stay holes: `lastlog` can be terabytes long.
-    fn copy_data(&self, from: &File, mut to: &File, budget: &mut u64) -> Result<()> {
-        let mut position = 0;
-        loop {
-            let data = match fs::seek(from, SeekFrom::Data(position)) {
-                Err(Errno::NXIO) => return Ok(to.set_len(from.metadata()?.len())?),
-                other => other?,
-            };
-            position = fs::seek(from, SeekFrom::Hole(data))?;
-            *budget = budget
-                .checked_sub(position - data)
-                .with_context(|| survey::too_large(self.max_size))?;
-            fs::seek(from, SeekFrom::Start(data))?;
-            to.seek(io::SeekFrom::Start(data))?;
-            io::copy(&mut from.take(position - data), &mut to)?;
-        }
+        self.tolerate(copier.budget.exceeded).map(|()| staging)
     }
 }
 

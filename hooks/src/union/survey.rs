@@ -1,14 +1,14 @@
-//! Finds what a volume lacks of a directory, and refuses too much before anything is copied.
+//! Finds what a volume lacks of a directory, before anything is copied.
 
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
 use mountwarden_node::files::if_present;
-use mountwarden_node::tree::{self, Entry, MAX_DEPTH};
+use mountwarden_node::tree::{self, MAX_DEPTH};
 use rustix::fs::{AtFlags, FileType, Stat, statat};
 
-const MAX_ENTRIES: usize = 100_000;
+use super::budget::Budget;
 
 /// What an overlay leaves in a volume where the container deleted one of the image's files.
 pub fn is_whiteout(stat: &Stat) -> bool {
@@ -16,52 +16,55 @@ pub fn is_whiteout(stat: &Stat) -> bool {
 }
 
 /// Devices, FIFOs and sockets are never copied: on the host, they would be traps for collectors.
-pub fn is_plain(entry: &Entry) -> bool {
-    matches!(entry.kind(), FileType::RegularFile | FileType::Directory | FileType::Symlink)
+pub fn is_plain(stat: &Stat) -> bool {
+    let kind = FileType::from_raw_mode(stat.st_mode);
+    kind.is_file() || kind.is_dir() || kind.is_symlink()
 }
 
-/// The topmost paths below `content` that `volume` has nothing at.
-pub fn missing(content: &OwnedFd, volume: &OwnedFd, max_size: u64) -> Result<Vec<PathBuf>> {
-    let mut survey = Survey { missing: Vec::new(), entries: 0, size: 0, max_size };
-    survey.compare(content, Some(volume), Path::new(""), MAX_DEPTH)?;
-    Ok(survey.missing)
-}
-
-struct Survey {
-    missing: Vec<PathBuf>,
-    entries: usize,
-    size: u64,
-    max_size: u64,
+pub struct Survey {
+    /// What the volume lacks and the budget has room for, a directory before its content.
+    pub missing: Vec<PathBuf>,
+    /// Those of them whose directory the volume has.
+    pub topmost: Vec<PathBuf>,
+    pub budget: Budget,
 }
 
 impl Survey {
+    pub fn of(content: &OwnedFd, volume: &OwnedFd, max_size: u64) -> io::Result<Self> {
+        let mut survey =
+            Self { missing: Vec::new(), topmost: Vec::new(), budget: Budget::of(max_size) };
+        survey.compare(content, Some(volume), Path::new(""), MAX_DEPTH)?;
+        Ok(survey)
+    }
+
     fn compare(
         &mut self,
         content: &OwnedFd,
         volume: Option<&OwnedFd>,
         path: &Path,
         levels: usize,
-    ) -> Result<()> {
+    ) -> io::Result<()> {
         for entry in tree::entries(content)? {
             let entry = entry?;
-            if !is_plain(&entry) {
-                continue;
+            if self.budget.is_spent() {
+                break;
             }
             let (name, path) = (entry.name(), path.join(entry.name()));
             let found =
                 volume.map(|volume| if_present(statat(volume, name, AtFlags::SYMLINK_NOFOLLOW)));
-            let holder =
-                volume.filter(|_| matches!(&found, Some(Ok(Some(stat))) if !is_whiteout(stat)));
-            found.transpose()?;
-            if holder.is_none() {
-                self.count(&entry)?;
-                self.missing.extend(volume.map(|_| path.clone()));
+            let is_there = found.transpose()?.flatten().is_some_and(|stat| !is_whiteout(&stat));
+            if !is_there {
+                if !is_plain(&entry.stat) || !self.budget.take(&entry.stat, levels) {
+                    continue;
+                }
+                self.topmost.extend(volume.map(|_| path.clone()));
+                self.missing.push(path.clone());
             }
-            if entry.kind() != FileType::Directory {
+            if entry.kind() != FileType::Directory || levels == 0 {
                 continue;
             }
-            ensure!(levels > 0, "the image's content is more than {MAX_DEPTH} directories deep");
-            let counterpart = holder.map(|volume| tree::subdirectory(volume, name)).transpose()?;
+            let counterpart = volume.filter(|_| is_there).map(|dir| tree::subdirectory(dir, name));
+            let counterpart = counterpart.transpose()?;
             // Where the volume has a file or a symlink, that wins over the image's directory.
             if !matches!(counterpart, Some(None))
                 && let Some(below) = tree::subdirectory(content, name)?
@@ -71,20 +74,4 @@ impl Survey {
         }
         Ok(())
     }
-
-    fn count(&mut self, entry: &Entry) -> Result<()> {
-        self.entries += 1;
-        if entry.kind() == FileType::RegularFile {
-            self.size = self.size.saturating_add(tree::bytes_on_disk(&entry.stat));
-        }
-        ensure!(self.entries <= MAX_ENTRIES, "the image has more than {MAX_ENTRIES} files to copy");
-        ensure!(self.size <= self.max_size, "{}", too_large(self.max_size));
-        Ok(())
-    }
-}
-
-pub fn too_large(max_size: u64) -> String {
-    format!(
-        "the image has more to copy than the limit of {max_size} bytes (seed_max_size in node.toml)"
-    )
 }

@@ -12,6 +12,7 @@ fn main() -> ExitCode {
             (Containerd::start(node), Journal::start(node), node.start_agent());
         println!("A throwaway node, with {}.", sh("containerd --version | cut -d ' ' -f 1,3"));
         union(&engine);
+        collection(node, &engine);
         refusal_and_grant(node, &engine);
         fuse(node, &engine);
         healing(&engine);
@@ -54,6 +55,29 @@ fn union(engine: &Containerd) {
     show(
         "Its log is a plain file on the node:",
         &sh(&format!("ls {logs}/nginx/access.log; head -1 {logs}/nginx/access.log")),
+    );
+    pod.delete();
+}
+
+fn collection(node: &Node, engine: &Containerd) {
+    step("nginx with no volume at all, and a read-only root");
+    let policy = "[[union]]\npath = \"/var/log\"\ncollect = true\n";
+    node.set_policy(policy);
+    show("/etc/mountwarden/policy.toml:", policy);
+    let pod = engine.pod(guarded("web"));
+    let app = pod.start(&Container { command: nginx().command, ..Container::hardened() });
+    serves_a_request(&app);
+    let logs = format!("/var/lib/mountwarden/logs/tenant_web_{}/app", pod.uid);
+    assert_logs_request(&logs);
+    show(
+        "Its /var/log is a union mount of the image and a directory on the node:",
+        &app.sh(
+            "grep '^mountwarden /var/log overlay' /proc/mounts | cut -d ' ' -f 1-3; ls /var/log",
+        ),
+    );
+    show(
+        "That directory holds only what nginx wrote:",
+        &sh(&format!("find {logs} -type f | sort; head -1 {logs}/nginx/access.log")),
     );
     pod.delete();
 }

@@ -31,15 +31,16 @@ fn a_new_policy_is_enforced_though_nothing_can_be_stored() {
 }
 
 #[test]
-fn a_plan_that_cannot_be_recorded_is_refused_and_a_container_without_one_starts() {
+fn a_plan_that_cannot_be_recorded_is_refused_only_where_the_pod_asked_for_it() {
     on_node(|node| {
         let mut bundle = Bundle::new(node, Way::ShimRunc);
         let (logs, scratch) = (bundle.empty_dir("logs"), bundle.empty_dir("scratch"));
         write(format!("{logs}/old.log"), "kept");
         fill("/run/mountwarden");
         bundle.bind(mount(&scratch, "/scratch")).run("true").unwrap();
+        assert_eq!(bundle.bind(mount(&logs, "/var/log")).run("ls /var/log").unwrap(), "old.log");
         assert_contains(
-            &bundle.bind(mount(&logs, "/var/log")).run("true").unwrap_err(),
+            &bundle.annotate("mountwarden/union", "auto").run("true").unwrap_err(),
             &["No space left"],
         );
 
@@ -58,6 +59,7 @@ fn a_spec_that_cannot_be_rewritten_stays_whole() {
         let mut bundle = Bundle::new(node, Way::ShimRunc);
         let logs = bundle.empty_dir("logs");
         bundle.spec["root"]["path"] = bundle.rootfs().into();
+        bundle.annotate("mountwarden/union", "auto");
         bundle.bind(mount(&logs, "/var/log")).save("cat /var/log/build.log");
         write("/srv/bundle/config.json", read(bundle.config()));
         fill("/srv/bundle");

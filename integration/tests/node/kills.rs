@@ -61,8 +61,8 @@ fn run_with_traced_hook(
     outcome
 }
 
-const SHOW_LOGS: &str = "cd /var/log; cat old.log build.log; stat -c %u:%a nginx/access.log";
-const WHOLE_LOGS: &str = "kept\nfrom the image\n33:640";
+const SHOW_LOGS: &str = "cd /var/log; cat old.log build.log; stat -c %g nginx/access.log";
+const WHOLE_LOGS: &str = "kept\nfrom the image\n4";
 
 #[test]
 fn a_killed_hook_starts_no_container_loses_no_log_and_the_next_start_works() {
@@ -106,6 +106,9 @@ fn a_hand_over_that_is_killed_is_finished_by_the_next_start() {
         let mut app = Bundle::new(node, Way::ShimCrun);
         let mut sidecar = app.sibling(node, Way::HookCrun);
         let volume = app.empty_dir("logs");
+        // On /var/log, `auto` overlays only what is too large to copy.
+        write("/etc/mountwarden/node.toml", "seed_max_size = '64KiB'");
+        write(format!("{}/var/log/big", app.rootfs()), [0; 128 << 10]);
         app.bind(mount(&volume, "/var/log"));
         sidecar.bind(mount(&volume, "/logs"));
         let kills = at_each_step(|strace| {

@@ -3,12 +3,14 @@
 mod agreement;
 mod collect;
 mod csi;
+mod differential;
 mod endurance;
 mod escapes;
 mod full_disk;
 mod fuse;
 mod fuse_guards;
 mod fuse_sharing;
+mod harmless;
 mod host_logs;
 mod identity;
 mod journal;

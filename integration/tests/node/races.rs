@@ -156,7 +156,7 @@ fn symlinks_swapped_into_the_image_lead_nowhere_on_the_host() {
 fn symlinks_swapped_into_the_volume_lead_nowhere_on_the_host() {
     on_node(|node| {
         let canary = Canary::hatch();
-        for strategy in ["seed", "auto"] {
+        for strategy in ["auto", "overlay"] {
             let mut bundle = raced_bundle(node);
             let sub_path = format!("{}/app", bundle.empty_dir("logs"));
             let source = format!("{}/volume-subpaths/logs/app/0", bundle.pod_dir);

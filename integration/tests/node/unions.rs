@@ -4,13 +4,13 @@ use mountwarden_integration::nginx::{assert_logs_request, nginx, serves_a_reques
 use mountwarden_integration::*;
 
 #[test]
-fn nginx_starts_on_a_whole_empty_dir_or_a_sub_path_and_nothing_is_left_behind() {
+fn nginx_starts_on_an_overlay_of_a_whole_empty_dir_or_a_sub_path_and_nothing_is_left_behind() {
     on_node(|node| {
         let engine = Containerd::start(node);
         let before = node.mounts();
         for way in Way::EACH.into_iter().chain([Way::Both]) {
             for sub_path in [None, Some("tenant_web_app")] {
-                let pod = engine.pod(Pod::via(way));
+                let pod = engine.pod(Pod::via(way).annotated("mountwarden/union", "overlay"));
                 let volume = pod.empty_dir("logs");
                 let source = sub_path.map_or(volume.clone(), |name| pod.sub_path(&volume, name));
                 let with_pod = node.mounts();
@@ -100,10 +100,7 @@ fn a_union_survives_a_restart_a_read_only_root_a_non_root_user_and_a_memory_volu
                     serves_a_request(&app);
                     let requests = || read(format!("{source}/nginx/access.log")).lines().count();
                     eventually("each life's request is logged", || requests() == life);
-                    assert_eq!(
-                        app.file_system_at("/var/log"),
-                        if in_memory { "tmpfs" } else { "overlay" }
-                    );
+                    assert_eq!(app.file_system_at("/var/log"), "tmpfs");
                     assert_eq!(
                         app.sh("cat /var/log/build.log; stat -c %u:%g:%a /var/log/nginx/error.log"),
                         "from the image\n33:4:640"
@@ -160,7 +157,7 @@ fn an_overlay_keeps_the_volumes_flags_and_the_mounts_beneath_it() {
             let mut bundle = Bundle::new(node, way);
             let (logs, inner) = (bundle.empty_dir("logs"), bundle.empty_dir("inner"));
             write(format!("{inner}/note"), "inner");
-            bundle.bind(mount(&logs, "/var/log"));
+            bundle.annotate("mountwarden/union", "overlay").bind(mount(&logs, "/var/log"));
             bundle.spec["mounts"].as_array_mut().unwrap().last_mut().unwrap()["options"] =
                 ["rbind", "rprivate", "noexec"].into();
             bundle
@@ -235,7 +232,8 @@ fn no_symlink_in_an_image_or_a_volume_leads_to_the_host() {
 }
 
 #[test]
-fn a_union_that_fails_is_refused_with_its_cause_and_leaves_the_volume_as_it_was() {
+fn a_union_that_was_asked_for_and_fails_is_refused_with_its_cause_and_leaves_the_volume_as_it_was()
+{
     on_node(|node| {
         write("/etc/mountwarden/node.toml", "seed_max_size = '4MiB'");
         for (strategy, content, cause) in [
@@ -257,7 +255,7 @@ fn a_union_that_fails_is_refused_with_its_cause_and_leaves_the_volume_as_it_was(
 
             node.set_policy("defaults.mode = 'audit'");
             assert_eq!(bundle.run("ls -A /var/log").unwrap(), "old");
-            node.set_policy("");
+            node.set_policy("version = 1");
         }
     });
 }

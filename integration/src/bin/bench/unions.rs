@@ -34,7 +34,7 @@ fn with_logs(node: &Node, way: Way, files: usize) -> Bundle {
         write(format!("{}/var/log/app/{number}.log", app.rootfs()), "a line\n");
     }
     let volume = app.empty_dir("logs");
-    app.bind(mount(&volume, "/var/log"));
+    app.annotate("mountwarden/union", "overlay").bind(mount(&volume, "/var/log"));
     app
 }
 
