@@ -3,9 +3,9 @@
 use crate::binds::{Bind, Class, VolumeKind};
 use crate::model::{Allowance, Mode, Policy, Propagation, timestamp};
 use crate::plan::{self, Action};
-use crate::rules::{self, Violation, Warning};
+use crate::rules::{Violation, Warning};
 use crate::text::{listed, quoted};
-use crate::{Container, Identity, Rule};
+use crate::{Container, Identity, Keyword, Rule, annotations};
 
 keywords! { Verdict { Allow = "allow", Audit = "audit", Deny = "deny" } }
 
@@ -26,12 +26,12 @@ pub struct Decision {
 pub fn decide(container: &Container, policy: &Policy) -> Decision {
     let allowance = policy.allowance_for(container.identity, container.host.now());
     let is_sandbox = container.identity.is_sandbox();
-    let rules = if is_sandbox { Rule::FOR_SANDBOXES } else { <Rule as crate::Keyword>::ALL };
+    let rules = if is_sandbox { &Rule::for_sandboxes() } else { Rule::ALL };
     let mut decision = Decision::by_rules(rules, container, policy, &allowance);
     if is_sandbox {
         return decision;
     }
-    decision.warnings = rules::leak_warnings(container);
+    decision.warnings = rules.iter().filter_map(|rule| rule.warn(container)).collect();
     if decision.verdict != Verdict::Deny && decision.mode != Mode::Observe && !container.restoring {
         decision.plan = plan::make(container, policy, &allowance, &mut decision.warnings);
         if !allowance.opens_whole_host() {
@@ -39,7 +39,7 @@ pub fn decide(container: &Container, policy: &Policy) -> Decision {
             decision.verify = container.binds.iter().filter(is_swappable).cloned().collect();
         }
         let shares_empty_dirs = plan::pod_may_have_unions(container, policy)
-            || container.annotation(plan::FUSE_ANNOTATION).is_some();
+            || container.annotation(annotations::FUSE).is_some();
         decision.track = container.binds.iter().any(|bind| {
             bind.propagation == Propagation::Bidirectional
                 || bind.volume(VolumeKind::Csi).is_some()

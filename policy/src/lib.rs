@@ -8,6 +8,7 @@
 #[macro_use]
 mod keyword;
 
+pub mod annotations;
 pub mod binds;
 pub mod capability;
 mod changes;
@@ -16,6 +17,7 @@ pub mod decision;
 mod exact_keys;
 pub mod exec;
 pub mod host;
+mod host_log;
 pub mod identity;
 pub mod language;
 pub mod model;

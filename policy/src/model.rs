@@ -135,18 +135,33 @@ impl Grant {
 
 impl Allowance {
     pub fn absorb(&mut self, other: &Self) {
-        self.mode = self.mode.max(other.mode);
-        self.profile = self.profile.max(other.profile);
-        self.propagation = self.propagation.max(other.propagation);
-        self.privileged |= other.privileged;
-        self.fuse |= other.fuse;
-        self.capabilities.extend(other.capabilities.iter().cloned());
-        self.host_namespaces.extend(&other.host_namespaces);
-        self.host_paths.extend(other.host_paths.iter().cloned());
-        self.devices.extend(other.devices.iter().cloned());
-        self.sysctls.extend(other.sysctls.iter().cloned());
-        self.make_writable.extend(other.make_writable.iter().cloned());
-        self.waive.extend(&other.waive);
+        // Every field is named, so that a new one cannot be missed.
+        let Self {
+            mode,
+            profile,
+            propagation,
+            privileged,
+            capabilities,
+            host_namespaces,
+            host_paths,
+            devices,
+            sysctls,
+            fuse,
+            make_writable,
+            waive,
+        } = other;
+        self.mode = self.mode.max(*mode);
+        self.profile = self.profile.max(*profile);
+        self.propagation = self.propagation.max(*propagation);
+        self.privileged |= privileged;
+        self.fuse |= fuse;
+        self.capabilities.extend(capabilities.iter().cloned());
+        self.host_namespaces.extend(host_namespaces);
+        self.host_paths.extend(host_paths.iter().cloned());
+        self.devices.extend(devices.iter().cloned());
+        self.sysctls.extend(sysctls.iter().cloned());
+        self.make_writable.extend(make_writable.iter().cloned());
+        self.waive.extend(waive);
     }
 
     pub fn is_restricted(&self) -> bool {

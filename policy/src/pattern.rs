@@ -49,6 +49,11 @@ pub fn for_namespace(pattern: &str, namespace: Option<&str>) -> Option<PathBuf> 
     Some(pattern.replace(NAMESPACE_PLACEHOLDER, namespace.filter(is_label)?).into())
 }
 
+/// Runtimes turn a sysctl's dots into slashes, so both spellings name one file.
+pub fn dotted(name: &str) -> String {
+    name.replace('/', ".")
+}
+
 /// The absolute path with `.`, `..` and spare slashes worked out by their spelling alone.
 pub fn clean(path: impl AsRef<Path>) -> PathBuf {
     let mut cleaned = PathBuf::with_capacity(path.as_ref().as_os_str().len() + 1);

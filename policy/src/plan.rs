@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
+use crate::annotations::{self, asks_for_fuse, opts_out_of_unions};
 use crate::binds::{Bind, Class, Volume, VolumeKind};
+use crate::host_log::listed_log;
 use crate::model::{Allowance, Policy, Strategy};
 use crate::pattern::clean;
-use crate::rules::{self, Warning};
+use crate::rules::Warning;
 use crate::text::{file_name, quoted};
 use crate::{Container, Identity, Keyword};
-
-pub const UNION_ANNOTATION: &str = "mountwarden/union";
-pub const FUSE_ANNOTATION: &str = "mountwarden/fuse";
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "action", rename_all = "kebab-case")]
@@ -64,7 +63,7 @@ pub(crate) fn make(
 ) -> Vec<Action> {
     let mut plan = unions(container, policy, warnings);
     for bind in container.binds.iter().filter(|bind| !bind.read_only) {
-        match rules::listed_log(container, allowance, bind) {
+        match listed_log(container, allowance, bind) {
             Some(Ok(())) => plan.push(Action::MakeWritable { bind: bind.clone() }),
             // Another grant, or audit mode, has let the bind through.
             Some(Err(unfit)) => {
@@ -74,19 +73,15 @@ pub(crate) fn make(
         }
     }
     // A privileged container has the real device, and mounts by itself.
-    if rules::asks_for_fuse(container) && allowance.allows_fuse() && !container.privileged {
+    if asks_for_fuse(container) && allowance.allows_fuse() && !container.privileged {
         plan.push(Action::Fuse);
     }
     plan
 }
 
-fn opted_out(container: &Container) -> bool {
-    container.annotation(UNION_ANNOTATION).is_some_and(|value| value.eq_ignore_ascii_case("off"))
-}
-
 /// Whether any container of this one's pod could get a union.
 pub(crate) fn pod_may_have_unions(container: &Container, policy: &Policy) -> bool {
-    let Some(pod) = container.identity.pod().filter(|_| !opted_out(container)) else {
+    let Some(pod) = container.identity.pod().filter(|_| !opts_out_of_unions(container)) else {
         return false;
     };
     let whole_pod = Identity::Pod(crate::identity::Pod { is_sandbox: true, ..pod.clone() });
@@ -94,15 +89,17 @@ pub(crate) fn pod_may_have_unions(container: &Container, policy: &Policy) -> boo
 }
 
 fn unions(container: &Container, policy: &Policy, warnings: &mut Vec<Warning>) -> Vec<Action> {
-    if opted_out(container) {
+    if opts_out_of_unions(container) {
         return Vec::new();
     }
-    let asked = container.annotation(UNION_ANNOTATION).and_then(|value| {
+    let asked = container.annotation(annotations::UNION).and_then(|value| {
         let strategy = Strategy::from_word(&value.to_lowercase());
         if strategy.is_none() {
             let value = quoted(value);
-            let message =
-                format!("ignored {UNION_ANNOTATION}: {value} is not off, auto, overlay or seed");
+            let message = format!(
+                "ignored {}: {value} is not off, auto, overlay or seed",
+                annotations::UNION
+            );
             warnings.push(Warning { rule: None, message });
         }
         strategy

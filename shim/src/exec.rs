@@ -9,10 +9,10 @@ use mountwarden_node::facts::{Facts, Vantage};
 use mountwarden_node::gate::{Gate, Refused};
 use mountwarden_node::settings_file::Loaded;
 use mountwarden_node::{files, runtime};
-use mountwarden_policy::exec::{decide_exec, rules_touched};
+use mountwarden_policy::exec::decide_exec;
 use mountwarden_policy::spec::{MAX_BYTES, Process, parse_json};
 use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Container, Identity};
+use mountwarden_policy::{Container, Identity, Rule};
 
 use crate::command_line::CommandLine;
 
@@ -34,7 +34,7 @@ fn admit(line: &CommandLine, node: &Loaded, id: &str) -> Result<()> {
     };
     let process = process_of(line, &bundle.spec.process)?;
     // Probes end here, without the policy being read.
-    if rules_touched(&bundle.spec.process, &process).is_empty() {
+    if Rule::for_exec(&bundle.spec.process, &process).is_empty() {
         return Ok(());
     }
     let gate = Gate { identity: &bundle.identity, id, quiet: false };

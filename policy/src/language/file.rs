@@ -9,7 +9,7 @@ use super::reader::{Document, Read, Source, Table, Value};
 use crate::model::{
     Allowance, Grant, HostPath, Match, Mode, Profile, Propagation, Sourced, Strategy, Union,
 };
-use crate::pattern::NAMESPACE_PLACEHOLDER;
+use crate::pattern::{NAMESPACE_PLACEHOLDER, dotted};
 use crate::text::{listed, quoted};
 use crate::{Keyword, Rule, capability};
 
@@ -81,7 +81,7 @@ fn grant(value: Value) -> Read<Grant> {
         host_namespaces: table.set("host_namespaces", Value::keyword)?,
         host_paths: table.set("host_paths", host_path)?,
         devices: table.set("devices", file_pattern)?,
-        sysctls: table.set("sysctls", |name| Ok(crate::rules::dotted(&name_pattern(name)?)))?,
+        sysctls: table.set("sysctls", |name| Ok(dotted(&name_pattern(name)?)))?,
         fuse: table.flag("fuse")?,
         make_writable: table.set("make_writable", file_pattern)?,
         waive: table.set("waive", waivable_rule)?,
@@ -183,8 +183,8 @@ fn host_path(value: Value) -> Read<HostPath> {
 
 fn waivable_rule(value: Value) -> Read<Rule> {
     match value.keyword()? {
-        rule if Rule::WAIVABLE.contains(&rule) => Ok(rule),
-        rule => value.problem(format!("{rule} is not one of {}", listed(Rule::WAIVABLE))),
+        rule if Rule::waivable().contains(&rule) => Ok(rule),
+        rule => value.problem(format!("{rule} is not one of {}", listed(Rule::waivable()))),
     }
 }
 

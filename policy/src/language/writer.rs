@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::Keyword;
-use crate::model::{Allowance, Grant, Match, Union, timestamp};
+use crate::model::{Allowance, Grant, HostPath, Match, Union, timestamp};
 
 /// A TOML string in printable ASCII, so that it is also safe on a terminal.
 pub fn string(text: &str) -> String {
@@ -38,57 +38,73 @@ fn assignments<const N: usize>(values: [(&str, Option<String>); N]) -> Vec<Strin
 
 /// One `key = value` for each thing that it adds.
 pub fn allowance(allows: &Allowance) -> Vec<String> {
-    let host_paths = allows.host_paths.iter().map(|open| {
-        let write = if open.write { ", write = true" } else { "" };
-        format!("{{ path = {}{write} }}", string(&open.path))
+    // Every field is named, here and below, so that a new one cannot be missed.
+    let Allowance {
+        mode,
+        profile,
+        propagation,
+        privileged,
+        capabilities,
+        host_namespaces,
+        host_paths,
+        devices,
+        sysctls,
+        fuse,
+        make_writable,
+        waive,
+    } = allows;
+    let host_paths = host_paths.iter().map(|HostPath { path, write }| {
+        let write = if *write { ", write = true" } else { "" };
+        format!("{{ path = {}{write} }}", string(path))
     });
     assignments([
-        ("mode", allows.mode.map(word)),
-        ("profile", allows.profile.map(word)),
-        ("propagation", allows.propagation.map(word)),
-        ("privileged", flag(allows.privileged)),
-        ("capabilities", strings(&allows.capabilities)),
-        ("host_namespaces", array(allows.host_namespaces.iter().copied().map(word))),
+        ("mode", mode.map(word)),
+        ("profile", profile.map(word)),
+        ("propagation", propagation.map(word)),
+        ("privileged", flag(*privileged)),
+        ("capabilities", strings(capabilities)),
+        ("host_namespaces", array(host_namespaces.iter().copied().map(word))),
         ("host_paths", array(host_paths)),
-        ("devices", strings(&allows.devices)),
-        ("sysctls", strings(&allows.sysctls)),
-        ("fuse", flag(allows.fuse)),
-        ("make_writable", strings(&allows.make_writable)),
-        ("waive", array(allows.waive.iter().copied().map(word))),
+        ("devices", strings(devices)),
+        ("sysctls", strings(sysctls)),
+        ("fuse", flag(*fuse)),
+        ("make_writable", strings(make_writable)),
+        ("waive", array(waive.iter().copied().map(word))),
     ])
 }
 
 pub fn selector(matches: &Match) -> String {
+    let Match { standalone, namespace, pod, container, image } = matches;
     let patterns = |set: &BTreeSet<String>| match set.first() {
         Some(only) if set.len() == 1 => Some(string(only)),
         _ => strings(set),
     };
     let parts = assignments([
-        ("standalone", flag(matches.standalone)),
-        ("namespace", patterns(&matches.namespace)),
-        ("pod", patterns(&matches.pod)),
-        ("container", patterns(&matches.container)),
-        ("image", patterns(&matches.image)),
+        ("standalone", flag(*standalone)),
+        ("namespace", patterns(namespace)),
+        ("pod", patterns(pod)),
+        ("container", patterns(container)),
+        ("image", patterns(image)),
     ]);
     format!("{{ {} }}", parts.join(", "))
 }
 
-pub fn grant(grant: &Grant) -> String {
+pub fn grant(Grant { name, matches, expires, allows }: &Grant) -> String {
     let mut lines = assignments([
-        ("name", Some(string(&grant.name))),
-        ("match", Some(selector(&grant.matches))),
-        ("expires", grant.expires.map(timestamp)),
+        ("name", Some(string(name))),
+        ("match", Some(selector(matches))),
+        ("expires", expires.map(timestamp)),
     ]);
-    lines.extend(allowance(&grant.allows));
+    lines.extend(allowance(allows));
     format!("[[grant]]\n{}\n", lines.join("\n"))
 }
 
-pub fn union(union: &Union) -> String {
+pub fn union(Union { path, matches, strategy, collect }: &Union) -> String {
     let lines = assignments([
-        ("path", Some(string(&union.path.to_string_lossy()))),
-        ("match", union.matches.as_ref().map(selector)),
-        ("strategy", Some(word(union.strategy))),
-        ("collect", flag(union.collect)),
+        ("path", Some(string(&path.to_string_lossy()))),
+        ("match", matches.as_ref().map(selector)),
+        ("strategy", Some(word(*strategy))),
+        ("collect", flag(*collect)),
     ]);
     format!("[[union]]\n{}\n", lines.join("\n"))
 }

@@ -1,19 +1,31 @@
 use std::collections::BTreeSet;
 
-use super::{FUSE_HINT, Finding, Guide};
-use crate::model::Allowance;
+use super::definition::{Definition, FUSE_HINT, Finding, Guide, Privileged, Reach};
+use crate::container::capabilities_of;
+use crate::model::{Allowance, Profile};
 use crate::text::{listed, quoted};
 use crate::{Container, capability};
 
-pub const GUIDE: Guide = Guide {
-    guards: "Capabilities beyond the engines' default 14, in any set, reach the node's kernel. \
-             The restricted profile allows only NET_BIND_SERVICE.",
-    instead: "Drop what the program does not use. FUSE needs no SYS_ADMIN: set the pod annotation \
-              mountwarden/fuse and grant fuse = true.",
-    grant: "capabilities = [\"NET_ADMIN\"]",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "Capabilities beyond the engines' default 14, in any set, reach the node's kernel. \
+                 The restricted profile allows only NET_BIND_SERVICE.",
+        instead: "Drop what the program does not use. FUSE needs no SYS_ADMIN: set the pod \
+                  annotation mountwarden/fuse and grant fuse = true.",
+        grant: "capabilities = [\"NET_ADMIN\"]",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Baseline,
+        privileged: Privileged::CoveredByContainer,
+        sandbox: false,
+        exec: Some(|own, exec| !capabilities_of(exec).is_subset(&capabilities_of(own))),
+        waivable: false,
+    },
+    check,
+    warn: None,
 };
 
-pub fn check(container: &Container, allowance: &Allowance) -> Finding {
+fn check(container: &Container, allowance: &Allowance) -> Finding {
     let free =
         if allowance.is_restricted() { &["NET_BIND_SERVICE"] } else { capability::ENGINE_DEFAULT };
     let extra: BTreeSet<&str> = container

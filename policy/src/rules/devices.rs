@@ -1,19 +1,31 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Finding, Guide};
+use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
 use crate::host::DeviceNumber;
-use crate::model::Allowance;
+use crate::model::{Allowance, Profile};
 use crate::pattern::{for_namespace, names};
 use crate::spec::DeviceRule;
 use crate::text::{listed, quoted};
 
-pub const GUIDE: Guide = Guide {
-    guards: "A host disk, or a device such as /dev/mem or /dev/kmsg, opens the node. GPUs, other \
-             character devices from device plugins, and the pod's own block volumes pass.",
-    instead: "Claim a disk as a persistent volume with volumeMode: Block.",
-    grant: "devices = [\"/dev/sdb\"]",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "A host disk, or a device such as /dev/mem or /dev/kmsg, opens the node. GPUs, \
+                 other character devices from device plugins, and the pod's own block volumes \
+                 pass.",
+        instead: "Claim a disk as a persistent volume with volumeMode: Block.",
+        grant: "devices = [\"/dev/sdb\"]",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Baseline,
+        privileged: Privileged::CoveredByContainer,
+        sandbox: false,
+        exec: None,
+        waivable: false,
+    },
+    check,
+    warn: None,
 };
 
 /// Character devices with no fixed number that carry raw commands to a disk, a bus or a board.
@@ -31,7 +43,7 @@ fn opens_host(DeviceNumber { block, major, minor }: DeviceNumber) -> bool {
         }
 }
 
-pub fn check(container: &Container, allowance: &Allowance) -> Finding {
+fn check(container: &Container, allowance: &Allowance) -> Finding {
     let linux = &container.spec.linux;
     let (mut asked, mut needs) = (Vec::new(), Allowance::default());
 

@@ -1,17 +1,28 @@
-use super::{Finding, Guide};
+use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
-use crate::model::Allowance;
+use crate::model::{Allowance, Profile};
 use crate::text::listed;
 
-pub const GUIDE: Guide = Guide {
-    guards: "In the host's network, PID, IPC or mount namespace, a container sees and reaches the \
-             node's own services and processes.",
-    instead: "Publish a port with a Service or a hostPort. To see the pod's other processes, set \
-              shareProcessNamespace.",
-    grant: "host_namespaces = [\"network\"]",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "In the host's network, PID, IPC or mount namespace, a container sees and reaches \
+                 the node's own services and processes.",
+        instead: "Publish a port with a Service or a hostPort. To see the pod's other processes, \
+                  set shareProcessNamespace.",
+        grant: "host_namespaces = [\"network\"]",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Baseline,
+        privileged: Privileged::StillApplies,
+        sandbox: true,
+        exec: None,
+        waivable: false,
+    },
+    check,
+    warn: None,
 };
 
-pub fn check(container: &Container, allowance: &Allowance) -> Finding {
+fn check(container: &Container, allowance: &Allowance) -> Finding {
     let host_namespaces = &container.host_namespaces - &allowance.host_namespaces;
     (!host_namespaces.is_empty()).then(|| {
         let message = format!(

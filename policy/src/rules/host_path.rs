@@ -1,26 +1,39 @@
 use std::path::Path;
 
-use super::{FUSE_HINT, Finding, Guide};
+use super::definition::{Definition, FUSE_HINT, Finding, Guide, Privileged, Reach};
 use crate::Container;
 use crate::binds::{Bind, Class};
-use crate::model::{Allowance, HostPath};
-use crate::pattern::{beneath, clean, for_namespace, names};
+use crate::host_log::listed_log;
+use crate::model::{Allowance, HostPath, Profile};
+use crate::pattern::{beneath, clean, for_namespace};
 use crate::spec::Mount;
 use crate::text::{listed, quoted};
 
-pub const GUIDE: Guide = Guide {
-    guards: "A bind from the host shows the node's files or another pod's. The pod's own volumes, \
-             what the engine made for it, and what a root-owned CDI spec declares all pass.",
-    instead: "Use an emptyDir or a persistent volume. For one log file, grant make_writable. \
-              For /dev/fuse, set the pod annotation mountwarden/fuse and grant fuse = true.",
-    grant: "host_paths = [{ path = \"/etc/ssl/certs\" }]",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "A bind from the host shows the node's files or another pod's. The pod's own \
+                 volumes, what the engine made for it, and what a root-owned CDI spec declares all \
+                 pass.",
+        instead: "Use an emptyDir or a persistent volume. For one log file, grant make_writable. \
+                  For /dev/fuse, set the pod annotation mountwarden/fuse and grant fuse = true.",
+        grant: "host_paths = [{ path = \"/etc/ssl/certs\" }]",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Privileged,
+        privileged: Privileged::StillApplies,
+        sandbox: false,
+        exec: None,
+        waivable: false,
+    },
+    check,
+    warn: None,
 };
 
 /// File systems that start empty or show only the container's own namespaces.
 const SELF_CONTAINED: &[&str] =
     &["proc", "sysfs", "tmpfs", "ramfs", "devpts", "mqueue", "cgroup", "cgroup2", "hugetlbfs"];
 
-pub fn check(container: &Container, allowance: &Allowance) -> Finding {
+fn check(container: &Container, allowance: &Allowance) -> Finding {
     if allowance.opens_whole_host() {
         return None;
     }
@@ -72,39 +85,6 @@ fn is_allowed(container: &Container, allowance: &Allowance, bind: &Bind) -> bool
     granted().any(|pattern| covers(&pattern))
         || granted().any(|pattern| covers(&clean(container.host.follow_system_links(&pattern))))
         || container.host.cdi_declares_bind(&bind.requested, &bind.destination, !bind.read_only)
-}
-
-/// `None` unless the bind asks for a `make_writable` file, even by way of a symlink. The error
-/// names a file that is unfit, and why.
-pub fn listed_log(
-    container: &Container,
-    allowance: &Allowance,
-    bind: &Bind,
-) -> Option<Result<(), String>> {
-    if bind.class != Class::HostPath {
-        return None;
-    }
-    let host = container.host;
-    let followed =
-        |path: &Path| Some(host.follow_system_links(path.parent()?).join(path.file_name()?));
-    let patterns = allowance.make_writable.iter();
-    let logs: Vec<_> = patterns
-        .filter_map(|log| followed(&for_namespace(log, container.identity.namespace())?))
-        .collect();
-    let log = logs.iter().any(|log| names(log, &bind.source)).then(|| bind.source.clone());
-    let log = log.or_else(|| {
-        logs.into_iter().find_map(|log| {
-            let requested = followed(&bind.requested).filter(|path| names(&log, path));
-            // containerd follows a symlink before we see the spec.
-            requested.or_else(|| (host.resolve(&log) == bind.source).then_some(log))
-        })
-    })?;
-    match host.unfit_log(&log) {
-        Some(cause) => {
-            Some(Err(format!("{} (make_writable cannot take it: {cause})", quoted(log))))
-        }
-        None => (log == bind.source).then_some(Ok(())),
-    }
 }
 
 fn reaches_host(container: &Container, mount: &Mount) -> bool {

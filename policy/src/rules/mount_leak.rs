@@ -1,20 +1,31 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Finding, Guide, Rule, Warning};
+use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
-use crate::model::{Allowance, Propagation};
+use crate::model::{Allowance, Profile, Propagation};
 use crate::pattern::clean;
 use crate::spec::Mount;
 use crate::text::{listed, quoted};
 
-pub const GUIDE: Guide = Guide {
-    guards: "A mount beneath a Bidirectional one is copied to the host, and the copies double at \
-             each restart until the node dies. mountwarden warns, removes them when the container \
-             ends, and refuses the start once 64 are stacked at one path.",
-    instead: "Mount the inner volume outside the Bidirectional one, or leave it out if the outer \
-              one already shows it. Unmount the stacked copies, or reboot the node.",
-    grant: "",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "A mount beneath a Bidirectional one is copied to the host, and the copies double \
+                 at each restart until the node dies. mountwarden warns, removes them when the \
+                 container ends, and refuses the start once 64 are stacked at one path.",
+        instead: "Mount the inner volume outside the Bidirectional one, or leave it out if the \
+                  outer one already shows it. Unmount the stacked copies, or reboot the node.",
+        grant: "",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Privileged,
+        privileged: Privileged::StillApplies,
+        sandbox: false,
+        exec: None,
+        waivable: false,
+    },
+    check,
+    warn: Some(warn),
 };
 
 const MAX_STACKED: usize = 64;
@@ -44,18 +55,15 @@ fn nestings<'a>(container: &'a Container) -> Vec<Nesting<'a>> {
     container.spec.mounts.iter().filter_map(nesting).collect()
 }
 
-pub fn leak_warnings(container: &Container) -> Vec<Warning> {
+fn warn(container: &Container) -> Option<String> {
     let pairs = listed(nestings(container).iter().map(|Nesting { inner, outer, .. }| {
         format!("{} is beneath the Bidirectional {}", quoted(&inner.destination), quoted(outer))
     }));
-    if pairs.is_empty() {
-        return Vec::new();
-    }
-    let message = format!("{pairs}, so each start copies it to the host: mount it elsewhere");
-    vec![Warning { rule: Some(Rule::MountLeak), message }]
+    (!pairs.is_empty())
+        .then(|| format!("{pairs}, so each start copies it to the host: mount it elsewhere"))
 }
 
-pub fn check(container: &Container, _: &Allowance) -> Finding {
+fn check(container: &Container, _: &Allowance) -> Finding {
     let stacks = listed(nestings(container).iter().filter_map(|nesting| {
         let Nesting { inner, outer, host_path } = nesting;
         let count = container.host.stacked_at(host_path);

@@ -1,18 +1,30 @@
-use super::{Finding, Guide};
+use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
-use crate::model::{Allowance, Propagation};
+use crate::model::{Allowance, Profile, Propagation};
 use crate::text::{listed, quoted};
 
-pub const GUIDE: Guide = Guide {
-    guards: "Bidirectional propagation lets a container change the node's mount table, so it also \
-             needs a privileged container. A mount that propagates in is not read-only, so \
-             recursive read-only allows no propagation.",
-    instead: "A CSI volume is healed with no propagation. A sidecar's FUSE mount in an emptyDir \
-              reaches the pod's other containers through the pod annotation mountwarden/fuse.",
-    grant: "propagation = \"bidirectional\"",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "Bidirectional propagation lets a container change the node's mount table, so it \
+                 also needs a privileged container. A mount that propagates in is not read-only, \
+                 so recursive read-only allows no propagation.",
+        instead: "A CSI volume is healed with no propagation. A sidecar's FUSE mount in an \
+                  emptyDir reaches the pod's other containers through the pod annotation \
+                  mountwarden/fuse.",
+        grant: "propagation = \"bidirectional\"",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Privileged,
+        privileged: Privileged::StillApplies,
+        sandbox: false,
+        exec: None,
+        waivable: false,
+    },
+    check,
+    warn: None,
 };
 
-pub fn check(container: &Container, allowance: &Allowance) -> Finding {
+fn check(container: &Container, allowance: &Allowance) -> Finding {
     let most = allowance.propagation.unwrap_or(Propagation::None);
     let (mut asked, mut needs) = (Vec::new(), Allowance::default());
     let mut judge = |what: &dyn Fn() -> String, mode: Propagation, recursive_read_only: bool| {

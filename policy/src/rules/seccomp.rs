@@ -1,14 +1,26 @@
-use super::{Finding, Guide, Rule};
+use super::Rule;
+use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
-use crate::model::Allowance;
+use crate::model::{Allowance, Profile};
 
-pub const GUIDE: Guide = Guide {
-    guards: "Restricted profile only. Without seccomp, a container reaches every system call.",
-    instead: "Set seccompProfile to RuntimeDefault, or to a Localhost profile.",
-    grant: "waive = [\"seccomp\"]",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "Restricted profile only. Without seccomp, a container reaches every system call.",
+        instead: "Set seccompProfile to RuntimeDefault, or to a Localhost profile.",
+        grant: "waive = [\"seccomp\"]",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Restricted,
+        privileged: Privileged::CoveredByGrant,
+        sandbox: false,
+        exec: None,
+        waivable: true,
+    },
+    check,
+    warn: None,
 };
 
-pub fn check(container: &Container, _: &Allowance) -> Finding {
+fn check(container: &Container, _: &Allowance) -> Finding {
     if container.spec.has_seccomp() {
         return None;
     }

@@ -1,20 +1,39 @@
-use super::{Finding, Guide, Rule};
+use super::Rule;
+use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
-use crate::model::Allowance;
+use crate::model::{Allowance, Profile};
+use crate::spec::Process;
 use crate::text::{listed, quoted};
 
-pub const GUIDE: Guide = Guide {
-    guards: "SELinux and AppArmor hold a container that has slipped its other bounds. This rule \
-             wants a container type, and a profile where node.toml says apparmor = true.",
-    instead: "Remove seLinuxOptions.type. Use the RuntimeDefault AppArmor profile, or a Localhost \
-              one that allows what the program does.",
-    grant: "waive = [\"security-module\"]",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "SELinux and AppArmor hold a container that has slipped its other bounds. This \
+                 rule wants a container type, and a profile where node.toml says apparmor = true.",
+        instead: "Remove seLinuxOptions.type. Use the RuntimeDefault AppArmor profile, or a \
+                  Localhost one that allows what the program does.",
+        grant: "waive = [\"security-module\"]",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Baseline,
+        privileged: Privileged::CoveredByContainer,
+        sandbox: false,
+        exec: Some(changes_label),
+        waivable: true,
+    },
+    check,
+    warn: None,
 };
 
 const SELINUX_TYPES: &[&str] =
     &["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
-pub fn check(container: &Container, _: &Allowance) -> Finding {
+fn changes_label(own: &Process, exec: &Process) -> bool {
+    let changed = |before: &str, after: &str| !after.is_empty() && after != before;
+    changed(&own.apparmor_profile, &exec.apparmor_profile)
+        || changed(&own.selinux_label, &exec.selinux_label)
+}
+
+fn check(container: &Container, _: &Allowance) -> Finding {
     let label = &container.process.selinux_label;
     let selinux_type = label.split(':').nth(2).unwrap_or(label);
     let selinux = (!label.is_empty() && !SELINUX_TYPES.contains(&selinux_type))

@@ -1,15 +1,27 @@
 use std::collections::BTreeSet;
 
-use super::{Finding, Guide};
+use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
-use crate::model::Allowance;
-use crate::pattern::fits;
+use crate::model::{Allowance, Profile};
+use crate::pattern::{dotted, fits};
 use crate::text::{listed, quoted};
 
-pub const GUIDE: Guide = Guide {
-    guards: "A sysctl outside Kubernetes' safe list can starve or disturb other pods on the node.",
-    instead: "Set the matching socket option in the program, or keep to the safe list.",
-    grant: "sysctls = [\"net.core.somaxconn\"]",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "A sysctl outside Kubernetes' safe list can starve or disturb other pods on the \
+                 node.",
+        instead: "Set the matching socket option in the program, or keep to the safe list.",
+        grant: "sysctls = [\"net.core.somaxconn\"]",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Baseline,
+        privileged: Privileged::StillApplies,
+        sandbox: true,
+        exec: None,
+        waivable: false,
+    },
+    check,
+    warn: None,
 };
 
 const SAFE: &[&str] = &[
@@ -29,12 +41,7 @@ const SAFE: &[&str] = &[
     "net.ipv4.tcp_wmem",
 ];
 
-/// Runtimes turn dots into slashes, so both spellings name one file.
-pub fn dotted(name: &str) -> String {
-    name.replace('/', ".")
-}
-
-pub fn check(container: &Container, allowance: &Allowance) -> Finding {
+fn check(container: &Container, allowance: &Allowance) -> Finding {
     let sysctls: BTreeSet<_> = (container.spec.linux.sysctl.keys())
         .map(|name| dotted(name))
         .filter(|name| !SAFE.contains(&name.as_str()))

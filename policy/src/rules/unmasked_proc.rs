@@ -1,17 +1,29 @@
 use std::path::Path;
 
-use super::{Finding, Guide, Rule};
+use super::Rule;
+use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
-use crate::model::Allowance;
+use crate::model::{Allowance, Profile};
 use crate::pattern::clean;
 use crate::text::{listed, quoted};
 
-pub const GUIDE: Guide = Guide {
-    guards: "An unmasked /proc or a writable /sys lets root in a container read kernel memory and \
-             change the node's settings.",
-    instead: "Keep the default procMount, or set hostUsers: false: in a user namespace, an \
-              unmasked /proc passes.",
-    grant: "waive = [\"unmasked-proc\"]",
+pub const RULE: Definition = Definition {
+    guide: Guide {
+        guards: "An unmasked /proc or a writable /sys lets root in a container read kernel memory \
+                 and change the node's settings.",
+        instead: "Keep the default procMount, or set hostUsers: false: in a user namespace, an \
+                  unmasked /proc passes.",
+        grant: "waive = [\"unmasked-proc\"]",
+    },
+    reach: Reach {
+        loosest_profile: Profile::Baseline,
+        privileged: Privileged::CoveredByContainer,
+        sandbox: false,
+        exec: None,
+        waivable: true,
+    },
+    check,
+    warn: None,
 };
 
 // What every supported engine covers. Newer ones add more, which older ones must not be held to.
@@ -20,7 +32,7 @@ const MASKED: &[&str] =
 const READ_ONLY: &[&str] =
     &["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
-pub fn check(container: &Container, _: &Allowance) -> Finding {
+fn check(container: &Container, _: &Allowance) -> Finding {
     if container.user_namespace {
         return None;
     }

@@ -64,7 +64,7 @@ fn any_grant(random: &mut Rng, name: usize) -> String {
     let path = pick(random, PATHS);
     let lines = [
         format!("expires = {}", pick(random, &["2020-01-01", "2040-01-01T12:00:00+01:00"])),
-        format!("mode = '{}'", pick(random, &["enforce", "audit"])),
+        format!("mode = '{}'", pick(random, &["enforce", "audit", "observe"])),
         format!("profile = '{}'", pick(random, &["restricted", "baseline", "privileged"])),
         format!("propagation = '{}'", pick(random, &["none", "bidirectional"])),
         format!("privileged = {}", random.bool()),
@@ -73,7 +73,7 @@ fn any_grant(random: &mut Rng, name: usize) -> String {
         format!("host_namespaces = '{}'", pick(random, &["network", "pid", "ipc"])),
         format!("host_paths = [{{ path = '{path}', write = {} }}]", random.bool()),
         format!("make_writable = ['{}', '/var/log/b*']", pick(random, PATHS)),
-        format!("waive = '{}'", pick(random, Rule::WAIVABLE)),
+        format!("waive = '{}'", pick(random, &Rule::waivable())),
         "devices = '/dev/sd*'".to_owned(),
         "sysctls = 'net.*'".to_owned(),
     ];

@@ -40,8 +40,8 @@ fn the_schema_has_the_parsers_words() {
         ("union/properties/strategy", json!(Strategy::ALL)),
         ("grant/properties/host_namespaces/anyOf/0", json!(HostNamespace::ALL)),
         ("grant/properties/host_namespaces/anyOf/1/items", json!(HostNamespace::ALL)),
-        ("grant/properties/waive/anyOf/0", json!(Rule::WAIVABLE)),
-        ("grant/properties/waive/anyOf/1/items", json!(Rule::WAIVABLE)),
+        ("grant/properties/waive/anyOf/0", json!(Rule::waivable())),
+        ("grant/properties/waive/anyOf/1/items", json!(Rule::waivable())),
     ] {
         assert_eq!(schema_at(&format!("/definitions/{pointer}/enum")), words, "{pointer}");
     }
