@@ -94,6 +94,7 @@ fn carry_out(start: &mut Start, decision: &Decision, subject: Subject) -> Result
         };
         tolerate(auditing || !action.is_required(), subject, done)?;
     }
+    tolerate(true, subject, union::whiteouts::remove_abandoned(start))?;
     // Last, so that nothing above can wait on one of these mounts' daemons.
     for lender in start.siblings().into_iter().filter(|sibling| sibling.fuse.is_some()) {
         let lent = fuse_share::lend(&start.pod, &lender, &mut start.record);

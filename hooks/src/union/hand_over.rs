@@ -18,8 +18,8 @@ use mountwarden_policy::text::quoted;
 use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, UTIME_OMIT};
 
 use super::ownership::mark_as_copy;
-use super::survey::{Survey, is_whiteout};
-use super::writes_to;
+use super::survey::Survey;
+use super::{whiteouts, writes_to};
 use crate::start::Start;
 
 pub fn hand_over_to(start: &Start) -> Result<()> {
@@ -66,10 +66,7 @@ fn end(owner: &Record, overlay: &Overlay, max_size: u64) -> Result<()> {
             copy_up(owner, &fd::open_beneath(&alone, ".", DIRECTORY)?, &upper, max_size)?;
             view.enter(|inside| inside.detach(&handle))?;
         }
-        Ok(tree::walk(&upper, &mut |dir, entry, _| match is_whiteout(&entry.stat) {
-            true => if_present(fs::unlinkat(dir, entry.name(), AtFlags::empty())).map(drop),
-            false => Ok(()),
-        })?)
+        Ok(whiteouts::remove(&upper)?)
     })
 }
 

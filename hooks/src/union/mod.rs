@@ -10,6 +10,7 @@ mod ownership;
 mod seed;
 pub mod share;
 mod survey;
+pub mod whiteouts;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -179,6 +180,9 @@ fn overlay(start: &mut Start, content: &OwnedFd, target: &Target, yields: bool) 
     let (mount_point, device) =
         (start.view.inner_path(&mount.mount_point), fd::place(&union)?.device);
     start.record.overlays.push(Overlay { mount_point, upper: upper_path, device, yields });
+    if let Some(volume) = bind.volume(VolumeKind::EmptyDir) {
+        whiteouts::expect_in(&volume.root);
+    }
     // An overlay that is in no record would not give way to a second writer.
     (start.save().and_then(|()| overlay::attach(start, &union, handle, &mount.mount_point)))
         .inspect_err(|_| drop(start.record.overlays.pop()))?;

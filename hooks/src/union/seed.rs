@@ -19,7 +19,8 @@ use rustix::io::Errno;
 
 use super::copy::Copier;
 use super::ownership::Ownership;
-use super::survey::{Survey, is_whiteout};
+use super::survey::Survey;
+use super::whiteouts::is_whiteout;
 
 const STAGING: &str = ".mountwarden-seed";
 

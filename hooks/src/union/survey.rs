@@ -9,11 +9,7 @@ use mountwarden_node::tree::{self, MAX_DEPTH};
 use rustix::fs::{AtFlags, FileType, Stat, statat};
 
 use super::budget::Budget;
-
-/// What an overlay leaves in a volume where the container deleted one of the image's files.
-pub fn is_whiteout(stat: &Stat) -> bool {
-    FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice && stat.st_rdev == 0
-}
+use super::whiteouts::is_whiteout;
 
 /// Devices, FIFOs and sockets are never copied: on the host, they would be traps for collectors.
 pub fn is_plain(stat: &Stat) -> bool {

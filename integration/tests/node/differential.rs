@@ -232,8 +232,8 @@ fn whatever_works_on_the_bare_volume_works_and_leaves_the_same_lines() {
             let guarded = scenario.run(node, way, |step| bare.steps.contains_key(step));
             let differs =
                 guarded.steps.iter().find(|(step, printed)| bare.steps[*step] != **printed);
-            assert_eq!(differs, None, "seed {seed}, {way:?}: {scenario:#?}");
-            assert_eq!(guarded, bare, "seed {seed}, {way:?}: {scenario:#?}");
+            assert_eq!(differs, None, "seed {seed}, {way:?}: {scenario:?}");
+            assert_eq!(guarded, bare, "seed {seed}, {way:?}: {scenario:?}");
             sh("findmnt -rno TARGET | grep -E '^/var/lib/(bundles|kubelet)/' | tac | xargs umount
                 rm -r /var/lib/bundles /var/lib/kubelet");
         }

@@ -1,0 +1,55 @@
+//! What an overlay leaves in a volume where the container deleted one of the image's files. To a
+//! container that has the plain volume, each is a device in the way of that name.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use mountwarden_node::fd::{self, HANDLE};
+use mountwarden_node::files::if_present;
+use mountwarden_node::tree;
+use mountwarden_policy::binds::VolumeKind;
+use mountwarden_policy::text::quoted;
+use rustix::fs::{self, AtFlags, FileType, Stat, XattrFlags};
+
+use crate::start::Start;
+
+/// On the root of an emptyDir, so that no other volume is walked.
+const WAS_OVERLAID: &str = "trusted.mountwarden.overlay";
+
+pub fn is_whiteout(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice && stat.st_rdev == 0
+}
+
+pub fn expect_in(volume_root: &Path) {
+    let _ = fs::lsetxattr(volume_root, WAS_OVERLAID, b"", XattrFlags::empty());
+}
+
+/// Removes those that no live overlay needs from what the starting container can write.
+pub fn remove_abandoned(start: &Start) -> Result<()> {
+    for bind in start.container.binds.iter().filter(|bind| !bind.read_only) {
+        let Some(volume) = bind.volume(VolumeKind::EmptyDir) else { continue };
+        if fs::lgetxattr(&volume.root, WAS_OVERLAID, &mut [0; 0]).is_err() {
+            continue;
+        }
+        let (dir, siblings) = (bind.host_path(), start.siblings());
+        let mut live = siblings.iter().chain([&start.record]).flat_map(|record| &record.overlays);
+        if live.any(|overlay| overlay.upper.starts_with(&dir) || dir.starts_with(&overlay.upper)) {
+            continue;
+        }
+        let clear = || {
+            let top = fd::open_exact(&dir, HANDLE)?;
+            if fd::cached_stat(&top)?.0.is_dir() { remove(&top) } else { Ok(()) }
+        };
+        clear().with_context(|| format!("clearing deletion marks from {}", quoted(&dir)))?;
+    }
+    Ok(())
+}
+
+pub fn remove(top: &OwnedFd) -> io::Result<()> {
+    tree::walk(top, &mut |dir, entry, _| match is_whiteout(&entry.stat) {
+        true => if_present(fs::unlinkat(dir, entry.name(), AtFlags::empty())).map(drop),
+        false => Ok(()),
+    })
+}
