@@ -8,7 +8,7 @@ use crate::edit::{Root, View};
 use crate::engines::shims::Shims;
 use crate::engines::{self, Guard, Wiring};
 use crate::install::ledger::Registration;
-use crate::scan;
+use crate::scan::{Scan, State};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -144,9 +144,9 @@ pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Resul
         Gap::new(Kind::Handler, name, what, "list its file under imports, and install again")
     }));
     let by_hook = wiring.shims().next().is_none();
-    let (mut all, _) = scan::judge_all(&Policy::builtin(), settings)?;
-    all.retain(|one| one.engine() == Some(engine) && !(by_hook && one.identity.is_sandbox()));
-    all.retain(|one| !one.container.was_judged());
+    let mut all = Scan::of_running(&Policy::builtin(), settings)?.all;
+    all.retain(|one| one.engine == Some(engine) && !(by_hook && one.identity.is_sandbox()));
+    all.retain(|one| matches!(&one.state, State::Running(it) if !it.was_judged()));
     let mut names = Vec::from_iter(all.iter().map(|one| match (one.identity.pod(), one.names()) {
         (Some(_), [namespace, pod, _]) => format!("{namespace}/{pod}"),
         (None, [_, _, id]) => id,

@@ -15,6 +15,7 @@ mod output;
 mod policy;
 mod running;
 mod scan;
+mod stopped;
 mod subprocess;
 
 use std::process::ExitCode;

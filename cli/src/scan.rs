@@ -1,64 +1,140 @@
 //! `mountwarden scan`.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use anyhow::Result;
+use mountwarden_node::policy_store::Store;
 use mountwarden_policy::text::listed;
-use mountwarden_policy::{Decision, Engine, Identity, Policy, Settings, Verdict};
+use mountwarden_policy::{Decision, Engine, Identity, Keyword, Policy, Settings, Verdict};
 use serde_json::json;
 
+use crate::edit::Root;
+use crate::engines;
+use crate::install::ledger::Ledger;
 use crate::output::{self, Outcome};
 use crate::policy::Choice;
 use crate::running::{self, Running};
+use crate::stopped::{Search, Slot, slot_of};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     policy: Choice,
+    /// Show only those that this policy refuses, and the node does not refuse already
+    #[arg(long, requires = "policy")]
+    newly_refused: bool,
     /// Print a line of JSON for each container
     #[arg(long)]
     json: bool,
 }
 
+pub enum State {
+    Running(Running),
+    Finished,
+    /// At its last start, by the policy of that time.
+    Refused,
+}
+
+impl State {
+    fn word(&self) -> &'static str {
+        match self {
+            Self::Running(_) => "running",
+            Self::Finished => "finished",
+            Self::Refused => "refused",
+        }
+    }
+}
+
 pub struct Judged {
-    pub container: Running,
+    pub id: String,
+    pub engine: Option<Engine>,
+    pub state: State,
     pub identity: Identity,
     pub decision: Decision,
 }
 
-/// Every running container, by name, and whether all could be read. Those that could not are
-/// named on standard error.
-pub fn judge_all(policy: &Policy, settings: &Settings) -> Result<(Vec<Judged>, bool)> {
-    let (mut all, mut complete) = (Vec::new(), true);
-    for container in running::containers()? {
-        match container.judge(policy, settings) {
-            Ok((bundle, decision)) => {
-                all.push(Judged { container, identity: bundle.identity, decision })
-            }
-            // It has ended meanwhile.
-            Err(_) if !container.bundle.exists() => {}
-            Err(error) => {
-                output::error(&error);
-                complete = false;
+#[derive(Default)]
+pub struct Scan {
+    /// By name.
+    pub all: Vec<Judged>,
+    /// Whether a running container could not be read. Standard error names it.
+    pub has_failed: bool,
+    /// What else is missing from `all`, and why.
+    pub unseen: Vec<String>,
+}
+
+impl Scan {
+    pub fn of_running(policy: &Policy, settings: &Settings) -> Result<Self> {
+        let mut scan = Self::default();
+        for container in running::containers()? {
+            match container.judge(policy, settings) {
+                Ok((bundle, decision)) => scan.all.push(Judged {
+                    id: container.id.clone(),
+                    engine: engines::owning(&container.bundle, &bundle.identity),
+                    state: State::Running(container),
+                    identity: bundle.identity,
+                    decision,
+                }),
+                // It has ended meanwhile.
+                Err(_) if !container.bundle.exists() => {}
+                Err(error) => {
+                    output::error(&error);
+                    scan.has_failed = true;
+                }
             }
         }
+        scan.all.sort_by_cached_key(Judged::names);
+        Ok(scan)
     }
-    all.sort_by_cached_key(Judged::names);
-    Ok((all, complete))
+
+    /// Also the pods' finished and refused containers. `socket` is one that is not registered yet.
+    pub fn of_node(
+        policy: &Policy,
+        settings: &Settings,
+        socket: Option<(Engine, &Path)>,
+    ) -> Result<Self> {
+        let mut scan = Self::of_running(policy, settings)?;
+        let ledger = Ledger::read(&Root::live()?).unwrap_or_default();
+        let registered = ledger.engines.iter();
+        let known =
+            registered.filter_map(|(&it, known)| Some((it, known.wiring.socket.as_deref()?)));
+        let known = Vec::from_iter(known.chain(socket));
+        let usual = Engine::ALL
+            .iter()
+            .filter(|&&engine| known.iter().all(|&(other, _)| other != engine))
+            .flat_map(|&engine| engines::usual_sockets(engine).map(move |socket| (engine, socket)));
+        let sockets = usual.map(|(engine, socket)| (engine, socket.to_owned()));
+        let sockets =
+            sockets.chain(known.iter().map(|&(engine, it)| (engine, it.to_owned()))).collect();
+
+        let pods = scan.all.iter().filter(|one| one.identity.pod().is_some());
+        let expected = pods.filter_map(|one| one.engine).chain(known.iter().map(|it| it.0));
+        let running = BTreeSet::from_iter(scan.all.iter().filter_map(|it| slot_of(&it.identity)));
+        let search = Search::run(&sockets, expected.collect(), running, settings);
+        scan.unseen = search.unseen;
+        for stopped in search.latest.into_values() {
+            let (decision, blind_spots) = stopped.judge(policy, settings);
+            let identity = stopped.bundle.identity;
+            scan.unseen.extend(blind_spots.iter().map(|it| format!("not seen: {identity}: {it}")));
+            let state = if stopped.was_refused { State::Refused } else { State::Finished };
+            let (id, engine) = (stopped.id, Some(stopped.engine));
+            scan.all.push(Judged { id, engine, state, identity, decision });
+        }
+        scan.all.sort_by_cached_key(Judged::names);
+        Ok(scan)
+    }
 }
 
 impl Judged {
-    /// `None` for those of Docker, ctr or a bare runtime, which no registration reaches.
-    pub fn engine(&self) -> Option<Engine> {
-        match (self.container.bundle.ends_with("userdata"), &self.identity) {
-            (true, Identity::Pod(_)) => Some(Engine::CriO),
-            (true, _) => Some(Engine::Podman),
-            (false, Identity::Standalone) => None,
-            (false, _) => Some(Engine::Containerd),
-        }
+    /// The same for the next attempt, which has another id.
+    fn key(&self) -> Slot {
+        slot_of(&self.identity).unwrap_or_else(|| (self.id.clone(), None))
     }
 
     /// Namespace, pod and container, as a table shows them.
     pub fn names(&self) -> [String; 3] {
-        let short_id = || self.container.id.chars().take(12).collect();
+        let short_id = || self.id.chars().take(12).collect();
         match &self.identity {
             Identity::Pod(pod) => [
                 pod.namespace.clone(),
@@ -79,19 +155,32 @@ pub fn print_table<'a>(containers: impl IntoIterator<Item = &'a Judged>) -> Resu
     let row = |judged: &Judged| {
         let ([namespace, pod, container], verdict) = (judged.names(), judged.decision.verdict);
         let rules = listed(judged.decision.violations.iter().map(|violation| violation.rule));
-        (verdict.into(), [verdict.to_string(), namespace, pod, container, rules])
+        (
+            verdict.into(),
+            [verdict.to_string(), namespace, pod, container, judged.state.word().into(), rules],
+        )
     };
     output::table(
-        ["VERDICT", "NAMESPACE", "POD", "CONTAINER", "RULES"],
+        ["VERDICT", "NAMESPACE", "POD", "CONTAINER", "STATE", "RULES"],
         containers.into_iter().map(row).collect(),
     )
 }
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let (all, complete) = judge_all(&self.policy.load()?, &self.policy.settings()?)?;
+        let (policy, settings) = (self.policy.load()?, self.policy.settings()?);
+        let Scan { mut all, has_failed, unseen } = Scan::of_node(&policy, &settings, None)?;
+        unseen.iter().for_each(output::note);
+        if self.newly_refused {
+            let already = refused_already(&settings)?;
+            all.retain(|one| {
+                one.decision.verdict == Verdict::Deny && !already.contains(&one.key())
+            });
+        }
         if self.json {
             all.iter().try_for_each(print_json)?;
+        } else if all.is_empty() && self.newly_refused {
+            output::line("No container would be newly refused.")?;
         } else if all.is_empty() {
             output::line("No container is running.")?;
         } else {
@@ -101,18 +190,32 @@ impl Args {
             }))?;
         }
         let worst = all.iter().map(|judged| judged.decision.verdict.into()).max();
-        Ok(if complete { worst.unwrap_or(Outcome::Fine) } else { Outcome::BadInput })
+        Ok(if has_failed { Outcome::BadInput } else { worst.unwrap_or(Outcome::Fine) })
     }
 }
 
-fn print_json(Judged { container, identity, decision }: &Judged) -> Result<()> {
+/// By the policy in force. Where mountwarden is not installed, there is none.
+fn refused_already(settings: &Settings) -> Result<BTreeSet<Slot>> {
+    if Ledger::read(&Root::live()?)?.engines.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let store = Store::of_node();
+    let in_force = store.compile().ok().map(|(_, compiled)| compiled.policy);
+    let in_force = in_force.or_else(|| store.last_valid().ok()?).unwrap_or_else(Policy::builtin);
+    let scan = Scan::of_node(&in_force, settings, None)?;
+    let refused = scan.all.iter().filter(|one| one.decision.verdict == Verdict::Deny);
+    Ok(refused.map(Judged::key).collect())
+}
+
+fn print_json(Judged { id, state, identity, decision, .. }: &Judged) -> Result<()> {
     let pod = identity.pod();
     output::json_line(&json!({
-        "id": container.id,
+        "id": id,
         "namespace": identity.namespace(),
         "pod": pod.and_then(|pod| pod.name.as_ref()),
         "container": pod.and_then(|pod| pod.container.as_ref()),
         "sandbox": identity.is_sandbox(),
+        "state": state.word(),
         "verdict": decision.verdict,
         "violations": decision.violations,
         "warnings": decision.warnings,

@@ -7,7 +7,7 @@ use mountwarden_node::facts::{Facts, Vantage};
 use mountwarden_node::gate::{Gate, Refused};
 use mountwarden_node::journal::{Event, Subject};
 use mountwarden_node::settings_file::{self, Loaded};
-use mountwarden_node::{cleanup, fuse_share, sys};
+use mountwarden_node::{cleanup, fuse_share, refusals, sys};
 use mountwarden_policy::model::{Mode, Propagation};
 use mountwarden_policy::plan::Action;
 use mountwarden_policy::text::quoted;
@@ -36,6 +36,7 @@ fn admit(gate: &Gate, node: &Loaded, bundle: &Bundle, state: &State) -> Result<(
     let begin = || Start::begin(&container, &facts, state, pid, gate.quiet);
 
     if let Err(refused) = gate.admit(&decision) {
+        refusals::remember(bundle, &container);
         // The runtime has mounted already, so a refusal alone would leave its leaks on the host.
         let may_leak =
             container.binds.iter().any(|bind| bind.propagation == Propagation::Bidirectional);

@@ -21,6 +21,7 @@ pub mod policy_files;
 pub mod policy_store;
 pub mod process;
 pub mod record;
+pub mod refusals;
 pub mod runtime;
 pub mod settings_file;
 pub mod state;

@@ -5,8 +5,8 @@ use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
 use mountwarden_node::facts::{Facts, Vantage};
 use mountwarden_node::gate::{Gate, Refused};
 use mountwarden_node::journal::Event;
-use mountwarden_node::paths;
 use mountwarden_node::settings_file::Loaded;
+use mountwarden_node::{paths, refusals};
 use mountwarden_policy::container::Request;
 use mountwarden_policy::plan::Action;
 use mountwarden_policy::{Container, Decision, Verdict, decide};
@@ -40,7 +40,7 @@ fn admit(gate: &Gate, node: &Loaded, bundle: &Bundle, restoring: bool) -> Result
     let container = Container::new(request, &node.settings, &facts);
     let (policy, complained) = gate.policy(node);
     let decision = decide(&container, &policy);
-    gate.admit(&decision)?;
+    gate.admit(&decision).inspect_err(|_| refusals::remember(bundle, &container))?;
 
     // A hook that the engine registered too must not log again what was logged here.
     let logged = complained || decision.verdict == Verdict::Audit || !decision.warnings.is_empty();

@@ -12,7 +12,8 @@ use mountwarden_policy::{Identity, Verdict};
 use rustix::mount::{FsOpenFlags, fsopen};
 
 use super::{Check, Finding};
-use crate::{kernel, scan};
+use crate::kernel;
+use crate::scan::Scan;
 
 pub fn kernel() -> Vec<Finding> {
     let check = Check("kernel");
@@ -56,11 +57,11 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
             format!("set mode = \"audit\", and later \"enforce\", at {origin}"),
         ),
     });
-    let all = scan::judge_all(&policy, &node.settings).map(|(all, _)| all).unwrap_or_default();
+    let all = Scan::of_node(&policy, &node.settings, None).unwrap_or_default().all;
     let offenders =
-        all.iter().filter(|one| one.decision.verdict != Verdict::Allow && one.engine().is_some());
+        all.iter().filter(|one| one.decision.verdict != Verdict::Allow && one.engine.is_some());
     if let count @ 1.. = offenders.count() {
-        let message = format!("running containers that break it: {count}");
+        let message = format!("running, finished or refused containers that break it: {count}");
         findings.push(check.warn(message, "mountwarden scan, then mountwarden policy suggest"));
     }
     findings

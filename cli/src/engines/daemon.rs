@@ -41,8 +41,13 @@ impl Daemon {
         String::from_utf8_lossy(&bytes).split(['\0', '\n']).map(str::to_owned).collect()
     }
 
-    /// The path that it was given after one of these options, which Go takes with one dash or two.
+    /// The path that it was given after one of these options.
     pub fn option(self, names: &[&str]) -> Option<PathBuf> {
+        Some(self.path("cwd").read_link().ok()?.join(self.value(names)?))
+    }
+
+    /// What it was given after one of these options, which Go takes with one dash or two.
+    pub fn value(self, names: &[&str]) -> Option<String> {
         let words = self.words("cmdline");
         let value = words.iter().enumerate().rev().find_map(|(index, word)| {
             let option = word.strip_prefix('-')?.trim_start_matches('-');
@@ -51,7 +56,7 @@ impl Daemon {
                 None => words.get(index + 1).filter(|_| names.contains(&option)).map(|v| &**v),
             }
         });
-        Some(self.path("cwd").read_link().ok()?.join(value.filter(|value| !value.is_empty())?))
+        value.filter(|value| !value.is_empty()).map(str::to_owned)
     }
 
     pub fn search_path(self) -> Vec<PathBuf> {

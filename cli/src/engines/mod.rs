@@ -5,6 +5,7 @@ pub mod base_spec;
 mod containerd;
 pub mod cri;
 mod cri_o;
+pub mod cri_pods;
 pub mod daemon;
 mod podman;
 pub mod shims;
@@ -12,7 +13,7 @@ pub mod shims;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use mountwarden_policy::{Engine, Keyword};
+use mountwarden_policy::{Engine, Identity, Keyword};
 use serde::{Deserialize, Serialize};
 use shims::Shims;
 
@@ -106,16 +107,30 @@ impl Wiring {
 /// The engines on the node. Where one that serves a kubelet runs, it is the only one meant.
 pub fn detect(root: &Root) -> Vec<Engine> {
     let present = present(root);
-    let serves = |engine: &Engine| {
-        let sockets: &[&str] = match engine {
-            Engine::Containerd => &containerd::SOCKETS,
-            Engine::CriO => &[cri_o::SOCKET],
-            Engine::Podman => &[],
-        };
-        root.is_live && sockets.iter().any(|socket| cri::status(socket.as_ref()).is_ok())
+    let serves = |&engine: &Engine| {
+        root.is_live && usual_sockets(engine).any(|socket| cri::status(socket).is_ok())
     };
     let serving = Vec::from_iter(present.iter().copied().filter(serves));
     if serving.is_empty() { present } else { serving }
+}
+
+pub fn usual_sockets(engine: Engine) -> impl Iterator<Item = &'static Path> {
+    let sockets: &[&str] = match engine {
+        Engine::Containerd => &containerd::SOCKETS,
+        Engine::CriO => &[cri_o::SOCKET],
+        Engine::Podman => &[],
+    };
+    sockets.iter().map(Path::new)
+}
+
+/// `None` for the containers of Docker, ctr or a bare runtime, which no registration reaches.
+pub fn owning(bundle: &Path, identity: &Identity) -> Option<Engine> {
+    match (bundle.ends_with("userdata"), identity) {
+        (true, Identity::Pod(_)) => Some(Engine::CriO),
+        (true, _) => Some(Engine::Podman),
+        (false, Identity::Standalone) => None,
+        (false, _) => Some(Engine::Containerd),
+    }
 }
 
 pub fn present(root: &Root) -> Vec<Engine> {

@@ -25,7 +25,8 @@ use plan::Plan;
 use crate::commands::keyword;
 use crate::edit::Root;
 use crate::output::{self, Outcome};
-use crate::{coverage, engines, kernel, scan};
+use crate::scan::{self, Scan};
+use crate::{coverage, engines, kernel};
 
 /// What `install` and `uninstall` work on.
 #[derive(clap::Args)]
@@ -68,7 +69,7 @@ pub struct Args {
     /// Set up no systemd unit for the agent
     #[arg(long)]
     no_agent: bool,
-    /// Go on even if running containers would be refused at their next start
+    /// Go on even if the node's containers would be refused at their next start
     #[arg(long)]
     force: bool,
     /// Only replace the programs of an earlier install, if there is one
@@ -92,7 +93,7 @@ impl Args {
         if self.target.dry_run {
             plan.show(&root)?;
         }
-        if root.is_live && !self.force && would_refuse_running(engine, &plan)? {
+        if root.is_live && !self.force && would_refuse_any(engine, &plan)? {
             return Ok(Outcome::Findings);
         }
         if !self.target.dry_run {
@@ -167,16 +168,18 @@ fn choose_engine(root: &Root, ledger: &Ledger) -> Result<Engine> {
 }
 
 /// Lists them, with the ways forward.
-fn would_refuse_running(engine: Engine, plan: &Plan) -> Result<bool> {
-    let (mut all, _) = scan::judge_all(&plan.policy.policy, &plan.settings)?;
-    all.retain(|one| one.decision.verdict == Verdict::Deny && one.engine() == Some(engine));
+fn would_refuse_any(engine: Engine, plan: &Plan) -> Result<bool> {
+    let socket = plan.wiring.socket.as_deref().map(|socket| (engine, socket));
+    let Scan { mut all, unseen, .. } = Scan::of_node(&plan.policy.policy, &plan.settings, socket)?;
+    unseen.iter().for_each(output::note);
+    all.retain(|one| one.decision.verdict == Verdict::Deny && one.engine == Some(engine));
     if all.is_empty() {
         return Ok(false);
     }
     scan::print_table(&all)?;
     output::line(format!(
         "\nThese would be refused at their next start, so nothing was changed. Choose one:\n  \
-         observe first:     set mode = \"observe\" under [defaults] in {}\n  \
+         try it first:      set mode = \"observe\" or \"audit\" under [defaults] in {}\n  \
          grant their needs: mountwarden policy suggest, into a file in /etc/mountwarden/policy.d/\n  \
          enforce over them: run this again with --force",
         node_files::POLICY

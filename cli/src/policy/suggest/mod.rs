@@ -1,0 +1,299 @@
+//! `mountwarden policy suggest`.
+
+mod journal;
+mod workload;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use mountwarden_node::facts::now;
+use mountwarden_node::files;
+use mountwarden_policy::language::{self, BUILTIN_NAME, MAX_FILE_BYTES, Source, writer};
+use mountwarden_policy::model::{Allowance, Grant, HostPath, Match, Sourced};
+use mountwarden_policy::pattern::{beneath, fits, for_namespace};
+use mountwarden_policy::text::printable;
+use mountwarden_policy::{Identity, Policy, capability};
+use serde_json::json;
+
+use super::{Choice, Invalid};
+use crate::output::{self, Outcome};
+use crate::scan::{Judged, Scan};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: Choice,
+    /// Cover the journal's audit entries, not the node's containers
+    #[arg(long, group = "history")]
+    journal: bool,
+    /// Cover both the node's containers and the journal's audit entries
+    #[arg(long, group = "history")]
+    all: bool,
+    /// Skip the entries before this time, in any form that journalctl takes
+    #[arg(long, value_name = "TIME", requires = "history", allow_hyphen_values = true)]
+    since: Option<String>,
+    /// Print this file's grants too, and add to them: an earlier run's, or another node's. - is standard input
+    #[arg(long, value_name = "FILE")]
+    merge: Option<PathBuf>,
+    /// Print a line of JSON for each grant
+    #[arg(long)]
+    json: bool,
+}
+
+/// Who needs what.
+type Need = (Identity, Allowance);
+
+struct Suggestion {
+    grants: Vec<Grant>,
+    /// Those whom no grant can cover, or who could not be seen, and why.
+    remarks: BTreeSet<String>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let earlier = self.merge.as_deref().map(grants_in).transpose()?.unwrap_or_default();
+        let mut policy = self.policy.load_as_it_stands()?;
+        // The output is to replace that file, of which the policy may hold an older copy.
+        policy.grants.retain(|old| earlier.iter().all(|new| new.value.name != old.value.name));
+        policy.grants.extend(earlier.iter().cloned());
+
+        let scan = match self.journal {
+            true => Scan::default(),
+            false => Scan::of_node(&policy, &self.policy.settings()?, None)?,
+        };
+        let mut needs = needs_of(&scan.all);
+        if self.journal || self.all {
+            let logged = journal::needs(self.since.as_deref())?.into_iter();
+            needs.extend(logged.filter_map(|need| still_needed(need, &policy, &scan.all)));
+        }
+        let earlier = earlier.into_iter().map(|grant| grant.value).collect();
+        let mut suggestion = Suggestion::covering(needs, &policy, earlier, &workload::node_names());
+        suggestion.remarks.extend(scan.unseen.iter().map(|remark| printable(remark)));
+        if !self.json {
+            scan.unseen.iter().for_each(output::note);
+            output::line(suggestion.to_toml().trim_end())?;
+            return Ok(Outcome::Fine);
+        }
+        suggestion.remarks.iter().for_each(output::note);
+        for grant in &suggestion.grants {
+            output::json_line(
+                &json!({"name": grant.name, "match": grant.matches, "allows": grant.allows}),
+            )?;
+        }
+        Ok(Outcome::Fine)
+    }
+}
+
+/// Refuses a file with more than grants, since the rest would be missing from the output.
+fn grants_in(path: &Path) -> Result<Vec<Sourced<Grant>>> {
+    let name = path.display().to_string();
+    let bytes = match name.as_str() {
+        "-" => files::read_past(std::io::stdin(), 0, MAX_FILE_BYTES),
+        _ => files::read_regular(path, MAX_FILE_BYTES),
+    };
+    let source = Source { bytes: bytes.with_context(|| format!("reading {name}"))?, name };
+    let mut grants =
+        language::compile(std::slice::from_ref(&source)).map_err(Invalid)?.policy.grants;
+    let document: toml_edit::DocumentMut = String::from_utf8_lossy(&source.bytes).parse()?;
+    for (key, _) in document.iter() {
+        ensure!(
+            ["grant", "version"].contains(&key),
+            "{} has {key}, and --merge takes only grants; move that to another file",
+            source.name
+        );
+    }
+    grants.retain(|grant| grant.origin.file != BUILTIN_NAME);
+    grants.sort_by_key(|grant| grant.origin.line);
+    Ok(grants)
+}
+
+fn needs_of(containers: &[Judged]) -> Vec<Need> {
+    let violations = containers.iter().flat_map(|judged| {
+        judged
+            .decision
+            .violations
+            .iter()
+            .map(|violation| (judged.identity.clone(), violation.needs.clone()))
+    });
+    violations.collect()
+}
+
+/// An entry says what the policy lacked at that time, and has no uid.
+fn still_needed((mut identity, allows): Need, policy: &Policy, node: &[Judged]) -> Option<Need> {
+    if let Identity::Pod(pod) = &mut identity {
+        let mut known = node.iter().filter_map(|one| one.identity.pod());
+        let same = known.find(|it| (&it.namespace, &it.name) == (&pod.namespace, &pod.name));
+        pod.uid = same.and_then(|same| same.uid.clone());
+    }
+    let rest = without(&allows, &policy.allowance_for(&identity, now()), identity.namespace());
+    (rest != Allowance::default() || rest == allows).then_some((identity, rest))
+}
+
+impl Suggestion {
+    /// One grant for each container of each workload. A need joins the one in `grants` that has
+    /// its match, or else gets a name that `policy` does not have.
+    fn covering(
+        needs: Vec<Need>,
+        policy: &Policy,
+        mut grants: Vec<Grant>,
+        node_names: &[String],
+    ) -> Self {
+        let (mut by_match, mut remarks) = (BTreeMap::<Match, Allowance>::new(), BTreeSet::new());
+        for (identity, allows) in needs {
+            match narrowest(&identity, allows) {
+                Ok(mut grant) => {
+                    if let Some(pod) = identity.pod() {
+                        let pattern = workload::pattern(pod, node_names);
+                        if workload::is_static(pod) == Some(true) && pattern == pod.name {
+                            let name =
+                                format!("{}/{}", pod.namespace, pod.name.as_deref().unwrap_or("?"));
+                            remarks.insert(printable(&format!(
+                                "{name} is a static pod: to fit every node, put * for the node's name"
+                            )));
+                        }
+                        grant.matches.pod = pattern.into_iter().collect();
+                    }
+                    by_match.entry(grant.matches).or_default().absorb(&grant.allows);
+                }
+                Err(why) => {
+                    remarks.insert(printable(&format!("not covered: {identity}: {why}")));
+                }
+            }
+        }
+        let mut taken: BTreeSet<_> =
+            policy.grants.iter().map(|grant| grant.value.name.clone()).collect();
+        for (matches, allows) in &by_match {
+            // A sandbox's grant names no container, and so serves the whole pod.
+            let whole_pod = Match { container: BTreeSet::new(), ..matches.clone() };
+            let given = by_match.get(&whole_pod).filter(|_| whole_pod != *matches);
+            let allows = without(allows, &given.cloned().unwrap_or_default(), None);
+            let is_its_own = |it: &&mut Grant| it.matches == *matches && it.expires.is_none();
+            if let Some(earlier) = grants.iter_mut().find(is_its_own) {
+                earlier.allows.absorb(&allows);
+                let is_writable = |path: &String| HostPath { path: path.clone(), write: true };
+                let paths = earlier.allows.host_paths.clone();
+                earlier
+                    .allows
+                    .host_paths
+                    .retain(|it| it.write || !paths.contains(&is_writable(&it.path)));
+            } else if allows != Allowance::default() {
+                let name = free_name(matches, &mut taken);
+                grants.push(Grant { name, matches: matches.clone(), expires: None, allows });
+            }
+        }
+        Self { grants, remarks }
+    }
+
+    fn to_toml(&self) -> String {
+        let heading = match self.grants.is_empty() {
+            true => "# No grant is needed.\n",
+            false => {
+                "# Read each grant before you keep it: it allows whatever the containers asked for.\n"
+            }
+        };
+        let remarks = self.remarks.iter().map(|remark| format!("# {remark}\n"));
+        let grants = self.grants.iter().map(|grant| format!("\n{}", writer::grant(grant)));
+        std::iter::once(heading.to_owned()).chain(remarks).chain(grants).collect()
+    }
+}
+
+fn narrowest(identity: &Identity, allows: Allowance) -> Result<Grant, &'static str> {
+    const NOT_LITERAL: &str = "a name or a path of its own would not be read literally in a policy";
+    let matches = match identity {
+        Identity::Disputed => return Err("remove the annotations that it forges"),
+        Identity::Standalone => Match { standalone: true, ..Match::default() },
+        Identity::Pod(pod) => Match {
+            namespace: [pod.namespace.clone()].into(),
+            pod: pod.name.iter().cloned().collect(),
+            container: pod.container.iter().cloned().collect(),
+            ..Match::default()
+        },
+    };
+    if allows == Allowance::default() {
+        return Err("no grant allows what it asks; mountwarden scan --json says what that is");
+    }
+    let grant = Grant { name: "suggested".into(), matches, expires: None, allows };
+    // A tenant's `*` or placeholder would widen the grant, and other text may not read back.
+    let text = writer::grant(&grant);
+    if text.contains('*') || text.contains(mountwarden_policy::pattern::NAMESPACE_PLACEHOLDER) {
+        return Err(NOT_LITERAL);
+    }
+    let compiled = language::compile(&[Source { name: String::new(), bytes: text.into() }]);
+    if !compiled.is_ok_and(|read| read.policy.grants.iter().any(|back| back.value == grant)) {
+        return Err(NOT_LITERAL);
+    }
+    Ok(grant)
+}
+
+/// What `given` does not cover.
+fn without(allows: &Allowance, given: &Allowance, namespace: Option<&str>) -> Allowance {
+    let mut rest = allows.clone();
+    rest.propagation = rest.propagation.filter(|&needed| Some(needed) > given.propagation);
+    if given.is_unrestricted() {
+        return Allowance { propagation: rest.propagation, ..Allowance::default() };
+    }
+    let below = |pattern: &str, path: &str| {
+        for_namespace(pattern, namespace).is_some_and(|it| beneath(&it, path.as_ref()).is_some())
+    };
+    rest.host_paths.retain(|open| {
+        let covers = |other: &HostPath| other.write >= open.write && below(&other.path, &open.path);
+        let others = allows.host_paths.iter().filter(|other| *other != open);
+        !given.host_paths.iter().chain(others).any(covers)
+            && !given.make_writable.iter().any(|log| below(log, &open.path))
+    });
+    let has_all = given.privileged || given.capabilities.contains(capability::ALL);
+    rest.capabilities.retain(|name| !has_all && !given.capabilities.contains(name));
+    rest.devices
+        .retain(|path| !given.privileged && !given.devices.iter().any(|it| below(it, path)));
+    rest.sysctls.retain(|name| !given.sysctls.iter().any(|pattern| fits(pattern, name)));
+    rest.host_namespaces = &rest.host_namespaces - &given.host_namespaces;
+    rest.waive = &rest.waive - &given.waive;
+    rest.privileged &= !given.privileged;
+    rest.fuse &= !given.fuse;
+    rest
+}
+
+fn free_name(matches: &Match, taken: &mut BTreeSet<String>) -> String {
+    let parts = [&matches.namespace, &matches.pod, &matches.container].into_iter().flatten();
+    let parts: Vec<_> = parts.map(|part| part.trim_end_matches("-*")).collect();
+    let base = if matches.standalone { "standalone".into() } else { parts.join("/") };
+    let mut names =
+        (1..).map(|attempt| if attempt == 1 { base.clone() } else { format!("{base}-{attempt}") });
+    names.find(|name| taken.insert(name.clone())).unwrap_or(base)
+}
+
+#[cfg(test)]
+mod tests {
+    use mountwarden_policy::identity::Pod;
+
+    use super::*;
+
+    fn needing_path(pod: &str, path: &str) -> Need {
+        let pod = Pod {
+            namespace: "a".into(),
+            name: Some(pod.into()),
+            container: Some("c".into()),
+            ..Pod::default()
+        };
+        let host_paths = [HostPath { path: path.into(), write: false }].into();
+        (Identity::Pod(pod), Allowance { host_paths, ..Allowance::default() })
+    }
+
+    #[test]
+    fn a_tenants_text_neither_widens_a_grant_nor_adds_one() {
+        let injection = "/x\"]\nprivileged = true\n#\x1b[2J";
+        let needs =
+            vec![needing_path("p", "/*"), needing_path("*", "/data"), needing_path("q", injection)];
+        let suggestion = Suggestion::covering(needs, &Policy::builtin(), Vec::new(), &[]);
+        assert_eq!(suggestion.remarks.len(), 2);
+
+        let text = suggestion.to_toml();
+        assert!(text.chars().all(|c| c == '\n' || !c.is_control()), "{text}");
+        let read =
+            language::compile(&[Source { name: "s".into(), bytes: text.into() }]).unwrap().policy;
+        let own: Vec<_> = read.grants.iter().filter(|grant| grant.origin.file == "s").collect();
+        assert_eq!(own.len(), 1);
+        assert_eq!(own[0].value.allows, needing_path("q", injection).1);
+    }
+}
