@@ -8,6 +8,7 @@ mod edit;
 mod engines;
 mod explain;
 mod install;
+mod integrity;
 mod kernel;
 mod manual;
 mod metrics;

@@ -17,6 +17,7 @@ use mountwarden_policy::{Identity, Keyword, Rule, Settings};
 use crate::coverage::{self, Kind};
 use crate::edit::Root;
 use crate::install::ledger::Ledger;
+use crate::integrity;
 use crate::output::{self, Outcome};
 
 #[derive(clap::Args)]
@@ -31,7 +32,9 @@ impl Args {
         let (root, node, mut page) = (Root::live()?, settings_file::load(), Page::default());
         events(&mut page);
         health(&mut page, node.stale.is_some());
-        gaps(&mut page, &root, &node.settings)?;
+        let ledger = Ledger::read(&root).inspect_err(output::error).unwrap_or_default();
+        programs(&mut page, &root, &ledger, &node.settings);
+        gaps(&mut page, &root, &ledger, &node.settings)?;
         let Some(path) = self.output else {
             return output::line(page.text.trim_end()).map(|()| Outcome::Fine);
         };
@@ -124,8 +127,23 @@ fn health(page: &mut Page, are_settings_stale: bool) {
         .sample(&[], facts::now());
 }
 
-fn gaps(page: &mut Page, root: &Root, settings: &Settings) -> Result<()> {
-    let ledger = Ledger::read(root).inspect_err(output::error).unwrap_or_default();
+fn programs(page: &mut Page, root: &Root, ledger: &Ledger, settings: &Settings) {
+    page.family("program_ok", "0 if this program of mountwarden is missing or damaged.");
+    for program in integrity::programs(root, ledger) {
+        page.sample(&[("program", &program.name)], u8::from(program.fault.is_none()));
+    }
+    page.family(
+        "runtime_ok",
+        "0 if no runtime is at the path that this name of the shim stands for.",
+    );
+    for runtime in integrity::runtimes(root, ledger, settings) {
+        let shim = runtime.shim.file_name().unwrap_or_default().to_string_lossy();
+        let labels = [("shim", &*shim), ("path", &*runtime.path.to_string_lossy())];
+        page.sample(&labels, u8::from(runtime.is_there));
+    }
+}
+
+fn gaps(page: &mut Page, root: &Root, ledger: &Ledger, settings: &Settings) -> Result<()> {
     page.family("registered_engines", "Engines that mountwarden was installed for.");
     page.sample(&[], ledger.engines.len());
 

@@ -8,6 +8,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The engine on {{ $labels.instance }} does not call mountwarden, or will not after a restart. Run mountwarden doctor."
+      - alert: MountwardenProgramBroken
+        expr: mountwarden_program_ok == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.program }} on {{ $labels.instance }} is missing or damaged. Run mountwarden install --upgrade from the package, or restart the chart's pod."
+      - alert: MountwardenRuntimeMissing
+        expr: mountwarden_runtime_ok == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.path }} is gone from {{ $labels.instance }}. Unless it has only moved, its pods can neither start nor stop. Run mountwarden doctor."
       - alert: MountwardenPolicyStale
         expr: mountwarden_policy_stale == 1
         for: 5m

@@ -13,7 +13,7 @@ use crate::edit::Root;
 use crate::engines::{self, cri};
 use crate::install::ledger::{Ledger, Registration};
 use crate::install::programs;
-use crate::subprocess;
+use crate::{integrity, subprocess};
 
 const ENGINE: Check = Check("engine");
 const REGISTRATION: Check = Check("registration");
@@ -27,6 +27,7 @@ pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
     for (&engine, known) in &ledger.engines {
         findings.extend(one(root, engine, known, settings));
     }
+    let damaged = damage(root, &ledger, settings);
     for engine in engines::detect(root).into_iter().filter(|it| !ledger.engines.contains_key(it)) {
         let status = if ledger.engines.is_empty() { Status::Fail } else { Status::Warn };
         let fix = format!("mountwarden install --engine {engine}");
@@ -39,7 +40,17 @@ pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
     if findings.is_empty() {
         findings.push(ENGINE.fail("found no containerd, CRI-O or podman", "install one of them"));
     }
-    findings
+    damaged.into_iter().chain(findings).collect()
+}
+
+fn damage(root: &Root, ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
+    let programs = integrity::programs(root, ledger).into_iter().filter_map(|program| {
+        let fault = format!("{} {}", programs::path_of(&program.name).display(), program.fault?);
+        Some(REGISTRATION.fail(fault, integrity::PROGRAM_FIX))
+    });
+    let runtimes = integrity::runtimes(root, ledger, settings).into_iter();
+    let missing = runtimes.filter(|runtime| !runtime.is_there);
+    programs.chain(missing.map(|it| REGISTRATION.fail(it.fault(), it.fix(root)))).collect()
 }
 
 fn one(root: &Root, engine: Engine, known: &Registration, settings: &Settings) -> Vec<Finding> {

@@ -84,7 +84,11 @@ impl Root {
     /// `name` in the first of `dirs`, or of a service's `PATH`, that has it.
     pub fn program(&self, name: &Path, dirs: &[PathBuf]) -> Option<PathBuf> {
         let dirs = dirs.iter().map(PathBuf::as_path).chain(STANDARD_DIRS.map(Path::new));
-        dirs.map(|dir| dir.join(name)).find(|path| files::is_program(&self.real(path)))
+        dirs.map(|dir| dir.join(name)).find(|path| self.has_program(path))
+    }
+
+    pub fn has_program(&self, path: &Path) -> bool {
+        files::is_program(&self.real(path))
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<String>> {

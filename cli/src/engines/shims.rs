@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mountwarden_node::paths::SHIM;
+use mountwarden_node::runtime::STANDARD_DIRS;
 use mountwarden_policy::Settings;
 
 use super::{BIN, Guard, Handler};
@@ -29,18 +30,38 @@ pub fn name_of(path: &Path) -> Option<&str> {
     rest.strip_prefix('-').or(rest.is_empty().then_some(""))
 }
 
+/// What `node.toml` says, and what an uninstall left for old pods.
+pub fn recorded(root: &Root, settings: &Settings) -> Runtimes {
+    let passing_through = |path: PathBuf| {
+        let target = root.link_target(&path).filter(|target| name_of(target).is_none())?;
+        Some((name_of(&path)?.to_owned(), target))
+    };
+    let mut runtimes: Runtimes =
+        root.children(BIN).into_iter().filter_map(passing_through).collect();
+    runtimes.extend(settings.handlers.clone());
+    runtimes.extend(settings.runtime.clone().map(|runtime| (String::new(), runtime)));
+    runtimes
+}
+
+/// Points a dead path at the program of the same name in the first of `dirs` that has one.
+fn mend<'a>(root: &Root, runtime: &mut PathBuf, dirs: impl Iterator<Item = &'a Path>) {
+    let Some(name) = runtime.file_name().filter(|_| !root.has_program(runtime)) else { return };
+    let is_real = |path: &PathBuf| root.has_program(path) && name_of(&root.real(path)).is_none();
+    let dirs = dirs.chain(STANDARD_DIRS.map(Path::new));
+    if let Some(found) = dirs.map(|dir| dir.join(name)).find(is_real) {
+        *runtime = found;
+    }
+}
+
 impl<'a> Shims<'a> {
     pub fn new(root: &'a Root, settings: &Settings, previous: &'a [Handler]) -> Self {
-        // What an uninstall left for old pods.
-        let passing_through = |path: PathBuf| {
-            let target = root.link_target(&path).filter(|target| name_of(target).is_none())?;
-            Some((name_of(&path)?.to_owned(), target))
-        };
-        let mut runtimes: Runtimes =
-            root.children(BIN).into_iter().filter_map(passing_through).collect();
-        runtimes.extend(settings.handlers.clone());
-        runtimes.extend(settings.runtime.clone().map(|runtime| (String::new(), runtime)));
-        Self { root, previous, runtimes }
+        Self { root, previous, runtimes: recorded(root, settings) }
+    }
+
+    /// With each one that has moved in its new place, as the shim would find it.
+    pub fn into_runtimes(mut self) -> Runtimes {
+        self.runtimes.values_mut().for_each(|runtime| mend(self.root, runtime, [].into_iter()));
+        self.runtimes
     }
 
     /// `configured` is a path, or a name that the engine looks for in `search_path`.
@@ -51,6 +72,17 @@ impl<'a> Shims<'a> {
         configured: &Path,
         search_path: &[PathBuf],
     ) -> Guard {
+        // First, so that the handler keeps the name by which its pods call the shim.
+        for runtime in self.runtimes.values_mut() {
+            let is_its_own =
+                configured.is_absolute() && configured.file_name() == runtime.file_name();
+            let named = configured.parent().filter(|_| is_its_own);
+            mend(
+                self.root,
+                runtime,
+                named.into_iter().chain(search_path.iter().map(PathBuf::as_path)),
+            );
+        }
         if name_of(configured).is_some() {
             return Guard::Shim(configured.into());
         }
@@ -87,7 +119,10 @@ impl<'a> Shims<'a> {
         let old =
             self.previous.iter().find(|old| old.name == handler && old.configured == configured)?;
         let Guard::Shim(path) = &old.guard else { return None };
-        self.root.exists(self.runtimes.get(name_of(path)?)?).then(|| old.guard.clone())
+        let runtime = self.runtimes.get(name_of(path)?)?;
+        // While a runtime is nowhere, another name for it would only cost the engine a restart.
+        let is_awaited = runtime.file_name() == configured.file_name();
+        (is_awaited || self.root.exists(runtime)).then(|| old.guard.clone())
     }
 
     /// crun behaves by the name that it is called by.

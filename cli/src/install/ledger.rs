@@ -24,6 +24,9 @@ pub struct Ledger {
     pub made_dirs: BTreeSet<PathBuf>,
     /// Daemons that still run with a config from which we have since been removed.
     pub not_restarted: Vec<Process>,
+    /// Of each program as it was written. An earlier release recorded none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checksums: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ pub mod programs;
 mod restart;
 mod switch;
 pub mod uninstall;
+mod upgrade;
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -26,7 +27,7 @@ use crate::commands::keyword;
 use crate::edit::Root;
 use crate::output::{self, Outcome};
 use crate::scan::{self, Scan};
-use crate::{coverage, engines, kernel};
+use crate::{coverage, engines, integrity, kernel};
 
 /// What `install` and `uninstall` work on.
 #[derive(clap::Args)]
@@ -72,7 +73,7 @@ pub struct Args {
     /// Go on even if the node's containers would be refused at their next start
     #[arg(long)]
     force: bool,
-    /// Only replace the programs of an earlier install, if there is one
+    /// Only replace the programs of an earlier install, if there is one, and mend its runtimes' paths
     #[arg(long, conflicts_with_all = ["engine", "engine_config", "observe", "hook_only", "no_agent"])]
     upgrade: bool,
 }
@@ -82,7 +83,7 @@ impl Args {
         let (root, _lock) = self.target.open()?;
         let mut ledger = Ledger::read(&root)?;
         if self.upgrade {
-            return self.upgrade(&root, &ledger);
+            return upgrade::run(&root, &mut ledger, self.target.dry_run);
         }
         if root.is_live {
             kernel::check()
@@ -100,27 +101,11 @@ impl Args {
             plan.run(&root, &mut ledger)?;
         }
         self.report(&root, engine, &plan)?;
-        Ok(Outcome::Fine)
-    }
-
-    fn upgrade(&self, root: &Root, ledger: &Ledger) -> Result<Outcome> {
-        if ledger.engines.is_empty() {
-            output::line(
-                "No engine calls mountwarden yet. To guard this node: mountwarden install",
-            )?;
-            return Ok(Outcome::Fine);
-        }
-        let mut steps = programs::copies()?;
-        steps.retain(|step| step.is_needed(root));
         if self.target.dry_run {
-            return steps.iter().try_for_each(|step| step.show(root)).map(|()| Outcome::Fine);
+            Ok(Outcome::Fine)
+        } else {
+            report_missing_runtimes(&root, &ledger)
         }
-        steps.iter().try_for_each(|step| step.apply(root))?;
-        if agent::is_in(&ledger.shared) && steps.iter().any(|step| step.path().ends_with(AGENT)) {
-            agent::tell(root, "try-restart");
-        }
-        output::line(format!("The programs in {} are up to date.", engines::BIN))?;
-        Ok(Outcome::Fine)
     }
 
     fn report(&self, root: &Root, engine: Engine, plan: &Plan) -> Result<()> {
@@ -155,6 +140,20 @@ impl Args {
         }
         modes::explain(&plan.policy.policy.mode)
     }
+}
+
+/// Those that could not be mended. Another handler's may be yet to come, as a GPU operator's is,
+/// and a machine image may get any of them later.
+fn report_missing_runtimes(root: &Root, ledger: &Ledger) -> Result<Outcome> {
+    let settings = node_files::settings(root).unwrap_or_default();
+    let mut missing = integrity::runtimes(root, ledger, &settings);
+    missing.retain(|runtime| !runtime.is_there);
+    for runtime in &missing {
+        let text = format!("Broken: {}; {}", runtime.fault(), runtime.fix(root));
+        output::line(output::paint(output::Tone::Bad, text))?;
+    }
+    let stops_pods = root.is_live && missing.iter().any(|runtime| runtime.is_default);
+    Ok(if stops_pods { Outcome::Findings } else { Outcome::Fine })
 }
 
 fn choose_engine(root: &Root, ledger: &Ledger) -> Result<Engine> {

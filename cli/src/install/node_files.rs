@@ -84,15 +84,16 @@ pub fn settings(root: &Root) -> Result<Settings> {
     Ok(Settings::parse(&Source { name: NODE_SETTINGS.into(), bytes })?)
 }
 
-/// Adds the runtimes that `node.toml` lacks.
+/// Adds the runtimes that `node.toml` lacks, and corrects those that have moved.
 pub fn settings_change(view: &View, runtimes: &Runtimes) -> Result<Option<Change>> {
     let path = Path::new(NODE_SETTINGS);
     let mut file = TomlFile::parse(path, &view.root.read(path)?.unwrap_or_default())?;
     for (name, runtime) in runtimes {
         let (table, key): (&[&str], _) =
             if name.is_empty() { (&[], "runtime") } else { (&["handlers"], name.as_str()) };
-        if file.item(&[table, &[key]].concat()).is_none() {
-            file.set(table, key, &*runtime.to_string_lossy())?;
+        let (recorded, runtime) = (file.get(&[table, &[key]].concat()), runtime.to_string_lossy());
+        if recorded.as_str().map(Path::new) != Some(Path::new(&*runtime)) {
+            file.set(table, key, &*runtime)?;
         }
     }
     let (before, after) = (view.read(path)?, file.text());

@@ -50,12 +50,12 @@ impl Plan {
         };
         let mut shared =
             Vec::from_iter(policy.first.clone().or(given.rev().find(is_intact).cloned()));
-        shared.extend(node_files::settings_change(&shared_view, &shims.runtimes)?);
+        shared.extend(node_files::settings_change(&shared_view, &shims.into_runtimes())?);
         if !args.no_agent && (!root.is_live || agent::systemd_runs()) {
             shared.extend(agent::unit_change(root, &ledger.shared));
         }
         let mut groundwork = shared_view.steps_to(&shared);
-        groundwork.extend(programs::copies()?);
+        groundwork.extend(programs::copies(root, ledger)?);
         groundwork.extend(programs::shim_links(root, &wiring));
         if args.hook_only {
             groundwork.extend(programs::hook_files(engine));
@@ -114,6 +114,7 @@ impl Plan {
         self.policy.store(root)?;
         self.groundwork.iter().try_for_each(|step| apply_aloud(step, root))?;
         ledger.shared.clone_from(&self.shared);
+        ledger.checksums = programs::checksums(&self.groundwork);
         Ok(())
     }
 }

@@ -1,16 +1,18 @@
 //! The programs in `/opt/mountwarden`: the real ones, or what stands in for them after a removal.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use mountwarden_node::paths::{self, AGENT, CLI, FUSERMOUNT, HOOK, SHIM};
 use mountwarden_policy::{Engine, Settings};
 
+use super::ledger::Ledger;
 use crate::edit::{Root, Step};
 use crate::engines::{BIN, HOME, Wiring, base_spec, hooks_dir, shims};
 
 /// Each comes after those that it calls.
-const PROGRAMS: [&str; 5] = [CLI, FUSERMOUNT, AGENT, HOOK, SHIM];
+pub const PROGRAMS: [&str; 5] = [CLI, FUSERMOUNT, AGENT, HOOK, SHIM];
 
 /// The real hook after a removal, when all that is left to do is to clean up.
 const CLEANER: &str = "mountwarden-cleanup";
@@ -33,8 +35,23 @@ pub fn path_of(program: &str) -> PathBuf {
     Path::new(BIN).join(program)
 }
 
+/// It shows damage, not an attack: whoever can write a program can write the ledger.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc32fast::hash(bytes)
+}
+
+pub fn checksums(steps: &[Step]) -> BTreeMap<String, u32> {
+    let of_program = |step: &Step| match step {
+        Step::Program { path, bytes } => {
+            Some((path.file_name()?.to_str()?.into(), checksum(bytes)))
+        }
+        _ => None,
+    };
+    steps.iter().filter_map(of_program).collect()
+}
+
 /// Copies those that lie beside this one.
-pub fn copies() -> Result<Vec<Step>> {
+pub fn copies(root: &Root, ledger: &Ledger) -> Result<Vec<Step>> {
     let copy = |name: &str| {
         let source = paths::sibling(name)?;
         let bytes = std::fs::read(&source).ok().filter(|bytes| bytes != PASSING_HOOK.as_bytes());
@@ -47,7 +64,20 @@ pub fn copies() -> Result<Vec<Step>> {
         })?;
         Ok(Step::Program { path: path_of(name), bytes })
     };
-    PROGRAMS.into_iter().map(copy).collect()
+    let steps = PROGRAMS.into_iter().map(copy).collect::<Result<Vec<_>>>()?;
+    // The installed command would copy a damaged program onto itself, and record it as whole.
+    let (now, written) = (checksums(&steps), &ledger.checksums);
+    if paths::sibling(CLI)? == root.real(path_of(CLI)) && now.get(CLI) == written.get(CLI) {
+        for name in PROGRAMS {
+            ensure!(
+                now.get(name) == written.get(name),
+                "{} is damaged, and this command has no other copy of it; {}",
+                path_of(name).display(),
+                crate::integrity::PROGRAM_FIX
+            );
+        }
+    }
+    Ok(steps)
 }
 
 /// Every name by which an engine or an old pod may call the shim.
@@ -78,7 +108,7 @@ pub fn hook_files(engine: Engine) -> Vec<Step> {
 
 /// Turns each name of the shim into a link to its runtime, and lets the hook admit everything.
 pub fn pass_through(root: &Root, settings: &Settings) -> Vec<Step> {
-    let runtimes = shims::Shims::new(root, settings, &[]).runtimes;
+    let runtimes = shims::Shims::new(root, settings, &[]).into_runtimes();
     let standard = |name: &str| root.program(name.as_ref(), &[]);
     let link = |path: PathBuf| {
         let target = match shims::name_of(&path)? {
