@@ -302,6 +302,11 @@ impl RunningPod<'_> {
         container.mounts.iter().chain(&added).map(convert).collect()
     }
 
+    /// As a kubelet leaves a finished job: the engine still knows it.
+    pub fn end(&self) {
+        tell("StopPodSandbox", &self.id);
+    }
+
     pub fn stop(&self) {
         tell("StopPodSandbox", &self.id);
         tell("RemovePodSandbox", &self.id);

@@ -38,6 +38,23 @@ fn helm_lints_the_chart_and_its_version_is_the_programs() {
 }
 
 #[test]
+fn the_notes_say_what_each_mode_changes() {
+    on_node(|node| {
+        let Some(helm) = Helm::find(node) else { return };
+        for (mode, parts) in [
+            ("observe", ["The mode is observe.", "--set mode=audit, and later --set mode=enforce"]),
+            ("audit", ["The mode is audit.", "and then --set mode=enforce"]),
+            ("", ["files set the mode", "enforce  refuses violations"]),
+        ] {
+            let install = ["install", "mountwarden", "--dry-run=client"];
+            let notes = helm.on_chart(&install, &json!({"mode": mode})).unwrap();
+            assert_contains(&notes, &parts);
+            assert_contains(&notes, &["changes nothing in any container", "adds unions"]);
+        }
+    });
+}
+
+#[test]
 fn helm_refuses_mistaken_values_and_the_default_namespace() {
     on_node(|node| {
         let Some(helm) = Helm::find(node) else { return };

@@ -56,6 +56,12 @@ fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
             try_sh(&format!("grep -E 'rule=\"privileged\".* 1$' {prom}")).is_ok()
         });
 
+        sh(&format!("mv {BIN}/mountwarden /srv/aside"));
+        eventually("the missing command is in the metrics", || {
+            read(prom).contains("mountwarden_program_ok{program=\"mountwarden\"} 0")
+        });
+        sh(&format!("mv /srv/aside {BIN}/mountwarden"));
+
         assert_eq!(pod.terminate("agent"), 0);
         assert!(!agent_answers());
         pod.restart("agent");
@@ -129,6 +135,26 @@ fn new_values_reach_the_node_unless_they_are_invalid_or_would_refuse_what_runs()
         pod.delete();
         // The container that it was forced over still runs, and must not block a restart.
         worker.roll_out(json!({"mode": "enforce"})).wait_until_ready();
+    });
+}
+
+#[test]
+fn a_finished_init_container_holds_a_policy_back_and_one_that_is_being_refused_does_not() {
+    on_worker(|worker| {
+        let db = worker.engine.pod(Pod { privileged: true, name: "db", ..tenant() });
+        db.start(&privileged().named("prepare").running("true")).wait();
+        worker.roll_out(json!({"mode": "observe"})).delete();
+        assert_contains(&read("/etc/mountwarden/policy.d/chart.toml"), &["mode = \"observe\""]);
+
+        let pod = worker.roll_out(json!({"mode": "enforce"}));
+        assert_contains(&pod.init_log, &["prepare", "force=true"]);
+        pod.delete();
+        worker.roll_out(json!({"mode": "enforce", "force": true})).delete();
+
+        db.try_start(&privileged()).unwrap_err();
+        let other = TENANT_GRANT.replace("tenant", "other");
+        let pod = worker.roll_out(json!({"mode": "enforce", "policy": {"other": other}}));
+        assert_eq!(policy_files(), "chart-other.toml chart.toml", "{}", pod.init_log);
     });
 }
 

@@ -3,8 +3,10 @@
 mod admin;
 mod containerd;
 mod daily;
+mod damage;
 mod failures;
 mod files;
 mod packages;
 mod podman;
+mod rollout;
 mod systemd;

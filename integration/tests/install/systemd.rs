@@ -59,6 +59,12 @@ fn install_restarts_the_engine_and_starts_an_agent_that_can_do_its_work() {
         eventually("the timer has written the metrics", || {
             try_sh("grep -x 'mountwarden_agent_up 1' /var/lib/prometheus/node-exporter/mountwarden.prom").is_ok()
         });
+        sh("systemctl stop mountwarden-metrics.timer mountwarden-metrics.service
+            rm /opt/mountwarden/bin/mountwarden; systemctl start mountwarden-metrics.service || true");
+        assert_eq!(
+            read("/var/lib/prometheus/node-exporter/mountwarden.prom"),
+            "mountwarden_program_ok{program=\"mountwarden\"} 0\n"
+        );
 
         sh("dpkg --remove mountwarden");
         assert_eq!((read(CONFIG), agent()), (original, "0".into()));

@@ -167,3 +167,22 @@ fn a_rootless_caller_is_judged_by_the_nodes_policy() {
         assert_eq!(sh(&create), format!("create -b {} id", app.dir));
     });
 }
+
+#[test]
+fn the_profile_added_for_fuse_does_not_satisfy_the_seccomp_rule() {
+    on_node(|node| {
+        node.grant("fuse = true");
+        let mut bundle = Bundle::new(node, Way::ShimRunc);
+        bundle.spec["linux"].as_object_mut().unwrap().remove("seccomp");
+        bundle.annotate("mountwarden/fuse", "app").start("sleep 600").unwrap();
+        assert_contains(&read(bundle.config()), &["SCMP_ACT_ERRNO"]);
+
+        node.set_policy("defaults.profile = 'restricted'");
+        let scan = try_sh(&format!("{}/mountwarden scan --json", node::BIN));
+        assert_contains(&scan.unwrap_err(), &["\"rule\":\"seccomp\""]);
+        bundle.delete();
+        // The edited spec again, as at a restart, and as the hook reads it.
+        let again = bundle.runtime(&["create", "-b", &bundle.dir, &bundle.id]);
+        assert_contains(&again.unwrap_err(), &["[seccomp]"]);
+    });
+}
