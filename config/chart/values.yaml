@@ -15,7 +15,7 @@ mode: audit
 #   --set-file policy.calico=config/examples/calico.toml
 policy: {}
 
-# Take a new policy even on a node whose running containers it would refuse at their next start.
+# Take a new policy even on a node where it would newly refuse running or finished containers.
 force: false
 
 # "containerd" or "cri-o". Empty detects it.
