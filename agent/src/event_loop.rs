@@ -15,7 +15,8 @@ use mountwarden_node::agent_link::Notice;
 use mountwarden_node::journal::{Event, Subject};
 use mountwarden_node::mount_table::MountTable;
 use mountwarden_node::paths::{AGENT_SOCKET, RUN_DIR};
-use mountwarden_node::record::Key;
+use mountwarden_node::process::Process;
+use mountwarden_node::record::{Key, Record};
 use mountwarden_node::{files, settings_file, state, sys};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -23,6 +24,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::fuse::listener::Listener;
 use crate::fuse::stuck;
 use crate::jobs::{Job, Queue};
+use crate::overlay_watch::OverlayWatch;
 use crate::prune;
 use crate::volumes::Volumes;
 
@@ -46,11 +48,17 @@ struct Agent {
     jobs: Queue,
     timers: BTreeMap<Timer, Instant>,
     known: BTreeSet<Key>,
+    /// Records to read again, after an error that may pass.
+    unread: BTreeSet<Key>,
     listeners: HashMap<u64, Arc<Listener>>,
     last_token: u64,
     /// The listeners whose container has used FUSE, and whose `kill` no shim will announce.
     unannounced: BTreeSet<u64>,
     last_kill: Instant,
+    /// The runtimes that have announced a kill, which on a busy node comes long after.
+    killers: Vec<Process>,
+    /// Started with the first overlay.
+    overlays: Option<OverlayWatch>,
     volumes: Volumes,
     collecting: BTreeSet<Key>,
 }
@@ -96,10 +104,13 @@ impl Agent {
             jobs: Queue::start()?,
             timers: BTreeMap::new(),
             known: BTreeSet::new(),
+            unread: BTreeSet::new(),
             listeners: HashMap::new(),
             last_token: MOUNT_TABLE,
             unannounced: BTreeSet::new(),
             last_kill: Instant::now(),
+            killers: Vec::new(),
+            overlays: None,
             volumes: Volumes::default(),
             collecting: BTreeSet::new(),
         })
@@ -133,18 +144,48 @@ impl Agent {
                 self.reload(&key);
                 self.set(Timer::Resync, Duration::from_secs(2));
             }
-            Some(Notice::Killing) => {
-                self.last_kill = Instant::now();
-                self.set(Timer::FindStuck, Duration::from_millis(500));
-            }
+            Some(Notice::Killing) => self.expect_kill(&stream),
             Some(Notice::Ping) => {}
-            None => self.set(Timer::Resync, Duration::from_millis(100)),
+            // Its sender was too slow, and it could have been either.
+            None => {
+                self.set(Timer::Resync, Duration::from_millis(100));
+                self.expect_kill(&stream);
+            }
         }
         let _ = stream.write_all(&[0]);
     }
 
+    /// The shim becomes the runtime, so the kill comes while the sender lives.
+    fn expect_kill(&mut self, notice: &UnixStream) {
+        let sender = rustix::net::sockopt::socket_peercred(notice).ok();
+        self.killers.extend(sender.and_then(|peer| Process::of(peer.pid.as_raw_pid()).ok()));
+        self.last_kill = Instant::now();
+        self.set(Timer::FindStuck, Duration::from_millis(500));
+    }
+
+    fn watch_overlays(&mut self, key: &Key, record: Option<&Record>) {
+        if let Some(record) = record.filter(|record| record.all_overlays().next().is_some())
+            && self.overlays.is_none()
+        {
+            let started = OverlayWatch::start();
+            self.overlays = started.map_err(|why| Subject::of(record).log(Event::WARNED, why)).ok();
+        }
+        self.overlays.iter().for_each(|overlays| overlays.update(key, record));
+    }
+
     fn reload(&mut self, key: &Key) {
-        let record = state::load(key).ok().flatten().filter(|record| record.ready);
+        let record = match state::load(key) {
+            Ok(record) => record.filter(|record| record.ready),
+            // That is no sign that the container has ended.
+            Err(error) => {
+                if error.is::<std::io::Error>() {
+                    self.unread.insert(key.clone());
+                    self.set(Timer::Resync, Duration::from_secs(2));
+                }
+                return;
+            }
+        };
+        self.watch_overlays(key, record.as_ref());
         // podman restarts a container under its old key.
         let is_outdated = |listener: &Listener| {
             listener.key == *key
@@ -153,6 +194,7 @@ impl Agent {
         for (token, listener) in self.listeners.extract_if(|_, listener| is_outdated(listener)) {
             self.unannounced.remove(&token);
             listener.retire();
+            self.jobs.push(Job::ShareFuse(key.clone()));
         }
         self.volumes.forget(key);
         self.known.remove(key);
@@ -180,6 +222,8 @@ impl Agent {
             }
             if !(fuse.mounts.is_empty() && fuse.detached.is_empty()) {
                 self.watch_for_kill(self.last_token);
+                // The last agent may have been killed halfway.
+                self.jobs.push(Job::ShareFuse(key.clone()));
             }
         }
     }
@@ -219,15 +263,29 @@ impl Agent {
         }
     }
 
+    /// Looks at whole pods, since a container can wait on another's daemon.
     fn find_stuck(&mut self) {
-        for listener in self.listeners.values().filter(|listener| stuck::is_dying(listener.process))
-        {
-            self.jobs.push(Job::FreeStuck(listener.key.clone()));
+        if !self.killers.is_empty() {
+            self.last_kill = Instant::now();
         }
-        let was_just_killed =
-            self.last_kill.elapsed() < Duration::from_secs(3) && !self.listeners.is_empty();
-        if was_just_killed || !self.unannounced.is_empty() {
+        self.killers.retain(|killer| !killer.is_surely_gone());
+        let mut again = !self.unannounced.is_empty()
+            || !self.listeners.is_empty() && self.last_kill.elapsed() < Duration::from_secs(3);
+
+        let pods: BTreeMap<_, _> =
+            self.listeners.values().map(|it| (&it.key.pod, &it.key)).collect();
+        for record in pods.into_values().flat_map(state::pod_records).flatten() {
+            let is_dying = stuck::is_dying(record.process);
+            let uses_fuse = record.fuse.is_some() || !record.borrowed.is_empty();
+            if uses_fuse && (is_dying || record.process.is_surely_gone()) {
+                again |= is_dying;
+                self.jobs.push(Job::FreeStuck(record.key));
+            }
+        }
+        if again {
             self.set(Timer::FindStuck, Duration::from_secs(1));
+        } else {
+            self.killers.clear();
         }
     }
 
@@ -249,6 +307,7 @@ impl Agent {
             }
             present.insert(record.key);
         }
-        (&present ^ &self.known).iter().for_each(|key| self.reload(key));
+        let changed = &(&present ^ &self.known) | &std::mem::take(&mut self.unread);
+        changed.iter().for_each(|key| self.reload(key));
     }
 }

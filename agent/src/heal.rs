@@ -80,7 +80,10 @@ impl Healer<'_> {
             anyhow::Ok(place.filter(|place| place.is_mount_root))
         };
         let Some(wanted) = on_host()? else { return Ok(false) };
-        let is_wanted = |top: &Mount| top.device == wanted.device;
+        // Both devices come from a mount table: on btrfs, statx would give the subvolume's.
+        let host = MountTable::of_host()?;
+        let Some(drivers) = host.get(wanted.mount_id) else { return Ok(false) };
+        let is_wanted = |top: &Mount| top.device == drivers.device;
         if let Some(top) = top.filter(|top| is_wanted(top) || self.is_ours(top)) {
             // A mount that propagated in has the driver's flags, not the container's.
             if is_wanted(top) && self.bind.read_only && !top.has_option("ro") {
@@ -95,10 +98,7 @@ impl Healer<'_> {
             passed_over().insert(self.record.key.clone());
             return Ok(false);
         }
-        let from_old_mount = || {
-            let host = MountTable::of_host().ok()?;
-            top?.root.strip_prefix(&host.get(wanted.mount_id)?.root).ok()
-        };
+        let from_old_mount = || top?.root.strip_prefix(&drivers.root).ok();
         let sub_path =
             sub_path.as_deref().or_else(from_old_mount).context("its subPath is not known")?;
         let source = open_in_volume(root, sub_path)?;

@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use mountwarden_node::cleanup;
 use mountwarden_node::journal::{Event, Subject};
 use mountwarden_node::record::Key;
-use mountwarden_node::state::LockedPod;
+use mountwarden_node::state::{self, LockedPod};
+use mountwarden_node::{cleanup, fuse_share};
 
 use crate::fuse::stuck;
 use crate::{heal, probe, prune};
@@ -24,6 +24,8 @@ pub enum Job {
     Heal(Key),
     Probe(Key, PathBuf),
     FreeStuck(Key),
+    /// Bring the copies of its pod's FUSE mounts up to date.
+    ShareFuse(Key),
     /// Clean up after a container that ended with no `poststop`.
     Forget(Key),
     Prune(PathBuf),
@@ -35,6 +37,13 @@ impl Job {
             Self::Heal(key) => heal::container(key),
             Self::Probe(key, volume) => probe::volume(key, volume),
             Self::FreeStuck(key) => stuck::free(key),
+            Self::ShareFuse(key) => {
+                // Locking would make the directory of a pod that has ended anew.
+                if !state::pod_records(key)?.iter().any(|record| record.process.is_running()) {
+                    return Ok(());
+                }
+                fuse_share::update_pod(&LockedPod::lock(key)?, None)
+            }
             Self::Forget(key) => cleanup::forget_ended(&LockedPod::lock(key)?),
             Self::Prune(dir) => prune::entry(dir),
         }
@@ -42,7 +51,12 @@ impl Job {
 
     /// A heal that waits on a hung driver must not keep the next driver's from running.
     fn most_at_once(&self) -> usize {
-        if matches!(self, Self::Heal(_)) { 8 } else { 1 }
+        match self {
+            Self::Heal(_) => 8,
+            // The one that runs may have looked before the latest change.
+            Self::ShareFuse(_) => 2,
+            _ => 1,
+        }
     }
 }
 

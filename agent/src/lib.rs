@@ -5,6 +5,7 @@ mod fuse;
 pub mod fusermount;
 mod heal;
 mod jobs;
+mod overlay_watch;
 mod probe;
 pub mod protocol;
 mod prune;

@@ -10,6 +10,7 @@ use mountwarden_node::fd::{self, DIRECTORY, HANDLE};
 use mountwarden_node::files::{self, if_present};
 use mountwarden_node::journal::{Event, Subject};
 use mountwarden_node::paths::LOGS_DIR;
+use mountwarden_node::record::Record;
 use mountwarden_node::tree::{self, Entry};
 use mountwarden_node::{collected, facts, settings_file, state};
 use mountwarden_policy::text::quoted;
@@ -29,9 +30,10 @@ pub fn entries() -> Vec<PathBuf> {
         .collect()
 }
 
+/// A record that cannot be read may name it.
 fn is_in_use(dir: &Path) -> bool {
-    state::records()
-        .any(|record| record.collected.iter().chain(&record.work_dirs).any(|own| own == dir))
+    let names_it = |it: &Record| it.collected.iter().chain(&it.work_dirs).any(|own| own == dir);
+    state::all_records().map_or(true, |records| records.iter().any(names_it))
 }
 
 pub fn entry(path: &Path) -> Result<()> {

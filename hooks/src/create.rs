@@ -11,7 +11,7 @@ use mountwarden_node::{cleanup, fuse_share, refusals, sys};
 use mountwarden_policy::model::{Mode, Propagation};
 use mountwarden_policy::plan::Action;
 use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Container, Decision, decide};
+use mountwarden_policy::{Container, Decision, annotations, decide};
 
 use crate::invocation::{Options, State};
 use crate::start::Start;
@@ -66,7 +66,7 @@ fn admit(gate: &Gate, node: &Loaded, bundle: &Bundle, state: &State) -> Result<(
     if record.fuse.is_some() {
         // So that the socket is there for the container's first command.
         agent_link::notify_and_wait(&notice);
-    } else if record.has_csi() || !record.collected.is_empty() {
+    } else if record.has_csi() || record.all_overlays().next().is_some() {
         agent_link::notify(&notice);
     }
     Ok(())
@@ -97,9 +97,9 @@ fn carry_out(start: &mut Start, decision: &Decision, subject: Subject) -> Result
     }
     tolerate(true, subject, union::whiteouts::remove_abandoned(start))?;
     // Last, so that nothing above can wait on one of these mounts' daemons.
-    for lender in start.siblings().into_iter().filter(|sibling| sibling.fuse.is_some()) {
-        let lent = fuse_share::lend(&start.pod, &lender, &mut start.record);
-        tolerate(true, subject, lent.context("cannot show it its pod's FUSE mounts"))?;
+    if start.container.annotation(annotations::FUSE).is_some() {
+        let shared = fuse_share::update_newcomer(&start.pod, &mut start.record);
+        tolerate(auditing, subject, shared.context("cannot show it its pod's FUSE mounts"))?;
     }
     start.record.ready = true;
     tolerate(true, subject, start.save())

@@ -20,7 +20,8 @@ const STAND_IN: &str = "fusermount";
 const NULL_DEVICE: &str = "null";
 
 pub fn provide(start: &mut Start) -> Result<()> {
-    start.record.fuse = Some(Fuse::default());
+    let process_label = start.container.process.selinux_label.clone();
+    start.record.fuse = Some(Fuse { process_label, ..Fuse::default() });
     start.save()?;
     let dir = start.record.fuse_dir();
     stock(&dir, &start.record.mount_label)?;

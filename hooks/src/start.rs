@@ -78,6 +78,7 @@ impl<'a> Start<'a> {
             overlays: Vec::new(),
             work_dirs: Vec::new(),
             collected: Vec::new(),
+            collecting: Vec::new(),
             fuse: None,
             borrowed: Vec::new(),
             leaks: Vec::new(),

@@ -24,6 +24,8 @@ pub fn forget(pod: &LockedPod, key: &Key) -> Result<()> {
     match state::load(key) {
         Ok(None) => return Ok(()),
         Ok(Some(record)) => undo(pod, &record),
+        // The next try may read it, and nothing else says what there is to undo.
+        Err(error) if error.is::<std::io::Error>() => return Err(error),
         Err(error) => Subject::default().log(Event::WARNED, error),
     }
     pod.remove(key)?;
@@ -31,10 +33,11 @@ pub fn forget(pod: &LockedPod, key: &Key) -> Result<()> {
     Ok(())
 }
 
-/// Forgets the pod's containers that ended with no `poststop`, and records that cannot be read.
+/// Forgets the pod's containers that ended with no `poststop`. A record that cannot be read may
+/// be a live container's, so it stays.
 pub fn forget_ended(pod: &LockedPod) -> Result<()> {
     let has_ended =
-        |key: &Key| !matches!(state::load(key), Ok(Some(record)) if record.process.dir().is_some());
+        |key: &Key| matches!(state::load(key), Ok(Some(record)) if record.process.has_ended());
     pod.keys().filter(has_ended).try_for_each(|key| forget(pod, &key))
 }
 
@@ -61,8 +64,8 @@ fn remove_leaks(record: &Record) -> Result<()> {
     }
     let lock = File::open(paths::PODS_DIR)?;
     files::lock(&lock, Duration::from_secs(20))?;
-    let pending =
-        std::fs::read(PENDING_LEAKS).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    let pending = if_present(std::fs::read(PENDING_LEAKS))?
+        .and_then(|json| serde_json::from_slice(&json).ok());
     let mut all: Vec<Leak> = pending.unwrap_or_default();
     all.extend(record.leaks.iter().cloned());
     let removed = leaks::remove(&mut all);
@@ -91,8 +94,8 @@ fn remove_leaks(record: &Record) -> Result<()> {
 
 fn revoke_acls(pod: &LockedPod, record: &Record) -> Result<()> {
     for entry @ (path, uid) in &record.passing_acls {
-        let others = pod.running_besides(&record.key);
-        let in_use = others.iter().any(|other| other.passing_acls.contains(entry));
+        let in_use = (pod.running()?.iter())
+            .any(|other| other.key != record.key && other.passing_acls.contains(entry));
         if !in_use
             && let Some(file) = if_present(fd::open_exact(path, fd::HANDLE | OFlags::NOFOLLOW))?
         {

@@ -102,6 +102,8 @@ pub fn proc_path(fd: impl AsFd) -> PathBuf {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Place {
     pub mount_id: u64,
+    /// Not always the mount table's: btrfs gives each subvolume its own, and an overlay each
+    /// layer. The two agree for FUSE, tmpfs and an overlay's directories.
     pub device: Device,
     pub is_mount_root: bool,
 }

@@ -125,6 +125,15 @@ pub fn add_flags(mount: impl AsFd, flags: Flags) -> Result<()> {
     change_flags(mount, flags, Flags::empty(), Depth::Alone)
 }
 
+/// Makes a file system look up anew each name that is not in use. The kernel does that at any
+/// change of its options, an empty one too.
+pub fn drop_unused_dentries(mount: impl AsFd) -> Result<()> {
+    let flags = mount::FsPickFlags::FSPICK_EMPTY_PATH | mount::FsPickFlags::FSPICK_CLOEXEC;
+    mount::fspick(mount, "", flags)
+        .and_then(|context| mount::fsconfig_reconfigure(&context))
+        .context("reconfiguring a file system")
+}
+
 const BY_DESCRIPTOR: MoveMountFlags =
     MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH.union(MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH);
 

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,12 @@ pub struct Process {
 
 /// A process's directory in `/proc`. It never comes to mean another process.
 pub struct ProcDir(OwnedFd);
+
+impl AsFd for ProcDir {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl ProcDir {
     pub fn open(pid: i32) -> io::Result<Self> {
@@ -75,19 +82,36 @@ impl Process {
     }
 
     /// `None` once it has been reaped.
-    pub fn dir(self) -> Option<ProcDir> {
-        ProcDir::open(self.pid).ok().filter(|dir| dir.started().is_ok_and(|at| at == self.started))
+    pub fn dir(self) -> io::Result<Option<ProcDir>> {
+        match Self::with_dir(self.pid) {
+            Ok((now, dir)) => Ok((now == self).then_some(dir)),
+            Err(error) if means_gone(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
-    /// Whether it has not begun to exit.
+    /// Whether it has been reaped. What cannot be read is no evidence of that.
+    pub fn has_ended(self) -> bool {
+        matches!(self.dir(), Ok(None))
+    }
+
+    /// Whether it has not begun to exit, for all that can be seen.
     pub fn is_running(self) -> bool {
-        self.dir().is_some_and(|dir| dir.open_entry("ns/mnt", OFlags::PATH).is_ok())
+        match self.dir().map(|dir| dir.map(|dir| dir.open_entry("ns/mnt", OFlags::PATH))) {
+            Ok(None) => false,
+            Ok(Some(Err(error))) => !means_gone(&error) && !self.has_ended(),
+            Ok(Some(Ok(_))) | Err(_) => true,
+        }
     }
 
-    /// Errs toward `false`, but takes none of the locks that a stuck process can hold.
+    /// Misses a pid that was reused, but takes none of the locks that a stuck process can hold.
     pub fn is_surely_gone(self) -> bool {
-        ProcDir::open(self.pid).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        ProcDir::open(self.pid).is_err_and(|error| means_gone(&error))
     }
+}
+
+fn means_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::SRCH))
 }
 
 /// A user namespace's ids: ranges of inside, host and length.

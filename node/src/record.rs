@@ -36,8 +36,11 @@ pub struct Record {
     pub overlays: Vec<Overlay>,
     pub work_dirs: Vec<PathBuf>,
     pub collected: Vec<PathBuf>,
+    /// The overlays whose upper directories are `collected`.
+    #[serde(default)]
+    pub collecting: Vec<Overlay>,
     pub fuse: Option<Fuse>,
-    /// Other containers' FUSE mounts that were copied into this one.
+    /// Other containers' FUSE mounts that were copied into this one, and the covers beneath them.
     pub borrowed: Vec<Device>,
     pub leaks: Vec<Leak>,
     /// ACL entries for a user namespace's ids, which pass to another pod after this one.
@@ -101,6 +104,9 @@ pub struct Fuse {
     pub mounts: Vec<FuseMount>,
     /// Lazily unmounted, so their connections may live on.
     pub detached: Vec<Device>,
+    /// The SELinux label of the container's processes, if they have one.
+    #[serde(default)]
+    pub process_label: String,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -154,6 +160,10 @@ impl Record {
             Content::EmptyDir(dir) => Some((bind, dir.as_path())),
             _ => None,
         })
+    }
+
+    pub fn all_overlays(&self) -> impl Iterator<Item = &Overlay> {
+        self.overlays.iter().chain(&self.collecting)
     }
 
     pub fn has_csi(&self) -> bool {

@@ -55,6 +55,30 @@ pub fn records() -> impl Iterator<Item = Record> {
     keys().filter_map(|key| load(&key).ok().flatten())
 }
 
+fn all_in(pod_dir: &Path) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for entry in if_present(fs::read_dir(pod_dir))?.into_iter().flatten() {
+        if let Some((pod, container)) = name_of(pod_dir).zip(name_of(&entry?.path())) {
+            records.extend(load(&Key { pod, container })?);
+        }
+    }
+    Ok(records)
+}
+
+/// The records of `key`'s pod. Fails if one cannot be read.
+pub fn pod_records(key: &Key) -> Result<Vec<Record>> {
+    all_in(&Path::new(PODS_DIR).join(&key.pod))
+}
+
+/// Fails if one cannot be read. For whoever takes a missing record as leave to destroy something.
+pub fn all_records() -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for pod in if_present(fs::read_dir(PODS_DIR))?.into_iter().flatten() {
+        records.extend(all_in(&pod?.path())?);
+    }
+    Ok(records)
+}
+
 pub struct LockedPod {
     dir: PathBuf,
     lock: File,
@@ -79,7 +103,14 @@ impl LockedPod {
         keys_in(self.dir.clone())
     }
 
-    /// The pod's other containers that still run.
+    /// The pod's containers that still run. Fails if a record cannot be read.
+    pub fn running(&self) -> Result<Vec<Record>> {
+        let mut records = all_in(&self.dir)?;
+        records.retain(|record| record.process.is_running());
+        Ok(records)
+    }
+
+    /// The pod's other containers that still run, and whose record can be read.
     pub fn running_besides(&self, key: &Key) -> Vec<Record> {
         let others = self.keys().filter(|other| other != key);
         let records = others.filter_map(|other| load(&other).ok().flatten());
@@ -99,7 +130,10 @@ impl LockedPod {
 
 impl Drop for LockedPod {
     fn drop(&mut self) {
-        if self.keys().next().is_none() {
+        let is_leftover = |entry: std::io::Result<fs::DirEntry>| {
+            entry.is_ok_and(|it| name_of(&it.path()).is_none())
+        };
+        if fs::read_dir(&self.dir).is_ok_and(|mut entries| entries.all(is_leftover)) {
             // Also takes what a writer that was killed has left.
             let _ = fs::remove_dir_all(&self.dir);
         }

@@ -37,7 +37,7 @@ impl View {
     }
 
     pub fn of(record: &Record) -> Result<Self> {
-        let process = record.process.dir().context("the container has ended")?;
+        let process = record.process.dir()?.context("the container has ended")?;
         let view = Self::open(&process, |mounts| mounts.get(record.rootfs_mount))?;
         ensure!(view.namespace_inode == record.mount_namespace, "it has left its mount namespace");
         Ok(view)

@@ -41,8 +41,8 @@ need_node_packages() {
   for engine in containerd crun podman runc; do
     PATH=$PATH:/usr/sbin:/sbin command -v "$engine" >/dev/null || engines+=("$engine")
   done
-  need_packages "${engines[@]}" acl bindfs busybox-static containernetworking-plugins fuse3 \
-    iproute2 iptables logrotate nginx-light rclone squashfs-tools squashfuse strace systemd
+  need_packages "${engines[@]}" acl bindfs btrfs-progs busybox-static containernetworking-plugins \
+    fuse3 iproute2 iptables logrotate nginx-light rclone squashfs-tools squashfuse strace systemd
 }
 
 # need_tool PROGRAM PACKAGE...: a program that Debian lacks, from conda-forge.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use mountwarden_node::facts::now;
 use mountwarden_node::journal::{Event, Subject};
+use mountwarden_node::mount_table::Device;
 use mountwarden_node::mounts::{NewFileSystem, READ_ONLY};
 use mountwarden_node::policy_store::Store;
 use mountwarden_node::record::{Fuse, FuseMount, Key, Record};
@@ -83,6 +84,8 @@ fn mount(
     let view = View::of(record)?;
     let point = caller.claim(target, &view, record)?;
     within_limit(record, &view)?;
+    // Made first, since /proc/mounts lists by age and programs take the last entry for a path.
+    let cover = fuse_share::own_cover(record, &view, &point.handle)?;
     drop(view);
 
     let device = File::options()
@@ -99,15 +102,19 @@ fn mount(
     let mut record = current(&record.key)?;
     let view = View::of(&record)?;
     let path = check_place(&point.handle, &view)?;
-    let mut fuse = within_limit(&record, &view)?;
-    fuse.mounts.push(FuseMount { device: fd::place(&mount)?.device, owner: caller.uid });
-    record.fuse = Some(fuse);
+    record.fuse = Some(within_limit(&record, &view)?);
+    if let Some(cover) = cover {
+        fuse_share::attach(&pod, &mut record, &view, &cover, &point.handle)?;
+    }
+    let device = fd::place(&mount)?.device;
+    record.borrowed.retain(|gone| *gone != device);
+    record.fuse.get_or_insert_default().mounts.push(FuseMount { device, owner: caller.uid });
     pod.save(&record)?;
     view.enter(|inside| inside.attach(&mount, &point.handle))?;
     Subject::of(&record)
         .log(Event::FUSE_MOUNTED, format!("uid {} mounted FUSE on {}", caller.uid, quoted(path)));
 
-    for_siblings(&pod, &record, |sibling| fuse_share::lend(&pod, &record, sibling));
+    share(&pod, &record, Some(device));
     Ok(())
 }
 
@@ -199,19 +206,15 @@ fn unmount(key: &Key, caller: &Caller, mount_id: u64, lazy: bool) -> Result<()> 
     fuse.detached.push(own.device);
     record.fuse = Some(fuse);
     let saved = pod.save(&record);
-    for_siblings(&pod, &record, |sibling| fuse_share::take_back(&pod, own.device, sibling));
+    share(&pod, &record, None);
     drop(pod);
     drop(last_reference);
     saved
 }
 
-/// One container's trouble does not undo the mount for the others.
-fn for_siblings(pod: &LockedPod, record: &Record, update: impl Fn(&mut Record) -> Result<()>) {
-    for mut sibling in pod.running_besides(&record.key) {
-        if let Err(error) =
-            update(&mut sibling).context("cannot update its copy of its pod's FUSE mount")
-        {
-            Subject::of(&sibling).log(Event::WARNED, error);
-        }
+/// Trouble with the pod's other containers does not undo the caller's work.
+fn share(pod: &LockedPod, record: &Record, just_mounted: Option<Device>) {
+    if let Err(error) = fuse_share::update_pod(pod, just_mounted) {
+        Subject::of(record).log(Event::WARNED, error);
     }
 }

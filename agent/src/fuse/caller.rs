@@ -4,10 +4,11 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use mountwarden_node::mounts::{Depth, Flags, READ_ONLY};
 use mountwarden_node::process::ProcDir;
 use mountwarden_node::record::Record;
 use mountwarden_node::view::{View, ensure_contained};
-use mountwarden_node::{fd, mounts, sys};
+use mountwarden_node::{fd, fuse_share, mounts, sys};
 use mountwarden_policy::text::quoted;
 use rustix::fs::{self, Access, AtFlags, CWD, FileType, Gid, Mode};
 use rustix::thread::{self, CapabilitySet};
@@ -78,7 +79,13 @@ impl Caller {
             "{} is sticky and not the caller's",
             quoted(&path)
         );
-        self.check_writable(&handle)
+        // A cover has the owner and mode of the directory beneath, and only we made it read-only.
+        let mut writable = None;
+        if fuse_share::is_cover(view.mount_of(&handle)?, record) {
+            let copy = writable.insert(view.enter(|_| mounts::clone_alone(&handle))?);
+            mounts::change_flags(copy, Flags::empty(), READ_ONLY, Depth::Alone)?;
+        }
+        self.check_writable(writable.as_ref().unwrap_or(&handle))
             .with_context(|| format!("the caller cannot write {}", quoted(&path)))?;
         Ok(MountPoint { handle, kind })
     }

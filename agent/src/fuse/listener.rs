@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
-use mountwarden_node::files;
+use mountwarden_node::journal::{Event, Subject};
 use mountwarden_node::paths::FUSE_SOCKET_NAME;
 use mountwarden_node::process::Process;
 use mountwarden_node::record::{Key, Record};
+use mountwarden_node::{files, mounts};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::net::{self, SocketAddrUnix, SocketFlags};
 
@@ -30,16 +31,37 @@ pub struct Listener {
     serving: AtomicUsize,
 }
 
+/// SELinux checks a connection against the label of the listening socket, and lets a container
+/// connect to its own. The label for new sockets is the thread's, and ends with it.
+fn socket_for(record: &Record) -> Result<OwnedFd> {
+    let label = record.fuse.as_ref().map_or("", |fuse| &fuse.process_label);
+    if label.is_empty() || !std::path::Path::new("/sys/fs/selinux/enforce").exists() {
+        return Ok(protocol::socket(SocketFlags::NONBLOCK)?);
+    }
+    let labelled = mounts::on_own_thread(|| {
+        std::fs::write("/proc/thread-self/attr/sockcreate", label)?;
+        Ok(protocol::socket(SocketFlags::NONBLOCK)?)
+    });
+    labelled.or_else(|error| {
+        let error = error.context("cannot give its FUSE socket its SELinux label");
+        Subject::of(record).log(Event::WARNED, error);
+        Ok(protocol::socket(SocketFlags::NONBLOCK)?)
+    })
+}
+
 impl Listener {
     pub fn open(record: &Record, poller: &Arc<OwnedFd>, token: u64) -> Result<Arc<Self>> {
         let path = record.fuse_dir().join(FUSE_SOCKET_NAME);
         let listen = || {
-            files::if_present(std::fs::remove_file(&path))?;
-            let socket = protocol::socket(SocketFlags::NONBLOCK)?;
-            net::bind(&socket, &SocketAddrUnix::new(&path)?)?;
-            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o666))?;
-            files::label(&path, &record.mount_label)?;
+            // Made aside, so that a caller who waits for it finds it whole.
+            let unfinished = path.with_extension("new");
+            files::if_present(std::fs::remove_file(&unfinished))?;
+            let socket = socket_for(record)?;
+            net::bind(&socket, &SocketAddrUnix::new(&unfinished)?)?;
+            std::fs::set_permissions(&unfinished, PermissionsExt::from_mode(0o666))?;
+            files::label(&unfinished, &record.mount_label)?;
             net::listen(&socket, 64)?;
+            std::fs::rename(&unfinished, &path)?;
             epoll::add(poller, &socket, EventData::new_u64(token), ONCE)?;
             anyhow::Ok(socket)
         };

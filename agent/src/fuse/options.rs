@@ -16,6 +16,9 @@ const IGNORED: &[&str] = &[
     "", "async", "defaults", "large_read", "nonempty", "nostrictatime", "relatime", "strictatime", "_netdev",
 ];
 
+/// `mount.fuse` adds these by itself, so they are no reason to refuse.
+const UNSAFE: &[&str] = &["dev", "suid"];
+
 /// The agent sets these from what it sees, as fusermount does.
 const OVERRIDDEN: &[&str] = &["fd", "rootmode", "user_id", "group_id", "user"];
 
@@ -27,13 +30,15 @@ pub struct Options {
     pub subtype: Option<String>,
     pub max_read: Option<u32>,
     pub auto_unmount: bool,
+    /// Asked for, and left out with a warning.
+    pub dropped: Vec<&'static str>,
 }
 
 impl Options {
     pub fn parse(text: &str) -> Result<Self> {
-        let (switches, fsname, subtype, max_read, auto_unmount) = Default::default();
+        let (switches, fsname, subtype, max_read, auto_unmount, dropped) = Default::default();
         let mut options =
-            Self { flags: HARMLESS, switches, fsname, subtype, max_read, auto_unmount };
+            Self { flags: HARMLESS, switches, fsname, subtype, max_read, auto_unmount, dropped };
         for option in split(text) {
             options.add(&option).with_context(|| format!("the option {}", quoted(&option)))?;
         }
@@ -55,6 +60,8 @@ impl Options {
         } else if let Some(switch) = SWITCHES.iter().find(|&&switch| switch == option) {
             self.switches.retain(|earlier| earlier != switch);
             self.switches.push(switch);
+        } else if let Some(name) = UNSAFE.iter().find(|&&name| name == option) {
+            self.dropped.push(name);
         } else {
             match option.split_once('=') {
                 None if option == "auto_unmount" => self.auto_unmount = true,
@@ -109,8 +116,7 @@ mod tests {
 
     #[test]
     fn what_would_lend_privilege_is_refused_by_name() {
-        for option in ["suid", "dev", "blkdev", "context=x", "rootcontext=x", "bind", "fsname=a\nb"]
-        {
+        for option in ["blkdev", "context=x", "rootcontext=x", "bind", "fsname=a\nb"] {
             let error = Options::parse(&format!("rw,{option}")).unwrap_err();
             assert!(error.to_string().contains(&quoted(option)), "{error}");
         }

@@ -1,6 +1,7 @@
 //! The stand-in's work: fusermount's protocol toward the daemon, ours toward the agent.
 
 mod arguments;
+mod link;
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -8,20 +9,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 pub use arguments::Arguments;
 use arguments::{Task, USAGE};
-use mountwarden_node::paths::{FUSE_DIR_IN_CONTAINER, FUSE_SOCKET_NAME};
+use link::{AgentAway, Link, with_retries};
 use mountwarden_node::{fd, sys};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{self, Shutdown, SocketAddrUnix, SocketFlags};
 
 use crate::fuse::options::Options;
 use crate::protocol::{self, Reply, Request};
-
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let path = &arguments.mount_point;
@@ -36,7 +34,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Task::Mount => {
             mount(&arguments).with_context(|| format!("cannot mount on {}", path.display()))
         }
-        Task::Unmount => unmount(path, arguments.lazy)
+        Task::Unmount => unmount(path, arguments.lazy, arguments.quiet)
             .with_context(|| format!("cannot unmount {}", path.display())),
         Task::Watch => unmount_after(daemon_socket(&arguments)?, path),
     }
@@ -54,65 +52,70 @@ fn handle(path: &Path) -> Result<OwnedFd> {
     Ok(rustix::fs::open(path, fd::HANDLE | OFlags::CLOEXEC, Mode::empty())?)
 }
 
-fn connect() -> Result<OwnedFd> {
-    let socket = protocol::socket(SocketFlags::empty())?;
-    set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE))?;
-    set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
-    let address = SocketAddrUnix::new(Path::new(FUSE_DIR_IN_CONTAINER).join(FUSE_SOCKET_NAME))?;
-    match net::connect(&socket, &address) {
-        Err(_) if !Path::new(FUSE_DIR_IN_CONTAINER).exists() => {
-            bail!(
-                "this container has no FUSE: it needs the pod annotation mountwarden/fuse, and a fuse grant"
-            )
-        }
-        Err(Errno::NOENT | Errno::CONNREFUSED) => {
-            bail!("mountwarden-agent is not running on this node")
-        }
-        other => other.map(|()| socket).context("reaching mountwarden-agent"),
-    }
+fn mount_id_at(path: &Path) -> Result<u64> {
+    Ok(fd::place(handle(path)?)?.mount_id)
 }
 
-fn expect(agent: &OwnedFd, wanted: Reply) -> Result<Option<OwnedFd>> {
-    match protocol::receive(agent).context("mountwarden-agent did not answer")? {
-        Some((reply, descriptor)) if reply == wanted => Ok(descriptor),
-        Some((Reply::Refused(why), _)) => bail!("mountwarden refused: {why}"),
-        _ => bail!("mountwarden-agent stopped before it answered"),
-    }
+/// Whether an agent that went away had attached the mount. One that it had only made ends with
+/// it, and the device then polls as an error.
+fn is_mounted(device: &OwnedFd, target: &OwnedFd, path: &Path) -> Result<bool> {
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    let mut files = [PollFd::new(device, PollFlags::IN)];
+    poll(&mut files, Some(&Timespec::default()))?;
+    Ok(!files[0].revents().contains(PollFlags::ERR)
+        && mount_id_at(path)? != fd::place(target)?.mount_id)
 }
 
 fn mount(arguments: &Arguments) -> Result<()> {
     let mut daemon = daemon_socket(arguments)?;
-    let (target, agent) = (handle(&arguments.mount_point)?, connect()?);
-    let absolute = fd::proc_path(&target)
+    let absolute = fd::proc_path(handle(&arguments.mount_point)?)
         .read_link()
         .or_else(|_| std::path::absolute(&arguments.mount_point))?;
-    protocol::send(
-        &agent,
-        &Request::Mount { options: arguments.options.clone() },
-        Some(target.as_fd()),
-    )?;
-    let device = expect(&agent, Reply::Device)?.context("mountwarden-agent sent no device")?;
+    // The agent is the one to refuse an option, so that the journal has it.
+    let options = Options::parse(&arguments.options).ok();
+    for option in options.iter().flat_map(|options| &options.dropped) {
+        let _ = writeln!(std::io::stderr(), "fusermount: ignoring the unsafe option {option}");
+    }
 
-    let proceed = || {
-        protocol::send(&agent, &Request::Proceed, None).and_then(|()| expect(&agent, Reply::Done))
+    let ask = || {
+        let (agent, target) = (Link::connect()?, handle(&arguments.mount_point)?);
+        agent.send(&Request::Mount { options: arguments.options.clone() }, Some(target.as_fd()))?;
+        let device = agent.expect(Reply::Device)?.context("mountwarden-agent sent no device")?;
+        Ok((agent, target, device))
     };
-    let hand_over = |daemon: &File, device: OwnedFd| {
+    let proceed = |agent: &Link, target: &OwnedFd, device: &OwnedFd| match agent
+        .send(&Request::Proceed, None)
+        .and_then(|()| agent.expect(Reply::Done))
+    {
+        Err(error) if error.is::<AgentAway>() && is_mounted(device, target, &absolute)? => Ok(()),
+        other => other.map(drop),
+    };
+    let hand_over = |daemon: &File, device: &OwnedFd| {
         protocol::send_bytes(daemon, &[0], Some(device.as_fd()))
             .context("passing the device to the daemon")
     };
     if arguments.sync_init {
-        hand_over(&daemon, device)?;
+        // The daemon takes one device, so there is no second try after this.
+        let (agent, target, device) = with_retries(arguments.quiet, ask)?;
+        hand_over(&daemon, &device)?;
         daemon.read_exact(&mut [0]).context("waiting for the daemon")?;
-        let mounted = proceed();
+        let mounted = proceed(&agent, &target, &device);
         let status = if mounted.is_ok() { 0 } else { -Errno::PERM.raw_os_error() };
         daemon.write_all(&status.to_ne_bytes())?;
         mounted?;
     } else {
-        proceed()?;
-        hand_over(&daemon, device).inspect_err(|_| drop(unmount(&absolute, true)))?;
+        let device = with_retries(arguments.quiet, || {
+            let (agent, target, device) = ask()?;
+            proceed(&agent, &target, &device).map(|()| device)
+        })?;
+        if let Err(error) = hand_over(&daemon, &device) {
+            drop(device);
+            let _ = unmount(&absolute, true, true);
+            return Err(error);
+        }
     }
 
-    if Options::parse(&arguments.options)?.auto_unmount {
+    if options.is_some_and(|options| options.auto_unmount) {
         // The watcher must hold none of the daemon's files, or their readers would wait for it.
         sys::fork(|| {
             let _ = rustix::process::setsid();
@@ -124,23 +127,27 @@ fn mount(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn unmount(path: &Path, lazy: bool) -> Result<()> {
-    let (mount, agent) = (handle(path)?, connect()?);
-    protocol::send(&agent, &Request::Unmount { lazy }, Some(mount.as_fd()))?;
-    drop(mount);
-    net::shutdown(&agent, Shutdown::Write)?;
-    expect(&agent, Reply::Done).map(drop)
+fn unmount(path: &Path, lazy: bool, quiet: bool) -> Result<()> {
+    let (wanted, mut is_retry) = (fd::place(handle(path)?)?, false);
+    with_retries(quiet, || {
+        let mount = handle(path)?;
+        // An agent that went away may have done the work first.
+        if std::mem::replace(&mut is_retry, true) && fd::place(&mount)? != wanted {
+            return Ok(());
+        }
+        let agent = Link::connect()?;
+        agent.send(&Request::Unmount { lazy }, Some(mount.as_fd()))?;
+        drop(mount);
+        agent.finish_sending()?;
+        agent.expect(Reply::Done).map(drop)
+    })
 }
 
 fn unmount_after(mut daemon: File, path: &Path) -> Result<()> {
     let _ = std::io::copy(&mut daemon, &mut std::io::sink());
-    // Another daemon may have mounted there since. And the agent may be restarting.
-    let is_dead = || matches!(rustix::fs::statfs(path), Err(Errno::NOTCONN | Errno::CONNABORTED));
-    for _ in 0..PATIENCE.as_secs() {
-        if !is_dead() || unmount(path, true).is_ok() {
-            return Ok(());
-        }
-        std::thread::sleep(std::time::Duration::from_secs(1));
+    // Another daemon may have mounted there since.
+    match rustix::fs::statfs(path) {
+        Err(Errno::NOTCONN | Errno::CONNABORTED) => unmount(path, true, true),
+        _ => Ok(()),
     }
-    unmount(path, true)
 }

@@ -9,6 +9,7 @@ use mountwarden_node::fd::{self, DIRECTORY, HANDLE, Root};
 use mountwarden_node::journal::Event;
 use mountwarden_node::mounts::{self, Flags, HARMLESS, NO_SYMLINKS};
 use mountwarden_node::paths::LOGS_DIR;
+use mountwarden_node::record::Overlay;
 use mountwarden_node::{collected, files};
 use mountwarden_policy::text::quoted;
 use rustix::fs::{AtFlags, Mode, fchmod, unlinkat};
@@ -45,6 +46,9 @@ pub fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
         Flags::empty(),
     )?;
     overlay::attach(start, &union, &target, &outer)?;
+    let (mount_point, device) = (start.view.inner_path(&outer), fd::place(&union)?.device);
+    let upper = logs.join(directory);
+    start.record.collecting.push(Overlay { mount_point, upper, device, yields: false });
     start.log(
         Event::COLLECTING,
         format!("{} is collected in {}", quoted(path), quoted(logs.join(directory))),

@@ -99,3 +99,90 @@ fn the_agent_keeps_the_logs_within_their_size_and_their_retention_time() {
         assert_eq!(read("/srv/host/big").len(), 2 << 20);
     });
 }
+
+/// The container's overlay on `/var/log`, by `collect` or by name, and its upper directory.
+fn with_overlay(node: &Node, collected: bool) -> (Bundle, String) {
+    node.set_policy(COLLECT);
+    let mut app = Bundle::new(node, Way::ShimRunc);
+    let mut upper = format!("{LOGS}/tenant_web_{}/app", app.id);
+    if !collected {
+        upper = app.empty_dir("logs");
+        app.annotate("mountwarden/union", "overlay").bind(mount(&upper, "/var/log"));
+    }
+    app.start("sleep 600").unwrap();
+    (app, upper)
+}
+
+fn await_watch(agent: &Daemon, dir: &str) {
+    let watch = format!("^inotify.* ino:$(printf %x $(stat -c %i {dir})) ");
+    eventually("the agent watches", || {
+        try_sh(&format!("grep -qs \"{watch}\" /proc/{}/fdinfo/*", agent.pid())).is_ok()
+    });
+}
+
+#[test]
+fn a_file_removed_behind_an_overlay_is_named_and_the_next_lines_reach_a_new_one() {
+    on_node(|node| {
+        let (journal, agent) = (Journal::start(node), node.start_agent());
+        for (collected, file, change) in [
+            (true, "app.log", "rm app.log"),
+            (true, "new/app.log", "mv new/app.log new/app.log.1"),
+            (true, "nginx/access.log", "rm -r nginx"),
+            (false, "build.log", "rm build.log"),
+        ] {
+            let (app, upper) = with_overlay(node, collected);
+            app.sh("mkdir /var/log/new");
+            await_watch(&agent, &format!("{upper}/new"));
+            sh(&format!(
+                "echo first >>/proc/{}/root/var/log/{file}; cd {upper}; {change}",
+                app.pid()
+            ));
+            journal.expect(&[&upper, "removed or renamed behind the overlay"]);
+            app.sh(&format!("echo second >>/var/log/{file}"));
+            assert_contains(&read(format!("{upper}/{file}")), &["second"]);
+            app.delete();
+        }
+
+        let (app, upper) = with_overlay(node, true);
+        await_watch(&agent, &upper);
+        app.sh("(exec >>/var/log/held.log; until [ -e /dev/shm/go ]; do usleep 10000; done) >/dev/null 2>&1 &
+                until [ -e /var/log/held.log ]; do usleep 10000; done");
+        sh(&format!("rm {upper}/held.log"));
+        journal.expect(&[&upper, "held.log"]);
+        app.sh("touch /dev/shm/go");
+        eventually("a file that was held open is made anew once it is closed", || {
+            app.sh("echo line >>/var/log/held.log");
+            std::path::Path::new(&format!("{upper}/held.log")).exists()
+        });
+    });
+}
+
+#[test]
+fn a_containers_own_changes_raise_no_warning_and_the_watch_sleeps_when_idle() {
+    on_node(|node| {
+        let (journal, agent) = (Journal::start(node), node.start_agent());
+        let (app, upper) = with_overlay(node, false);
+        app.sh("touch /var/log/nginx/access.log");
+        await_watch(&agent, &format!("{upper}/nginx"));
+        app.sh("cd /var/log; mv build.log built; mv built build.log; rm build.log; mkdir build.log
+                rm nginx/*; sleep 0.1; rmdir nginx; mkdir nginx
+                for n in $(seq 40); do mkdir -p d/e; touch a d/e/f; usleep $((n * 1000)); mv a b; mv d g; rm -r b g; done");
+        let wake_ups =
+            || sh(&format!("cat /proc/{}/task/*/status | grep ^voluntary || true", agent.pid()));
+        eventually("the agent sleeps", || {
+            let before = wake_ups();
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            wake_ups() == before
+        });
+        let warnings = journal.messages("PRIORITY=4");
+        assert!(warnings.is_empty(), "{warnings:?}");
+
+        app.sh("touch /var/log/nginx/last");
+        sh(&format!("rm {upper}/nginx/last"));
+        journal.expect(&["nginx/last", "behind the overlay"]);
+        app.delete();
+        eventually("the watches are gone", || {
+            try_sh(&format!("grep -qs ^inotify /proc/{}/fdinfo/*", agent.pid())).is_err()
+        });
+    });
+}

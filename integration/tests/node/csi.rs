@@ -222,3 +222,28 @@ fn seeding_a_volume_that_hangs_is_given_up() {
         assert_eq!(node.container_state(), "");
     });
 }
+
+#[test]
+fn a_healthy_btrfs_volume_is_left_alone() {
+    on_node(|node| {
+        if try_sh("command -v mkfs.btrfs && grep -w btrfs /proc/filesystems").is_err() {
+            return node::skip("it needs mkfs.btrfs, and btrfs in the kernel");
+        }
+        let (journal, _agent) = (Journal::start(node), node.start_agent());
+        stock_storage();
+        let mut app = Bundle::new(node, Way::ShimRunc);
+        let (disk, restarts) = (app.csi_path("disk"), app.csi_path("restarts"));
+        sh(&format!(
+            "mknod /dev/loop-control c 10 237; for n in $(seq 0 63); do mknod /dev/loop$n b 7 $n; done
+             truncate -s 128M /srv/disk; mkfs.btrfs -q /srv/disk; mount -o loop /srv/disk {disk}"
+        ));
+        let driver = Driver::mount(STORAGE, &restarts);
+        app.bind(mount(&disk, "/a")).bind(mount(&restarts, "/b")).start("sleep 600").unwrap();
+
+        // The volumes of a container are looked at in the order of their paths.
+        driver.crash_and_unmount();
+        let _driver = Driver::mount(STORAGE, &restarts);
+        journal.expect(&["healed the CSI volume at \"/b\""]);
+        assert!(!journal.messages("").concat().contains("\"/a\""), "{:?}", journal.messages(""));
+    });
+}

@@ -131,15 +131,18 @@ fn mounts_outlive_the_agent_and_new_ones_wait_for_its_return() {
         let second_mount =
             "mkdir -p /data/two; squashfuse /srv/files.squashfs /data/two; cat /data/two/greeting";
         for app in [&early, &late] {
+            let impatient = format!("export MOUNTWARDEN_AGENT_TIMEOUT=1; {second_mount}");
             assert_contains(
-                &app.try_sh(second_mount).unwrap_err(),
-                &["mountwarden-agent is not running"],
+                &app.try_sh(&impatient).unwrap_err(),
+                &["waiting up to", "mountwarden-agent is not running", "gave up after 1 seconds"],
             );
+            app.sh("squashfuse /srv/files.squashfs /data/two >/dev/null 2>&1 &
+                    until pidof fusermount3; do usleep 10000; done");
         }
 
         let _agent = node.start_agent();
         for app in [&early, &late] {
-            assert_eq!(app.sh(second_mount), "served over FUSE");
+            eventually("the daemon mounts", || app.try_sh("cat /data/two/greeting").is_ok());
         }
         early.sh("fusermount -u /data/mnt");
     });
@@ -201,5 +204,18 @@ fn a_daemon_that_asks_for_sync_init_gets_its_device_before_the_mount() {
         let mut request = [0; 8192];
         assert!(device.read(&mut request).unwrap() > 8);
         assert_eq!(request[4..8], FUSE_INIT.to_ne_bytes());
+    });
+}
+
+#[test]
+fn dev_and_suid_are_dropped_with_a_warning() {
+    on_node(|node| {
+        let _agent = node.start_agent();
+        let mut app = bundle_with_fuse(node, Way::ShimRunc);
+        // libfuse hides what fusermount prints at its first try.
+        let script =
+            "squashfuse -o dev,suid /srv/files.squashfs /data; grep ' fuse' /proc/mounts
+                      fusermount -u /data; _FUSE_COMMFD=1 fusermount -o dev,suid /data 2>&1 || true";
+        assert_contains(&app.run(script).unwrap(), &["option dev", "option suid", "nosuid,nodev"]);
     });
 }

@@ -41,7 +41,7 @@ fn each_refusal_has_a_reason_a_journal_entry_and_no_mount() {
         refused(&squashfuse("/data/link"), "under /proc, /sys or /dev");
         refused(&squashfuse("/"), "root");
         // libfuse drops some of these by itself, so the stand-in is called as a daemon calls it.
-        for option in ["suid", "dev", "blkdev", "context=x"] {
+        for option in ["blkdev", "context=x"] {
             refused(
                 &format!("_FUSE_COMMFD=1 fusermount -o {option} /data/a"),
                 &format!("\"{option}\": it is not allowed"),

@@ -180,8 +180,11 @@ fn the_next_agent_finishes_the_healing_and_serves_the_fuse_that_a_killed_one_beg
             eventually("it heals or is killed", || {
                 agent.has_exited() || agent_answers() && is_healed()
             });
-            let _ =
-                app.try_sh("squashfuse /srv/files.squashfs /data/one && fusermount -u /data/one");
+            app.sh("rm -f /data/done; { set +e
+                    squashfuse /srv/files.squashfs /data/one && cat /data/one/greeting && fusermount -u /data/one
+                    echo $? >/data/done; } >/data/log 2>&1 &");
+            let outcome = || app.try_sh("cat /data/done").ok().filter(|code| !code.is_empty());
+            eventually("it serves or is killed", || agent.has_exited() || outcome().is_some());
             if !agent.has_exited() {
                 agent.signal(rustix::process::Signal::TERM);
             }
@@ -193,6 +196,9 @@ fn the_next_agent_finishes_the_healing_and_serves_the_fuse_that_a_killed_one_beg
             eventually("it heals, with nothing stacked", || {
                 is_healed() && app.mounts_at("/csi").len() == 1
             });
+            eventually("the daemon has mounted and unmounted", || outcome().is_some());
+            assert_eq!(outcome().unwrap(), "0", "{}", app.sh("cat /data/log"));
+            assert_eq!(app.mounts_at("/data/one").len(), 0);
             assert_contains(&app.mounts_at("/csi")[0], &["fuse ro,"]);
             assert_eq!(
                 app.sh("squashfuse /srv/files.squashfs /data/two; cat /data/two/greeting"),
@@ -201,5 +207,33 @@ fn the_next_agent_finishes_the_healing_and_serves_the_fuse_that_a_killed_one_beg
             app.delete();
         });
         assert!(kills > 8, "{kills}");
+    });
+}
+
+#[test]
+fn a_record_that_cannot_be_read_is_no_sign_that_its_container_has_ended() {
+    on_node(|node| {
+        let _agent = node.start_agent();
+        let mut app = crate::fuse::bundle_with_fuse(node, Way::ShimRunc);
+        app.start("sleep 600").unwrap();
+        let record = sh("echo /run/mountwarden/pods/*/*");
+        let (whole, held) = (read(&record), node.container_state());
+        let mut sibling = app.sibling(node, Way::HookCrun);
+        sibling.bind(mount(&app.empty_dir("data"), "/data"));
+
+        for path in [record.clone(), format!("/proc/{}", app.pid())] {
+            let strace =
+                ["/usr/bin/strace", "-o", TRACE, "-P", &path, "--inject=openat:error=EMFILE"];
+            let strace = strace.map(String::from);
+            run_with_traced_hook(&mut sibling, "createRuntime", &strace, "true").unwrap();
+            assert_contains(&read(TRACE), &["INJECTED"]);
+            assert_eq!(node.container_state(), held, "{path}");
+        }
+        write(&record, whole.replace("\"format\":1", "\"format\":2"));
+        sibling.run("true").unwrap();
+        assert_eq!(node.container_state(), held);
+
+        write(&record, whole);
+        assert_eq!(app.sh("bindfs /srv/files /data; cat /data/greeting"), "served over FUSE");
     });
 }
