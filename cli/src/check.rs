@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME, unreadable};
-use mountwarden_node::facts::{Facts, Vantage};
+use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::files;
 use mountwarden_policy::plan::Action;
 use mountwarden_policy::spec::MAX_BYTES;
@@ -35,7 +35,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let (policy, settings) = (self.policy.load()?, self.policy.settings()?);
-        let facts = Facts::new(&settings, Vantage::Offline);
+        let facts = Facts::new(&settings, Stage::Offline);
         let mut outcome = Outcome::Fine;
         for path in &self.specs {
             let bundle = match self.read(path, &settings) {

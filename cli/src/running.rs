@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
-use mountwarden_node::facts::{Facts, Vantage};
+use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::files::{self, children};
 use mountwarden_node::paths::HOOK;
 use mountwarden_node::process::{ProcDir, Process};
@@ -74,7 +74,7 @@ impl Running {
     /// Its verdict if it started now.
     pub fn judge(&self, policy: &Policy, settings: &Settings) -> Result<(Bundle, Decision)> {
         let bundle = Bundle::read(&self.bundle, CONFIG_NAME.as_ref(), None, settings)?;
-        let facts = Facts::new(settings, Vantage::Running(self.pid));
+        let facts = Facts::new(settings, Stage::Running(self.pid));
         let decision =
             decide(&Container::new(bundle.request(Some(&self.id)), settings, &facts), policy);
         Ok((bundle, decision))

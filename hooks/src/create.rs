@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use mountwarden_node::agent_link::{self, Notice};
 use mountwarden_node::bundle::Bundle;
-use mountwarden_node::facts::{Facts, Vantage};
+use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::gate::{Gate, Refused};
 use mountwarden_node::journal::{Event, Subject};
 use mountwarden_node::settings_file::{self, Loaded};
@@ -30,7 +30,7 @@ pub fn run(options: &Options, state: &State) -> Result<(), Refused> {
 
 fn admit(gate: &Gate, node: &Loaded, bundle: &Bundle, state: &State) -> Result<()> {
     let pid = state.pid.filter(|&pid| pid > 0).context("the state on standard input has no pid")?;
-    let facts = Facts::new(&node.settings, Vantage::Running(pid));
+    let facts = Facts::new(&node.settings, Stage::Running(pid));
     let container = Container::new(bundle.request(Some(&state.id)), &node.settings, &facts);
     let decision = decide(&container, &gate.policy(node).0);
     let begin = || Start::begin(&container, &facts, state, pid, gate.quiet);

@@ -7,30 +7,21 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use mountwarden_policy::evidence::{Declared, Record};
 use mountwarden_policy::host::DeviceNumber;
+pub use mountwarden_policy::host::Stage;
+use mountwarden_policy::identity::Pod;
 use mountwarden_policy::model::HostNamespace;
 use mountwarden_policy::{Host, Settings};
 use rustix::fs::{OFlags, major, minor};
 
 use crate::mount_table::MountTable;
-use crate::{acl, cdi, fd, files, symlinks};
-
-/// How a spec relates to this node.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Vantage {
-    /// It may be from another node or another day, so its pids and device numbers mean nothing.
-    Offline,
-    /// Its container is about to be made here.
-    Starting,
-    /// Its container's first process has this pid.
-    Running(i32),
-}
+use crate::{acl, evidence, fd, files, symlinks};
 
 pub struct Facts<'a> {
     settings: &'a Settings,
-    vantage: Vantage,
+    stage: Stage,
     mounts: OnceCell<std::io::Result<MountTable>>,
-    cdi: OnceCell<cdi::Declared>,
 }
 
 pub fn now() -> i64 {
@@ -38,17 +29,13 @@ pub fn now() -> i64 {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(settings: &'a Settings, vantage: Vantage) -> Self {
-        Self { settings, vantage, mounts: OnceCell::new(), cdi: OnceCell::new() }
+    pub fn new(settings: &'a Settings, stage: Stage) -> Self {
+        Self { settings, stage, mounts: OnceCell::new() }
     }
 
     pub fn mounts(&self) -> anyhow::Result<&MountTable> {
         let mounts = self.mounts.get_or_init(MountTable::of_host).as_ref();
         mounts.map_err(|error| anyhow::anyhow!("reading the host's mounts: {error}"))
-    }
-
-    fn cdi(&self) -> &cdi::Declared {
-        self.cdi.get_or_init(|| cdi::Declared::read(&self.settings.cdi_dirs))
     }
 
     fn can_hang(&self, file: &OwnedFd) -> bool {
@@ -77,12 +64,20 @@ impl Host for Facts<'_> {
         now()
     }
 
+    fn stage(&self) -> Stage {
+        self.stage
+    }
+
     fn resolve(&self, path: &Path) -> PathBuf {
         symlinks::resolve(path, |file| self.can_hang(file))
     }
 
     fn follow_system_links(&self, path: &Path) -> PathBuf {
         symlinks::follow_system_links(path)
+    }
+
+    fn read_link(&self, path: &Path) -> Result<PathBuf, String> {
+        path.read_link().map_err(|error| error.to_string())
     }
 
     fn mounted_from(&self, path: &Path) -> Option<Vec<PathBuf>> {
@@ -104,10 +99,10 @@ impl Host for Facts<'_> {
         };
         let of_process =
             |pid: &dyn std::fmt::Display| files::identity(format!("/proc/{pid}/ns/{name}"));
-        let joined = match self.vantage {
-            Vantage::Offline => None,
-            Vantage::Starting => files::identity(path),
-            Vantage::Running(pid) => of_process(&pid).or_else(|| files::identity(path)),
+        let joined = match self.stage {
+            Stage::Offline => None,
+            Stage::Starting => files::identity(path),
+            Stage::Running(pid) => of_process(&pid).or_else(|| files::identity(path)),
         }?;
         // The engine itself may run in a namespace of its own.
         Some(joined == of_process(&"self")? || Some(joined) == of_process(&1))
@@ -122,11 +117,15 @@ impl Host for Facts<'_> {
             let name = uevent.lines().find_map(|line| line.strip_prefix("DEVNAME="))?;
             Some(Path::new("/dev").join(name))
         };
-        let known = (self.vantage != Vantage::Offline).then(kernels_name).flatten();
+        let known = (self.stage != Stage::Offline).then(kernels_name).flatten();
         // The spec's name is the container's choice, so it counts only where the host agrees.
         let claimed = claimed
             .filter(|path| known.is_none() || path.starts_with("/dev") && is_device(path, number));
         known.into_iter().chain(claimed.map(Path::to_owned)).collect()
+    }
+
+    fn is_device(&self, path: &Path, number: DeviceNumber) -> bool {
+        is_device(path, number)
     }
 
     fn is_block_volume(&self, pod_dir: &Path, number: DeviceNumber) -> bool {
@@ -134,12 +133,8 @@ impl Host for Facts<'_> {
         number.block && links.any(|link| is_device(&link, number))
     }
 
-    fn cdi_declares_bind(&self, source: &Path, destination: &Path, writable: bool) -> bool {
-        self.cdi().has_bind(source, destination, writable)
-    }
-
-    fn cdi_declares_device(&self, path: &Path) -> bool {
-        self.cdi().has_device(path)
+    fn declared(&self, record: Record, pod: Option<&Pod>) -> Declared {
+        evidence::declared(record, pod, self.settings)
     }
 
     fn unfit_log(&self, path: &Path) -> Option<String> {
@@ -170,7 +165,7 @@ mod tests {
                 &format!("{} {below} 0:9 / /leaky/sub rw shared:2 - tmpfs t rw\n", below + 1);
         }
         let settings = Settings::default();
-        let facts = Facts::new(&settings, Vantage::Starting);
+        let facts = Facts::new(&settings, Stage::Starting);
         facts.mounts.get_or_init(|| MountTable::parse(mountinfo.as_bytes()));
         let spec = br#"{
             "root": {"path": "rootfs"},

@@ -3,10 +3,10 @@
 pub mod acl;
 pub mod agent_link;
 pub mod bundle;
-mod cdi;
 pub mod cleanup;
 pub mod collected;
 pub mod counters;
+mod evidence;
 pub mod facts;
 pub mod fd;
 pub mod files;

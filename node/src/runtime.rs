@@ -51,6 +51,11 @@ pub fn behind_shim(called_as: &Path, settings: &Settings) -> Result<PathBuf> {
     }
 }
 
+/// Whether it may edit a spec before it calls runc or crun, as NVIDIA's runtime does.
+pub fn is_wrapper(runtime: &Path) -> bool {
+    !runtime.ends_with("runc") && !runtime.ends_with("crun")
+}
+
 /// The state directories that runc and crun use when they are given no `--root`.
 pub fn default_roots() -> Vec<PathBuf> {
     let user_dir = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);

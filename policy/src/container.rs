@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::binds::{self, Bind, Class, Classifier};
+use crate::binds::{Bind, Class};
+use crate::engines::{EngineDirs, id_in_cgroup};
+use crate::evidence::Evidence;
 use crate::model::HostNamespace;
 use crate::spec::{Process, Spec};
-use crate::{Host, Identity, Keyword, Settings, capability};
+use crate::{Engine, Host, Identity, Keyword, Settings, capability, kubelet};
 
 /// How a container comes to be judged.
 #[derive(Clone, Copy)]
@@ -35,6 +37,7 @@ pub struct Container<'a> {
     pub binds: Vec<Bind>,
     /// Where the kubelet may keep its pod.
     pub pod_dirs: Vec<PathBuf>,
+    pub evidence: Evidence,
 }
 
 impl<'a> Container<'a> {
@@ -42,16 +45,16 @@ impl<'a> Container<'a> {
         let Request { spec, identity, bundle, id, restoring } = request;
         let cgroup_id = id_in_cgroup(&spec.linux.cgroups_path);
         let id = id.unwrap_or(cgroup_id);
-        let pod_dirs = binds::pod_dirs(identity, &spec.mounts, settings, host);
-        let classifier = Classifier {
-            host,
-            bundle,
-            pod_dirs: &pod_dirs,
-            container_ids: &[id, cgroup_id],
-            sandbox_id: identity.pod().and_then(|pod| pod.sandbox_id.as_deref()),
-        };
+        let pod_dirs = kubelet::pod_dirs(identity, &spec.mounts, settings, host);
         let mounts = if identity.is_sandbox() { &[] } else { &spec.mounts[..] };
-        let binds = mounts.iter().filter(|m| m.is_bind()).map(|m| classifier.bind(m)).collect();
+        let binds = mounts.iter().filter(|mount| mount.is_bind());
+        let mut binds: Vec<_> = binds.map(|m| Bind::new(m, bundle, &pod_dirs, host)).collect();
+        let mut evidence = Evidence::default();
+        for engine in Engine::of_bundle(bundle) {
+            let dirs = EngineDirs::new(engine, request, host);
+            dirs.classify(&mut binds, &[id, cgroup_id]);
+            evidence.unread_of_engine.extend(dirs.unread());
+        }
         let capabilities = capabilities_of(&spec.process);
         let mut container = Self {
             privileged: is_privileged(spec, &capabilities),
@@ -67,6 +70,7 @@ impl<'a> Container<'a> {
             capabilities,
             binds,
             pod_dirs,
+            evidence,
         };
         container.host_namespaces =
             HostNamespace::ALL.iter().copied().filter(|&kind| container.shares(kind)).collect();
@@ -150,13 +154,4 @@ fn has_user_namespace(spec: &Spec) -> bool {
         && entries.all(|entry| !is_hosts_by_name(&entry.path))
         && !maps.is_empty()
         && maps.iter().all(|map| map.host_id != 0)
-}
-
-/// From `/k8s.io/ID`, `slice:cri-containerd:ID`, `/kubepods/crio-ID` and `/parent/libpod-ID`.
-fn id_in_cgroup(path: &str) -> &str {
-    let last = path.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".scope");
-    ["cri-containerd-", "crio-", "libpod-"]
-        .iter()
-        .find_map(|prefix| last.strip_prefix(prefix))
-        .unwrap_or(last)
 }

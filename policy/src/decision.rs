@@ -1,6 +1,6 @@
 //! The one function that decides, and what it returns.
 
-use crate::binds::{Bind, Class, VolumeKind};
+use crate::binds::{Bind, VolumeKind};
 use crate::model::{Allowance, Mode, Policy, Propagation, timestamp};
 use crate::plan::{self, Action};
 use crate::rules::{Violation, Warning};
@@ -35,8 +35,8 @@ pub fn decide(container: &Container, policy: &Policy) -> Decision {
     if decision.verdict != Verdict::Deny && decision.mode != Mode::Observe && !container.restoring {
         decision.plan = plan::make(container, policy, &allowance, &mut decision.warnings);
         if !allowance.opens_whole_host() {
-            let is_swappable = |bind: &&Bind| bind.indirect || bind.class == Class::HostPath;
-            decision.verify = container.binds.iter().filter(is_swappable).cloned().collect();
+            let swappable = container.binds.iter().filter(|bind| bind.is_swappable());
+            decision.verify = swappable.cloned().collect();
         }
         let shares_empty_dirs = plan::pod_may_have_unions(container, policy)
             || container.annotation(annotations::FUSE).is_some();

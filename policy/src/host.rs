@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::evidence::{Declared, Record};
+use crate::identity::Pod;
 use crate::model::HostNamespace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,59 +13,55 @@ pub struct DeviceNumber {
     pub minor: i64,
 }
 
-/// Each question is asked only when a spec calls for it. The default answers are those of a node
-/// about which nothing is known.
+/// How far a spec has come on this node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// It may be from another node or another day, so its pids and device numbers mean nothing.
+    Offline,
+    /// Its container is about to be made here, and no runtime has seen it yet.
+    Starting,
+    /// Its container's first process has this pid.
+    Running(i32),
+}
+
+/// Each question is asked only when a spec calls for it. None has a default answer, since one that
+/// was forgotten could allow something.
 pub trait Host {
     /// Seconds since the epoch.
     fn now(&self) -> i64;
 
+    fn stage(&self) -> Stage;
+
     /// The path with its symlinks followed, as far as it exists.
-    fn resolve(&self, path: &Path) -> PathBuf {
-        crate::pattern::clean(path)
-    }
+    fn resolve(&self, path: &Path) -> PathBuf;
 
     /// The path with only those symlinks followed that no tenant can have made, such as `/var/run`.
-    fn follow_system_links(&self, path: &Path) -> PathBuf {
-        path.to_owned()
-    }
+    fn follow_system_links(&self, path: &Path) -> PathBuf;
+
+    /// What a link in a bundle says, or why it cannot be read.
+    fn read_link(&self, path: &Path) -> Result<PathBuf, String>;
 
     /// The other paths of what is mounted at `path`. `None` if nothing is mounted there.
-    fn mounted_from(&self, _path: &Path) -> Option<Vec<PathBuf>> {
-        None
-    }
+    fn mounted_from(&self, path: &Path) -> Option<Vec<PathBuf>>;
 
     /// How many mounts are stacked at `path`.
-    fn stacked_at(&self, _path: &Path) -> usize {
-        0
-    }
+    fn stacked_at(&self, path: &Path) -> usize;
 
     /// Whether joining `path` enters the host's namespace. `None` if that cannot be seen.
-    fn is_host_namespace(&self, _kind: HostNamespace, _path: &Path) -> Option<bool> {
-        None
-    }
+    fn is_host_namespace(&self, kind: HostNamespace, path: &Path) -> Option<bool>;
 
     /// What the node calls a device that a spec calls `claimed`.
-    fn device_paths(&self, _number: DeviceNumber, claimed: Option<&Path>) -> Vec<PathBuf> {
-        claimed.map(Path::to_owned).into_iter().collect()
-    }
+    fn device_paths(&self, number: DeviceNumber, claimed: Option<&Path>) -> Vec<PathBuf>;
+
+    /// Whether `path` leads to this device.
+    fn is_device(&self, path: &Path, number: DeviceNumber) -> bool;
 
     /// Whether the kubelet attached this device as a block volume of the pod in `pod_dir`.
-    fn is_block_volume(&self, _pod_dir: &Path, _number: DeviceNumber) -> bool {
-        false
-    }
+    fn is_block_volume(&self, pod_dir: &Path, number: DeviceNumber) -> bool;
 
-    /// Whether a root-owned CDI spec declares this bind.
-    fn cdi_declares_bind(&self, _source: &Path, _destination: &Path, _writable: bool) -> bool {
-        false
-    }
-
-    /// Whether a root-owned CDI spec declares a device at this path on the host.
-    fn cdi_declares_device(&self, _path: &Path) -> bool {
-        false
-    }
+    /// What a record says is added to this container of a pod, or to one that is in no pod.
+    fn declared(&self, record: Record, pod: Option<&Pod>) -> Declared;
 
     /// Why `make_writable` must not touch what is at `path`, if it exists and is unfit.
-    fn unfit_log(&self, _path: &Path) -> Option<String> {
-        None
-    }
+    fn unfit_log(&self, path: &Path) -> Option<String>;
 }

@@ -5,12 +5,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::engines::MANAGER_KEY;
 use crate::spec::Annotations;
 use crate::text::quoted;
-
-keywords! {
-    Engine { Containerd = "containerd", CriO = "cri-o", Podman = "podman" }
-}
+use crate::{Engine, Keyword};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,29 +32,54 @@ pub struct Pod {
     pub is_sandbox: bool,
 }
 
-/// Namespace, pod, uid, container, image, sandbox id, and whether it is a sandbox.
-type Keys = [&'static str; 7];
-type Claim<'a> = [Option<&'a str>; 7];
+/// What an engine says of a pod's container: the annotations' keys, or their values.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fields<T> {
+    pub namespace: T,
+    pub pod: T,
+    pub uid: T,
+    pub container: T,
+    pub image: T,
+    pub sandbox_id: T,
+    /// `sandbox` or `container`.
+    pub kind: T,
+}
 
-const CONTAINERD_KEYS: Keys = [
-    "io.kubernetes.cri.sandbox-namespace",
-    "io.kubernetes.cri.sandbox-name",
-    "io.kubernetes.cri.sandbox-uid",
-    "io.kubernetes.cri.container-name",
-    "io.kubernetes.cri.image-name",
-    "io.kubernetes.cri.sandbox-id",
-    "io.kubernetes.cri.container-type",
-];
+type Claim<'a> = Fields<Option<&'a str>>;
 
-const CRI_O_KEYS: Keys = [
-    "io.kubernetes.pod.namespace",
-    "io.kubernetes.pod.name",
-    "io.kubernetes.pod.uid",
-    "io.kubernetes.container.name",
-    "io.kubernetes.cri-o.ImageName",
-    "io.kubernetes.cri-o.SandboxID",
-    "io.kubernetes.cri-o.ContainerType",
-];
+impl<T: Copy> Fields<T> {
+    fn combine<U: Copy, V>(self, other: Fields<U>, mut both: impl FnMut(T, U) -> V) -> Fields<V> {
+        Fields {
+            namespace: both(self.namespace, other.namespace),
+            pod: both(self.pod, other.pod),
+            uid: both(self.uid, other.uid),
+            container: both(self.container, other.container),
+            image: both(self.image, other.image),
+            sandbox_id: both(self.sandbox_id, other.sandbox_id),
+            kind: both(self.kind, other.kind),
+        }
+    }
+
+    fn map<U>(self, change: impl Fn(T) -> U) -> Fields<U> {
+        self.combine(self, |value, _| change(value))
+    }
+
+    fn any(self, holds: impl Fn(T) -> bool) -> bool {
+        let Self { namespace, pod, uid, container, image, sandbox_id, kind } = self;
+        [namespace, pod, uid, container, image, sandbox_id, kind].into_iter().any(holds)
+    }
+}
+
+impl Claim<'_> {
+    /// An engine always sets these two.
+    fn is_complete(&self) -> bool {
+        self.namespace.is_some() && self.kind.is_some()
+    }
+
+    fn contradicts(self, other: Self) -> bool {
+        self.combine(other, Option::zip).any(|both| both.is_some_and(|(a, b)| a != b))
+    }
+}
 
 /// What tells the engine, besides the spec.
 #[derive(Clone, Copy, Default)]
@@ -68,26 +91,10 @@ pub struct EngineHints<'a> {
 
 impl EngineHints<'_> {
     /// A bundle's path outranks `node.toml`, because one node can run two engines.
-    fn candidates(self) -> &'static [Engine] {
-        use Engine::{Containerd, CriO, Podman};
-        let bundle = self.bundle.unwrap_or(Path::new(""));
-        let by_bundle: &[Engine] = match bundle.iter().nth_back(2).and_then(|name| name.to_str()) {
-            Some("io.containerd.runtime.v2.task") => &[Containerd],
-            Some(store) if store.ends_with("-containers") && bundle.ends_with("userdata") => {
-                &[CriO, Podman]
-            }
-            _ => &[Containerd, CriO, Podman],
-        };
-        match [self.registered, self.configured]
-            .into_iter()
-            .flatten()
-            .find(|e| by_bundle.contains(e))
-        {
-            Some(Containerd) => &[Containerd],
-            Some(CriO) => &[CriO],
-            Some(Podman) => &[Podman],
-            None => by_bundle,
-        }
+    fn candidates(self) -> Vec<Engine> {
+        let by_bundle = self.bundle.map_or_else(|| Engine::ALL.into(), Engine::of_bundle);
+        let mut named = [self.registered, self.configured].into_iter().flatten();
+        named.find(|engine| by_bundle.contains(engine)).map_or(by_bundle, |engine| vec![engine])
     }
 }
 
@@ -95,33 +102,32 @@ impl Identity {
     pub fn of(annotations: &Annotations, hints: EngineHints) -> Self {
         let candidates = hints.candidates();
         let value = |key: &str| annotations.get(key).map(String::as_str).filter(|v| !v.is_empty());
-        let claim = |engine, keys: Keys| {
-            if candidates.contains(&engine) { keys.map(value) } else { Claim::default() }
+        let said_by = |engine: Engine| {
+            engine.definition().keys.map(|keys| keys.map(value)).unwrap_or_default()
         };
-        let containerd = claim(Engine::Containerd, CONTAINERD_KEYS);
-        let cri_o = claim(Engine::CriO, CRI_O_KEYS);
-        let manager = value("io.container.manager");
+        let claim =
+            |engine| if candidates.contains(&engine) { said_by(engine) } else { Claim::default() };
+        let (containerd, cri_o) = (claim(Engine::Containerd), claim(Engine::CriO));
+        let is_manager = |engine: Engine| value(MANAGER_KEY) == engine.definition().manager;
 
-        // podman sets CRI-O's last three keys itself, so only the others claim a pod.
-        if containerd.iter().chain(&cri_o[..4]).all(Option::is_none) {
+        // podman sets these three of CRI-O's keys itself, so only the others claim a pod.
+        let cri_o_alone = Claim { image: None, sandbox_id: None, kind: None, ..cri_o };
+        if !containerd.any(|value| value.is_some()) && !cri_o_alone.any(|value| value.is_some()) {
             // CRI-O also reads podman's hooks.d. Its pods must not pass as standalone there.
-            let misregistered = manager == Some("cri-o") && value(CRI_O_KEYS[0]).is_some();
+            let misregistered =
+                is_manager(Engine::CriO) && said_by(Engine::CriO).namespace.is_some();
             return if misregistered { Self::Disputed } else { Self::Standalone };
         }
-        let claimed_by_podman = candidates.contains(&Engine::Podman) && manager == Some("libpod");
-        let disagree =
-            containerd.iter().zip(cri_o).any(|(a, b)| a.zip(b).is_some_and(|(a, b)| a != b));
-        if claimed_by_podman || disagree {
+        let claimed_by_podman = candidates.contains(&Engine::Podman) && is_manager(Engine::Podman);
+        if claimed_by_podman || containerd.contradicts(cri_o) {
             return Self::Disputed;
         }
-        // An engine always sets the namespace and the type. What it leaves out, the other
-        // engine's keys must not fill in.
-        let complete = |claim: &Claim| claim[0].is_some() && claim[6].is_some();
-        let trusted = match (complete(&containerd), complete(&cri_o)) {
-            (true, true) => std::array::from_fn(|key| containerd[key].and(cri_o[key])),
+        // What one engine leaves out, the other engine's keys must not fill in.
+        let trusted = match (containerd.is_complete(), cri_o.is_complete()) {
+            (true, true) => containerd.combine(cri_o, Option::and),
             (true, false) => containerd,
             (false, true) => cri_o,
-            (false, false) if containerd[0].is_some() => containerd,
+            (false, false) if containerd.namespace.is_some() => containerd,
             (false, false) => cri_o,
         };
         Pod::from_claim(trusted).map_or(Self::Disputed, Self::Pod)
@@ -145,17 +151,16 @@ impl Identity {
 
 impl Pod {
     fn from_claim(claim: Claim) -> Option<Self> {
-        let is_sandbox = claim[6] == Some("sandbox");
-        let [namespace, name, uid, container, image, sandbox_id, _] =
-            claim.map(|value| value.map(str::to_owned));
+        let is_sandbox = claim.kind == Some("sandbox");
+        let claim = claim.map(|value| value.map(str::to_owned));
         Some(Self {
-            namespace: namespace?,
-            name,
-            uid,
+            namespace: claim.namespace?,
+            name: claim.pod,
+            uid: claim.uid,
             // On a sandbox, engines leave these two to the pod's author.
-            container: container.filter(|_| !is_sandbox),
-            image: image.filter(|_| !is_sandbox),
-            sandbox_id,
+            container: claim.container.filter(|_| !is_sandbox),
+            image: claim.image.filter(|_| !is_sandbox),
+            sandbox_id: claim.sandbox_id,
             is_sandbox,
         })
     }

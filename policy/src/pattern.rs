@@ -40,6 +40,11 @@ pub fn names(pattern: &Path, path: &Path) -> bool {
     beneath(pattern, path).is_some_and(|rest| rest.as_os_str().is_empty())
 }
 
+/// A path's names, for matching by slice. The first is `/`, and one that is no text is empty.
+pub(crate) fn components(path: &Path) -> Vec<&str> {
+    path.iter().map(|name| name.to_str().unwrap_or_default()).collect()
+}
+
 /// Fills in `{namespace}`. `None` where there is no namespace that Kubernetes could have made.
 pub fn for_namespace(pattern: &str, namespace: Option<&str>) -> Option<PathBuf> {
     if !pattern.contains(NAMESPACE_PLACEHOLDER) {

@@ -19,6 +19,8 @@ pub struct Settings {
     pub engine: Option<Engine>,
     pub kubelet_roots: Vec<PathBuf>,
     pub cdi_dirs: Vec<PathBuf>,
+    /// The files in which containerd's base specs may be named.
+    pub containerd_configs: Vec<PathBuf>,
     /// Whether the engine gives every ordinary container an AppArmor profile.
     pub apparmor: bool,
     pub seed_max_size: u64,
@@ -34,12 +36,20 @@ impl Default for Settings {
             "/var/lib/k0s/kubelet",
             "/var/snap/microk8s/common/var/lib/kubelet",
         ];
+        let containerd_configs = [
+            "/etc/containerd/config.toml",
+            "/etc/containerd/conf.d/*.toml",
+            "/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+            "/var/lib/rancher/rke2/agent/etc/containerd/config.toml",
+            "/etc/k0s/containerd.toml",
+        ];
         Self {
             runtime: None,
             handlers: BTreeMap::new(),
             engine: None,
             kubelet_roots: kubelet_roots.map(PathBuf::from).into(),
             cdi_dirs: ["/etc/cdi", "/var/run/cdi"].map(PathBuf::from).into(),
+            containerd_configs: containerd_configs.map(PathBuf::from).into(),
             apparmor: false,
             seed_max_size: 256 << 20,
             collect_max_size: 256 << 20,
@@ -51,8 +61,8 @@ impl Default for Settings {
 
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
-    "version", "runtime", "handlers", "engine", "kubelet_root", "cdi_dirs", "apparmor",
-    "seed_max_size", "collect_max_size", "collect_retention", "fuse_max_mounts",
+    "version", "runtime", "handlers", "engine", "kubelet_root", "cdi_dirs", "containerd_config",
+    "apparmor", "seed_max_size", "collect_max_size", "collect_retention", "fuse_max_mounts",
 ];
 
 impl Settings {
@@ -68,6 +78,9 @@ impl Settings {
             engine: table.optional("engine", Value::keyword)?,
             kubelet_roots: table.optional("kubelet_root", paths)?.unwrap_or(usual.kubelet_roots),
             cdi_dirs: table.optional("cdi_dirs", paths)?.unwrap_or(usual.cdi_dirs),
+            containerd_configs: table
+                .optional("containerd_config", paths)?
+                .unwrap_or(usual.containerd_configs),
             apparmor: table.flag("apparmor")?,
             seed_max_size: size("seed_max_size", usual.seed_max_size)?,
             collect_max_size: size("collect_max_size", usual.collect_max_size)?,

@@ -1,5 +1,5 @@
-//! The parts of an OCI `config.json` that bear on a verdict. Arguments and the environment are
-//! never read, so they cannot reach a log.
+//! The parts of an OCI `config.json` that bear on a verdict. A process's arguments and
+//! environment are never read, so they cannot reach a log.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -97,12 +97,16 @@ pub struct Mount {
 pub struct Hooks {
     #[serde(deserialize_with = "nullable")]
     pub create_runtime: Vec<Hook>,
+    #[serde(deserialize_with = "nullable")]
+    pub poststop: Vec<Hook>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Hook {
     pub path: PathBuf,
+    #[serde(default, deserialize_with = "nullable")]
+    pub env: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
-use mountwarden_node::facts::{Facts, Vantage};
+use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::gate::{Gate, Refused};
 use mountwarden_node::settings_file::Loaded;
 use mountwarden_node::{files, runtime};
@@ -38,7 +38,7 @@ fn admit(line: &CommandLine, node: &Loaded, id: &str) -> Result<()> {
         return Ok(());
     }
     let gate = Gate { identity: &bundle.identity, id, quiet: false };
-    let facts = Facts::new(&node.settings, Vantage::Offline);
+    let facts = Facts::new(&node.settings, Stage::Offline);
     let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
     Ok(gate.admit(&decide_exec(container, &process, &gate.policy(node).0))?)
 }

@@ -31,8 +31,10 @@ fn main() -> ExitCode {
 
 fn run(called_as: &Path, args: &[OsString], line: &CommandLine) -> Result<Infallible> {
     let node = settings_file::load();
+    let runtime = runtime::behind_shim(called_as, &node.settings);
+    let is_wrapped = runtime.as_ref().is_ok_and(|path| runtime::is_wrapper(path));
     match line.verb {
-        Verb::Create | Verb::Restore => create::judge(line, &node)?,
+        Verb::Create | Verb::Restore => create::judge(line, &node, is_wrapped)?,
         Verb::Exec => exec::judge(line, &node)?,
         Verb::Kill if Path::new(paths::FUSE_DIR).exists() => agent_link::notify(&Notice::Killing),
         Verb::Kill | Verb::Other => {}
@@ -40,7 +42,7 @@ fn run(called_as: &Path, args: &[OsString], line: &CommandLine) -> Result<Infall
             anyhow::bail!("an unknown option hides which command the runtime would run")
         }
     }
-    let runtime = runtime::behind_shim(called_as, &node.settings)?;
+    let runtime = runtime?;
     let is_this_shim = files::identity(&runtime)
         .is_some_and(|file| Some(file) == files::identity("/proc/self/exe"));
     ensure!(

@@ -8,9 +8,10 @@ use anyhow::Result;
 use mountwarden_node::bundle::Bundle;
 use mountwarden_node::files::{self, Lifetime};
 use mountwarden_node::paths;
+use mountwarden_policy::judged::Judged;
 use mountwarden_policy::spec::{FUSE_PROFILE_CALLS, Hook};
-use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 /// Past every wait that the hook bounds by itself.
 const HOOK_TIMEOUT_SECONDS: u32 = 60;
@@ -34,28 +35,32 @@ impl<'a> Edit<'a> {
         Ok(Self { bundle, spec: serde_json::from_slice(&bundle.json)? })
     }
 
-    /// Leaves exactly one entry of ours at each stage, however many were there.
-    pub fn set_hook(&mut self, program: &Path, config: Option<&Path>) -> Result<()> {
-        let mut create = vec![paths::HOOK.into(), "create-runtime".into(), "--behind-shim".into()];
-        create.extend(
+    pub fn set_create_hook(&mut self, program: &Path, config: Option<&Path>) -> Result<()> {
+        let mut args = vec![paths::HOOK.into(), "create-runtime".into(), "--behind-shim".into()];
+        args.extend(
             config.into_iter().flat_map(|path| ["--config".into(), path.to_string_lossy()]),
         );
-        let stages =
-            [("createRuntime", create), ("poststop", vec![paths::HOOK.into(), "poststop".into()])];
+        self.set_hook("createRuntime", program, json!({"args": args}))
+    }
 
+    /// It carries the note of what was judged.
+    pub fn set_poststop_hook(&mut self, program: &Path) -> Result<()> {
+        let env = Vec::from_iter(Judged::of(&self.bundle.spec).to_variable());
+        self.set_hook("poststop", program, json!({"args": [paths::HOOK, "poststop"], "env": env}))
+    }
+
+    /// Leaves exactly one entry of ours at the stage, however many were there.
+    fn set_hook(&mut self, stage: &str, program: &Path, mut entry: Value) -> Result<()> {
+        entry["path"] = json!(program.to_string_lossy());
+        entry["timeout"] = json!(HOOK_TIMEOUT_SECONDS);
         let mut hooks: Object = member(&self.spec, "hooks")?;
-        for (stage, args) in stages {
-            let mut entries: Vec<Box<RawValue>> = member(&hooks, stage)?;
-            entries.retain(|entry| {
-                !serde_json::from_str(entry.get())
-                    .is_ok_and(|hook: Hook| hook.path.ends_with(paths::HOOK))
-            });
-            let path = program.to_string_lossy();
-            entries.push(to_raw_value(
-                &json!({"path": path, "args": args, "timeout": HOOK_TIMEOUT_SECONDS}),
-            )?);
-            hooks.insert(stage.into(), to_raw_value(&entries)?);
-        }
+        let mut entries: Vec<Box<RawValue>> = member(&hooks, stage)?;
+        entries.retain(|entry| {
+            !serde_json::from_str(entry.get())
+                .is_ok_and(|hook: Hook| hook.path.ends_with(paths::HOOK))
+        });
+        entries.push(to_raw_value(&entry)?);
+        hooks.insert(stage.into(), to_raw_value(&entries)?);
         self.spec.insert("hooks".into(), to_raw_value(&hooks)?);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use mountwarden_node::facts::{Facts, Vantage};
+use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_policy::language::{BUILTIN_NAME, Problem};
 use mountwarden_policy::model::{
     Allowance, Grant, HostNamespace, HostPath, Mode, Propagation, timestamp,
@@ -91,7 +91,7 @@ impl Args {
 
 fn review(policy: &Policy) -> Vec<Problem> {
     let settings = Settings::default();
-    let host = Facts::new(&settings, Vantage::Offline);
+    let host = Facts::new(&settings, Stage::Offline);
     let own = policy.grants.iter().filter(|grant| grant.origin.file != BUILTIN_NAME);
     own.flat_map(|sourced| {
         remarks(&sourced.value, policy, &host).into_iter().map(|remark| Problem {

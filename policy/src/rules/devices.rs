@@ -2,18 +2,18 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
 use crate::host::DeviceNumber;
 use crate::model::{Allowance, Profile};
 use crate::pattern::{for_namespace, names};
 use crate::spec::DeviceRule;
 use crate::text::{listed, quoted};
+use crate::{Container, evidence, kubelet};
 
 pub const RULE: Definition = Definition {
     guide: Guide {
         guards: "A host disk, or a device such as /dev/mem or /dev/kmsg, opens the node. GPUs, \
-                 other character devices from device plugins, and the pod's own block volumes \
-                 pass.",
+                 the pod's own block volumes, and what a device plugin, a CDI spec or the runtime \
+                 is on record as adding to this container pass.",
         instead: "Claim a disk as a persistent volume with volumeMode: Block.",
         grant: "devices = [\"/dev/sdb\"]",
     },
@@ -52,7 +52,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     for rule in linux.resources.devices.iter().filter(|rule| rule.allow && rule.access != "m") {
         match exact_number(rule) {
             Some(number) => drop(devices.insert(number, None)),
-            None if is_harmless_wildcard(rule) => {}
+            None if is_harmless_wildcard(rule) || evidence::vouches_for_range(container, rule) => {}
             None => needs.privileged = true,
         }
     }
@@ -79,18 +79,24 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
                 for_namespace(pattern, container.identity.namespace()).is_some_and(|p| named_by(&p))
             })
             || container.pod_dirs.iter().any(|dir| container.host.is_block_volume(dir, number))
-            || paths.iter().any(|path| container.host.cdi_declares_device(path));
+            || evidence::vouches_for_device(container, number, &paths);
         if !passes {
             asked.push(describe(number, &paths));
             needs.devices.extend(paths.first().map(|path| path.to_string_lossy().into_owned()));
         }
     }
     (!asked.is_empty()).then(|| {
-        let message = format!(
-            "it can open {}: use a block volume or a device plugin, or ask for a grant of devices",
-            listed(asked)
-        );
-        (message, needs)
+        let mut sources = container.binds.iter().map(|bind| &bind.source);
+        let unknown_root = sources.find_map(|source| kubelet::unknown_root(container, source));
+        let unread = evidence::unread(container);
+        let advice = match unknown_root {
+            Some(root) => kubelet::advice_on_root(&root),
+            None if unread.is_empty() => {
+                "use a block volume or a device plugin, or ask for a grant of devices".into()
+            }
+            None => "ask for a grant of devices".into(),
+        };
+        (format!("it can open {}: {advice}{unread}", listed(asked)), needs)
     })
 }
 

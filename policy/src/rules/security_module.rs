@@ -8,9 +8,10 @@ use crate::text::{listed, quoted};
 pub const RULE: Definition = Definition {
     guide: Guide {
         guards: "SELinux and AppArmor hold a container that has slipped its other bounds. This \
-                 rule wants a container type, and a profile where node.toml says apparmor = true.",
-        instead: "Remove seLinuxOptions.type. Use the RuntimeDefault AppArmor profile, or a \
-                  Localhost one that allows what the program does.",
+                 rule wants the engine's SELinux user and role with a container type, and a \
+                 profile where node.toml says apparmor = true.",
+        instead: "Remove user, role and type from seLinuxOptions. Use the RuntimeDefault AppArmor \
+                  profile, or a Localhost one that allows what the program does.",
         grant: "waive = [\"security-module\"]",
     },
     reach: Reach {
@@ -24,6 +25,8 @@ pub const RULE: Definition = Definition {
     warn: None,
 };
 
+const SELINUX_USERS: &[&str] = &["system_u"];
+const SELINUX_ROLES: &[&str] = &["system_r"];
 const SELINUX_TYPES: &[&str] =
     &["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
@@ -35,13 +38,17 @@ fn changes_label(own: &Process, exec: &Process) -> bool {
 
 fn check(container: &Container, _: &Allowance) -> Finding {
     let label = &container.process.selinux_label;
-    let selinux_type = label.split(':').nth(2).unwrap_or(label);
-    let selinux = (!label.is_empty() && !SELINUX_TYPES.contains(&selinux_type))
-        .then(|| format!("the SELinux type {}", quoted(selinux_type)));
+    // The level, which comes last, is the pod's to choose.
+    let mut parts = label.split(':');
+    let selinux = [("user", SELINUX_USERS), ("role", SELINUX_ROLES), ("type", SELINUX_TYPES)]
+        .into_iter()
+        .map(|(part, usual)| (part, usual, parts.next().unwrap_or_default()))
+        .filter(|(_, usual, name)| !label.is_empty() && !usual.contains(name))
+        .map(|(part, _, name)| format!("the SELinux {part} {}", quoted(name)));
     let unconfined = matches!(&*container.process.apparmor_profile, "" | "unconfined");
     let apparmor =
         (container.settings.apparmor && unconfined).then(|| "no AppArmor profile".into());
-    let asked = listed(selinux.into_iter().chain(apparmor));
+    let asked = listed(selinux.chain(apparmor));
     if asked.is_empty() {
         return None;
     }

@@ -1,11 +1,13 @@
 //! Specs as engines write them, on a node whose facts a test lays down.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mountwarden_policy::container::Request;
-use mountwarden_policy::host::DeviceNumber;
-use mountwarden_policy::identity::EngineHints;
+use mountwarden_policy::evidence::{Declared, DeclaredDevice, Record};
+use mountwarden_policy::host::{DeviceNumber, Stage};
+use mountwarden_policy::identity::{EngineHints, Pod};
 use mountwarden_policy::language::{Source, compile};
 use mountwarden_policy::model::HostNamespace;
 use mountwarden_policy::pattern::clean;
@@ -52,8 +54,15 @@ pub struct Facts {
     pub stacks: BTreeMap<PathBuf, usize>,
     pub sandbox_shares: Vec<HostNamespace>,
     pub block_volumes: Vec<DeviceNumber>,
-    /// Read-only binds and devices.
+    /// Devices, and libraries that are bound read-only into `/lib`.
     pub cdi: Vec<PathBuf>,
+    /// Mounts, as a spec has them.
+    pub declared: Vec<(Record, Value)>,
+    pub unread: Vec<(Record, &'static str)>,
+    /// The links and records that have been read.
+    pub readings: RefCell<Vec<String>>,
+    /// `None` for a container that runs.
+    pub stage: Option<Stage>,
     pub directories: Vec<PathBuf>,
 }
 
@@ -64,6 +73,27 @@ impl Host for Facts {
 
     fn resolve(&self, path: &Path) -> PathBuf {
         self.symlinks.get(path).cloned().unwrap_or_else(|| clean(path))
+    }
+
+    fn stage(&self) -> Stage {
+        self.stage.unwrap_or(Stage::Running(1))
+    }
+
+    fn follow_system_links(&self, path: &Path) -> PathBuf {
+        path.to_owned()
+    }
+
+    fn read_link(&self, path: &Path) -> Result<PathBuf, String> {
+        self.readings.borrow_mut().push(path.display().to_string());
+        self.symlinks.get(path).cloned().ok_or("no such link".into())
+    }
+
+    fn device_paths(&self, _: DeviceNumber, claimed: Option<&Path>) -> Vec<PathBuf> {
+        claimed.map(Path::to_owned).into_iter().collect()
+    }
+
+    fn is_device(&self, _: &Path, _: DeviceNumber) -> bool {
+        false
     }
 
     fn mounted_from(&self, path: &Path) -> Option<Vec<PathBuf>> {
@@ -82,12 +112,23 @@ impl Host for Facts {
         pod_dir == Path::new(POD_DIR) && self.block_volumes.contains(&number)
     }
 
-    fn cdi_declares_bind(&self, source: &Path, _: &Path, writable: bool) -> bool {
-        !writable && self.cdi_declares_device(source)
-    }
-
-    fn cdi_declares_device(&self, path: &Path) -> bool {
-        self.cdi.iter().any(|declared| declared == path)
+    fn declared(&self, record: Record, _: Option<&Pod>) -> Declared {
+        self.readings.borrow_mut().push(format!("{record:?}"));
+        let cdi = self.cdi.iter().filter(|_| record == Record::Cdi);
+        let libraries = cdi.clone().map(|path| {
+            let destination = Path::new("/lib").join(path.file_name().unwrap());
+            json!({"source": path, "destination": destination, "options": ["ro"]})
+        });
+        let mounts = self.declared.iter().filter(|(by, _)| *by == record);
+        let mounts = mounts.map(|(_, mount)| mount.clone()).chain(libraries);
+        let unread = self.unread.iter().filter(|(by, _)| *by == record);
+        Declared {
+            mounts: mounts.map(|mount| serde_json::from_str(&mount.to_string()).unwrap()).collect(),
+            devices: cdi
+                .map(|path| DeclaredDevice { host_path: path.clone(), access: "rw".into() })
+                .collect(),
+            unread: unread.map(|(_, cause)| cause.to_string()).collect(),
+        }
     }
 
     fn unfit_log(&self, path: &Path) -> Option<String> {

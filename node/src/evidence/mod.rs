@@ -1,0 +1,78 @@
+//! Reads the records that say who added a mount or a device to a container.
+
+mod base_specs;
+mod cdi;
+mod claims;
+mod device_plugins;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use mountwarden_policy::Settings;
+use mountwarden_policy::evidence::{Declared, Record};
+use mountwarden_policy::identity::Pod;
+use mountwarden_policy::spec::Mount;
+use mountwarden_policy::text::quoted;
+
+use crate::files::{self, Trust};
+
+const MAX_BYTES: usize = 8 << 20;
+
+pub fn declared(record: Record, pod: Option<&Pod>, settings: &Settings) -> Declared {
+    let mut declared = Declared::default();
+    match (record, pod) {
+        (Record::Cdi, _) => cdi::add(&mut declared, pod, settings),
+        (Record::DevicePlugins, Some(pod)) => device_plugins::add(&mut declared, pod, settings),
+        (Record::BaseSpecs, Some(_)) => base_specs::add(&mut declared, settings),
+        (Record::DevicePlugins | Record::BaseSpecs, None) => {}
+    }
+    declared
+}
+
+/// Parses a file that root alone can write or replace. One that is missing says nothing. Any other
+/// failure is added to `unread`, where `what` names the file's purpose.
+fn read<T>(
+    what: &str,
+    path: &Path,
+    unread: &mut Vec<String>,
+    parse: impl FnOnce(&[u8]) -> Result<T>,
+) -> Option<T> {
+    let attempt = || {
+        let Some(bytes) = files::if_present(Trust::RootOnly.read(path, MAX_BYTES))? else {
+            return Ok(None);
+        };
+        let dir = path.parent().unwrap_or(path).metadata()?;
+        Trust::RootOnly
+            .check(&dir)
+            .map_err(|cause| io::Error::other(format!("its directory is not safe: {cause}")))?;
+        ensure!(bytes.len() <= MAX_BYTES, "it is past the limit of {} MiB", MAX_BYTES >> 20);
+        parse(&bytes).map(Some)
+    };
+    attempt().unwrap_or_else(|error| {
+        unread.push(format!("{what} {}: {error:#}", quoted(path)));
+        None
+    })
+}
+
+/// The paths in a directory, in order. One that is missing has none.
+fn list(what: &str, dir: &Path, unread: &mut Vec<String>) -> Vec<PathBuf> {
+    let entries = files::if_present(dir.read_dir()).unwrap_or_else(|error| {
+        unread.push(format!("{what} {}: {error}", quoted(dir)));
+        None
+    });
+    let mut paths = Vec::from_iter(entries.into_iter().flatten().flatten().map(|one| one.path()));
+    paths.sort();
+    paths
+}
+
+/// A mount as a spec would have it. One of no kind is a bind.
+fn mount(
+    kind: String,
+    source: impl Into<PathBuf>,
+    destination: impl Into<PathBuf>,
+    options: Vec<String>,
+) -> Mount {
+    let (source, destination) = (source.into(), destination.into());
+    Mount { kind, source, destination, options, uid_mappings: Vec::new() }
+}

@@ -1,0 +1,48 @@
+//! CRI-O.
+
+use super::{Asked, Definition, Engine, Own, storage};
+use crate::Container;
+use crate::identity::Fields;
+use crate::pattern::components;
+use crate::spec::Mount;
+
+pub const ENGINE: Definition = Definition {
+    keys: Some(Fields {
+        namespace: "io.kubernetes.pod.namespace",
+        pod: "io.kubernetes.pod.name",
+        uid: "io.kubernetes.pod.uid",
+        container: "io.kubernetes.container.name",
+        image: "io.kubernetes.cri-o.ImageName",
+        sandbox_id: "io.kubernetes.cri-o.SandboxID",
+        kind: "io.kubernetes.cri-o.ContainerType",
+    }),
+    manager: Some("cri-o"),
+    cgroup_prefix: "crio-",
+    usual_dirs: storage::USUAL_DIRS,
+    dir_of_bundle: storage::dir_of_bundle,
+    bundle_link: None,
+    dir_of_root: storage::dir_of_root,
+    is_run_by_its_user: false,
+    own_bind,
+};
+
+fn own_bind(names: &[&str], asked: &Asked) -> Option<Own> {
+    let of_this_spec = || {
+        // containerd's root path is relative, so none of its pods gets past this.
+        let root = asked.spec.root.path.strip_prefix(storage::dir_of_root(asked.spec)?).ok()?;
+        match names {
+            ["artifacts", "blobs", _algorithm, _digest] => asked.read_only.then_some(Own::Other),
+            // On a FIPS node, it binds the image's own crypto policy over the default one.
+            _ => names.starts_with(&components(root)).then_some(Own::InImage),
+        }
+    };
+    storage::own_bind(names, asked).or_else(of_this_spec)
+}
+
+/// A pod cannot ask for an overlay. One with no upper layer is an image volume.
+pub fn is_image_volume(container: &Container, mount: &Mount) -> bool {
+    mount.kind == "overlay"
+        && container.identity.pod().is_some()
+        && Engine::CriO.is_named_by(container.spec)
+        && !mount.options.iter().any(|option| option.starts_with("upperdir="))
+}

@@ -1,0 +1,126 @@
+//! Finds an engine's own directories, and by them the binds that it made.
+//!
+//! A tenant can spell an engine's names, ids included, inside any directory that it writes. So a
+//! source counts only where all that stands before those names is a directory of the engine's.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+use super::{Asked, Engine, Own, is_in_a_store};
+use crate::binds::{Bind, Class};
+use crate::container::Request;
+use crate::host::Stage;
+use crate::pattern::components;
+use crate::text::quoted;
+use crate::{Host, Identity, kubelet};
+
+pub(crate) struct EngineDirs<'a> {
+    engine: Engine,
+    request: Request<'a>,
+    host: &'a dyn Host,
+    /// Where the bundle's link leads, once a bind has called for it.
+    linked: OnceCell<Result<Option<PathBuf>, String>>,
+    resolved: OnceCell<Vec<PathBuf>>,
+}
+
+/// A bind that is the engine's if `dir` is.
+struct Candidate {
+    index: usize,
+    dir: PathBuf,
+    own: Own,
+}
+
+impl<'a> EngineDirs<'a> {
+    pub fn new(engine: Engine, request: Request<'a>, host: &'a dyn Host) -> Self {
+        Self { engine, request, host, linked: OnceCell::new(), resolved: OnceCell::new() }
+    }
+
+    /// Gives their class to those host paths that the engine bound for this container.
+    pub fn classify(&self, binds: &mut [Bind], container_ids: &[&str]) {
+        let host_paths = binds.iter().enumerate().filter(|(_, bind)| bind.class == Class::HostPath);
+        let candidates: Vec<_> = host_paths
+            .filter_map(|(index, bind)| self.candidate(index, bind, container_ids))
+            .collect();
+        let inferred = infer(&candidates);
+        for Candidate { index, dir, own } in &candidates {
+            if self.is_known(dir) || inferred.contains(dir) && self.may_infer() {
+                binds[*index].class = own.class();
+            }
+        }
+    }
+
+    /// The evidence that was called for and could not be read.
+    pub fn unread(self) -> Option<String> {
+        self.linked.into_inner()?.err()
+    }
+
+    fn candidate(&self, index: usize, bind: &Bind, container_ids: &[&str]) -> Option<Candidate> {
+        let asked = Asked {
+            destination: &bind.destination,
+            read_only: bind.read_only,
+            spec: self.request.spec,
+            container_ids,
+            sandbox_id: self.request.identity.pod().and_then(|pod| pod.sandbox_id.as_deref()),
+        };
+        let names = components(&bind.source);
+        (1..names.len()).find_map(|depth| {
+            let own = (self.engine.definition().own_bind)(&names[depth..], &asked)?;
+            Some(Candidate { index, dir: bind.source.iter().take(depth).collect(), own })
+        })
+    }
+
+    /// What costs no system call comes first.
+    fn is_known(&self, dir: &Path) -> bool {
+        let engine = self.engine.definition();
+        let spelled =
+            [self.holding_bundle(), (engine.dir_of_root)(self.request.spec)].into_iter().flatten();
+        let resolve = || spelled.clone().chain(self.linked()).map(|dir| self.host.resolve(dir));
+        engine.usual_dirs.iter().any(|usual| dir == Path::new(usual))
+            || spelled.clone().any(|known| known == dir)
+            || self.linked() == Some(dir)
+            || self.resolved.get_or_init(|| resolve().collect()).iter().any(|known| known == dir)
+    }
+
+    fn holding_bundle(&self) -> Option<&'a Path> {
+        (self.engine.definition().dir_of_bundle)(self.request.bundle)
+    }
+
+    fn linked(&self) -> Option<&Path> {
+        let engine = self.engine.definition();
+        let read = || {
+            let Some(name) = self.holding_bundle().and(engine.bundle_link) else { return Ok(None) };
+            let link = self.request.bundle.join(name);
+            let target = self.host.read_link(&link).map_err(|cause| {
+                format!("{}'s link to its root directory, {}: {cause}", self.engine, quoted(&link))
+            })?;
+            Ok((engine.dir_of_bundle)(&target).filter(|dir| dir.is_absolute()).map(Path::to_owned))
+        };
+        self.linked.get_or_init(read).as_ref().ok()?.as_deref()
+    }
+
+    /// Whether the spec's own word must do, for want of a bundle that could contradict it.
+    fn may_infer(&self) -> bool {
+        let has_bundle = self.holding_bundle().is_some()
+            && self.linked.get().is_none_or(|linked| linked.is_ok());
+        self.host.stage() == Stage::Offline && !has_bundle
+            || self.engine.definition().is_run_by_its_user
+                && *self.request.identity == Identity::Standalone
+                && self.engine.is_named_by(self.request.spec)
+    }
+}
+
+/// The root and state directories on which all of a spec's usual binds agree, unless a tenant is
+/// known to write there.
+fn infer(candidates: &[Candidate]) -> Vec<PathBuf> {
+    let agreed = |own: Own| {
+        let mut dirs = candidates.iter().filter(|one| one.own == own).map(|one| &one.dir);
+        dirs.next().filter(|first| dirs.all(|dir| dir == *first))
+    };
+    let is_tenants = |dir: &Path| {
+        is_in_a_store(dir)
+            || kubelet::is_in_a_volume(dir)
+            || ["/tmp", "/var/tmp", "/dev"].iter().any(|shared| dir.starts_with(shared))
+    };
+    let dirs = [Own::UsualInRoot, Own::UsualInState].into_iter().filter_map(agreed);
+    dirs.filter(|dir| !is_tenants(dir)).cloned().collect()
+}
