@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use mountwarden_grpc::UNIMPLEMENTED;
 use mountwarden_node::bundle::Bundle;
-use mountwarden_node::facts::{Facts, Vantage};
+use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::files::children;
 use mountwarden_node::refusals::{self, Refusal};
 use mountwarden_policy::model::HostNamespace;
@@ -183,7 +183,7 @@ fn drop_device(spec: &mut Spec, path: &Path) {
 impl Stopped {
     /// Its verdict if it started now, and what that had to leave out.
     pub fn judge(&self, policy: &Policy, settings: &Settings) -> (Decision, Vec<String>) {
-        let facts = Facts::new(settings, Vantage::Starting);
+        let facts = Facts::new(settings, Stage::Starting);
         let container = Container::new(self.bundle.request(Some(&self.id)), settings, &facts);
         let matters = !policy.allowance_for(container.identity, facts.now()).opens_whole_host();
         let blind_spots = lost_sub_paths(&container).filter(|_| matters).map(|volume| {
