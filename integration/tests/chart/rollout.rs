@@ -151,7 +151,8 @@ fn a_finished_init_container_holds_a_policy_back_and_one_that_is_being_refused_d
         pod.delete();
         worker.roll_out(json!({"mode": "enforce", "force": true})).delete();
 
-        db.try_start(&privileged()).unwrap_err();
+        let refused = worker.engine.pod(Pod { privileged: true, ..tenant() });
+        refused.try_start(&privileged()).unwrap_err();
         let other = TENANT_GRANT.replace("tenant", "other");
         let pod = worker.roll_out(json!({"mode": "enforce", "policy": {"other": other}}));
         assert_eq!(policy_files(), "chart-other.toml chart.toml", "{}", pod.init_log);
