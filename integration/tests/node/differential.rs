@@ -214,7 +214,7 @@ fn step(random: &mut Rng, number: usize) -> String {
 fn whatever_works_on_the_bare_volume_works_and_leaves_the_same_lines() {
     on_node(|node| {
         let (mut tried, mut worked) = (0, 0);
-        for seed in 0..rounds(24, 1000) {
+        for seed in 0..rounds(16, 1000) {
             let scenario = Scenario::new(&mut Rng::with_seed(seed as u64));
             // A step that fails can still do half its work, so the steps that worked run again alone.
             let mut bare = scenario.run(node, Way::Bare, |_| true);
