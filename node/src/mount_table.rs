@@ -95,6 +95,14 @@ impl Mount {
             }
         }
         mount.fs_type = String::from_utf8_lossy(fields.next()?).into_owned();
+        // NFS gives `/` as the root of every mount, and the directory as part of its source.
+        if matches!(&*mount.fs_type, "nfs" | "nfs4") {
+            let source = fields.next()?;
+            let colon = source.windows(2).position(|pair| pair == b":/");
+            if let Some(colon) = colon {
+                mount.root = unescape(&source[colon + 1..]).components().collect();
+            }
+        }
         Some(mount)
     }
 }
@@ -252,6 +260,17 @@ mod tests {
         assert_eq!((fuse.peer_group, fuse.master, fuse.can_hang()), (Some(7), Some(2), true));
     }
 
+    #[test]
+    fn a_bind_from_below_an_nfs_mount_is_traced_to_its_own_directory() {
+        let table = "21 1 254:0 / / rw - ext4 /dev/vda rw\n\
+            40 21 0:50 / /mnt rw - nfs4 [fd00::1]:/export/ rw\n\
+            41 21 0:50 / /pods/sub rw - nfs4 [fd00::1]:/export/a\\040b/logs rw\n";
+        let table = MountTable::parse(table.as_bytes()).unwrap();
+        let bind = table.get(41).unwrap();
+        assert_eq!(table.other_paths(bind), [Path::new("/mnt/a b/logs")]);
+        assert_eq!(table.locate("/mnt/a b/logs".as_ref()), Some(bind.shows()));
+    }
+
     fn rounds() -> usize {
         std::env::var("FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap())
     }
@@ -277,7 +296,8 @@ mod tests {
     }
 
     #[test]
-    fn fuzz_a_damaged_table_is_refused_or_answers_every_question() {
+    fn fuzz_damage_is_named_by_its_line_or_leaves_the_other_lines_as_they_were() {
+        let whole = MountTable::parse(RECORDED.as_bytes()).unwrap();
         let mut random = fastrand::Rng::with_seed(5);
         let (mut read, mut refused) = (0, 0);
         for _ in 0..rounds() {
@@ -286,15 +306,27 @@ mod tests {
                 let at = random.usize(..text.len());
                 text[at] = random.choice(*b"0123 \n\\/-:\xff").unwrap();
             }
-            let Ok(table) = MountTable::parse(&text) else {
-                refused += 1;
-                continue;
-            };
-            read += 1;
-            for mount in table.iter() {
-                assert!(table.ancestors(mount).count() <= table.mounts.len());
-                let shows_it = |path: &PathBuf| table.locate(path) == Some(mount.shows());
-                assert!(table.other_paths(mount).iter().all(shows_it), "{text:?}");
+            let lines = Vec::from_iter(text.split(|&b| b == b'\n').filter(|line| !line.is_empty()));
+            let as_recorded = |line: &[u8]| RECORDED.lines().position(|it| it.as_bytes() == line);
+            match MountTable::parse(&text) {
+                Err(error) => {
+                    refused += 1;
+                    let number: usize =
+                        error.to_string().split(' ').nth(1).unwrap().parse().unwrap();
+                    assert_eq!(as_recorded(lines[number - 1]), None, "{error}");
+                }
+                Ok(table) => {
+                    read += 1;
+                    assert_eq!(table.mounts.len(), lines.len());
+                    for (mount, line) in table.iter().zip(lines) {
+                        assert!(as_recorded(line).is_none_or(|at| *mount == whole.mounts[at]));
+                        // These must end, even where the damage has made a cycle.
+                        std::hint::black_box((
+                            table.ancestors(mount).last(),
+                            table.other_paths(mount),
+                        ));
+                    }
+                }
             }
         }
         assert!(read > 0 && refused > 0);

@@ -229,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn fuzz_a_start_after_any_known_global_options_is_judged() {
+    fn fuzz_a_start_is_judged_with_its_own_bundle_whatever_the_other_options_hold() {
         let rounds = std::env::var("FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap());
         let mut random = fastrand::Rng::with_seed(1);
         let pieces =
@@ -247,12 +247,26 @@ mod tests {
                 args.push(word(&mut random));
             }
             args.push("run".into());
-            args.extend((0..random.usize(..6)).map(|_| word(&mut random)));
-            assert_eq!(CommandLine::parse(&args).verb, Verb::Create, "{args:?}");
+            let mut noise = args.clone();
+            noise.extend((0..random.usize(..6)).map(|_| word(&mut random)));
+            assert_eq!(CommandLine::parse(&noise).verb, Verb::Create, "{noise:?}");
 
-            random.shuffle(&mut args);
-            let shuffled = CommandLine::parse(&args);
-            assert!(shuffled.options.len() + shuffled.operands.len() <= args.len(), "{args:?}");
+            // Values that look like options or commands must not move the bundle or the id.
+            let bundle = word(&mut random);
+            let flag = random.choice(["--bundle", "-bundle", "-b", "-db"]).unwrap();
+            let mut groups = vec![vec![flag.into(), bundle.clone()], vec!["id".into()]];
+            for _ in 0..random.usize(..4) {
+                let name = random.choice(&CREATE[1..]).unwrap().0;
+                groups.push(vec![format!("--{name}").into(), word(&mut random)]);
+            }
+            random.shuffle(&mut groups);
+            args.extend(groups.into_iter().flatten());
+            let parsed = CommandLine::parse(&args);
+            assert_eq!(
+                (parsed.value("bundle"), parsed.id()),
+                (Some(&*bundle), Some("id")),
+                "{args:?}"
+            );
         }
     }
 }

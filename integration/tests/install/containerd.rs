@@ -57,7 +57,7 @@ fn from_the_package_to_enforcement_and_back_no_running_container_is_disturbed() 
         upgrade_package();
         assert_eq!(containerd_pid(), daemon);
         undisturbed(&running);
-        stranger().unwrap_err();
+        assert_contains(&stranger().unwrap_err(), &["mountwarden refused"]);
 
         assert_contains(&sh("dpkg --remove mountwarden"), &["pass-through"]);
         assert_eq!(read(CONFIG), original);
@@ -161,7 +161,10 @@ fn install_enforces_over_running_containers_only_when_told_to() {
         // The policy that install stored outlasts a typo.
         node.set_policy("[defaults]\nmod = 'audit'\n");
         assert_contains(&read("/var/lib/mountwarden/last-valid-policy"), &["version = 1"]);
-        engine.admits(pod("router"), &with_net_admin()).unwrap_err();
+        assert_contains(
+            &engine.admits(pod("router"), &with_net_admin()).unwrap_err(),
+            &["[capabilities]"],
+        );
     });
 }
 

@@ -31,7 +31,10 @@ fn install_restarts_the_engine_and_starts_an_agent_that_can_do_its_work() {
         assert_contains(&sh("mountwarden install"), &["Restarting containerd"]);
         assert_eq!(sh("systemctl is-enabled mountwarden-agent"), "enabled");
         eventually("the agent answers", agent_answers);
-        engine.admits(pod("router"), &with_net_admin()).unwrap_err();
+        assert_contains(
+            &engine.admits(pod("router"), &with_net_admin()).unwrap_err(),
+            &["[capabilities]"],
+        );
 
         write("/srv/storage/file", "whole");
         let web = engine.pod(pod("web").with_fuse("app"));

@@ -93,7 +93,7 @@ fn the_cache_is_not_fooled_by_an_edit_that_keeps_a_files_size_time_and_inode() {
                 }
             }
             sh(&format!("rm {file}"));
-            try_sh(&create).unwrap_err();
+            assert_contains(&try_sh(&create).unwrap_err(), &["[capabilities]"]);
         }
     });
 }

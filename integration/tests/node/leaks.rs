@@ -95,7 +95,11 @@ fn a_refused_container_leaves_no_leak_either() {
             let dir = own_tmpfs(&format!("{way:?}"));
             let container =
                 nested(&format!("{dir}/outer"), mount(&format!("{dir}/other"), "/x/sub"));
-            engine.admits(Pod::via(way), &container).unwrap_err();
+            let error = engine.admits(Pod::via(way), &container).unwrap_err();
+            assert_contains(
+                &error,
+                &[if way.tells_reason() { "[privileged]" } else { "mountwarden-hook" }],
+            );
             assert_eq!(node.mounts_below(&dir), [dir.as_str()], "{way:?}");
         }
     });

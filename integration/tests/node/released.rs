@@ -13,7 +13,10 @@ fn a_last_valid_policy_of_format_1_holds_while_the_files_are_wrong() {
     on_node(|node| {
         let mut app = Bundle::new(node, Way::ShimRunc);
         node.set_policy("oops");
-        app.add_capability("CAP_NET_ADMIN").run("true").unwrap_err();
+        assert_contains(
+            &app.add_capability("CAP_NET_ADMIN").run("true").unwrap_err(),
+            &["[capabilities]"],
+        );
         write("/var/lib/mountwarden/last-valid-policy", released("last-valid-policy-1"));
         app.run("true").unwrap();
     });

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use mountwarden_policy::language::{compile, writer};
-use mountwarden_policy::model::Allowance;
+use mountwarden_policy::model::{Allowance, Mode};
 use mountwarden_policy::text::printable;
 use mountwarden_policy::{Keyword, Policy, Rule, Settings, Verdict, decide};
 use serde_json::{Value, json};
@@ -204,7 +204,11 @@ fn fuzz_any_spec_gets_a_verdict_or_a_cause_in_printable_text() {
         let json = if random.bool() { mutate_bytes(&mut random, json) } else { json };
         let judged = case.reading(&json, |container| {
             let decision = decide(&container, &policy);
-            assert_eq!(decision.verdict == Verdict::Allow, decision.violations.is_empty());
+            let mut observing = policy.clone();
+            observing.mode.value = Mode::Observe;
+            let observed = decide(&container, &observing);
+            assert_eq!(broken(&observed), broken(&decision));
+            assert!(observed.verdict != Verdict::Deny && !observed.needs_hook(), "{observed:?}");
             assert_printable(&decision.reason(container.identity));
             decision.warnings.iter().for_each(|warning| assert_printable(&warning.message));
         });
