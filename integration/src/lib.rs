@@ -2,6 +2,7 @@
 
 pub mod broker;
 pub mod bundle;
+pub mod cluster;
 pub mod containerd;
 mod cri;
 pub mod driver;

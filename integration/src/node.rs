@@ -142,6 +142,11 @@ pub fn on_node(test: impl FnOnce(&Node)) {
     );
 }
 
+/// For a program that was started on a node.
+pub fn current() -> Option<Node> {
+    is_on_node().then_some(Node(()))
+}
+
 /// [`on_node`] for a program.
 pub fn main_on_node(work: impl FnOnce(&Node) -> bool) -> std::process::ExitCode {
     let fine = if is_on_node() {

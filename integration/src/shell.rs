@@ -1,5 +1,6 @@
 //! Commands, daemons and files, each with a limit on how long it may take.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -51,13 +52,20 @@ impl Finished {
     }
 }
 
+pub fn run<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>) -> Finished {
+    run_within(PATIENCE, words)
+}
+
 /// Output goes to files, since a daemon that the command leaves would hold a pipe open.
-pub fn run<S: AsRef<std::ffi::OsStr>>(words: impl IntoIterator<Item = S>) -> Finished {
+pub fn run_within<S: AsRef<OsStr>>(
+    timeout: Duration,
+    words: impl IntoIterator<Item = S>,
+) -> Finished {
     let capture =
         || File::from(rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
     let (stdout, stderr) = (capture(), capture());
     let status = Command::new("timeout")
-        .args(["--foreground", "--signal=KILL", &PATIENCE.as_secs().to_string()])
+        .args(["--foreground", "--signal=KILL", &timeout.as_secs().to_string()])
         .args(words)
         .stdin(Stdio::null())
         .stdout(stdout.try_clone().unwrap())

@@ -57,6 +57,13 @@ need_tool() {
   fi
 }
 
+need_control_plane() {
+  need_packages curl jq openssl
+  need_tool etcd etcd
+  need_tool helm kubernetes-helm
+  need_tool kube-apiserver kubernetes-server
+}
+
 # run_on_node NAME ARG...: builds one of the integration crate's programs, and runs it as root.
 run_on_node() {
   cargo build --quiet --locked --package mountwarden-integration --bin "$1"

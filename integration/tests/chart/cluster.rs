@@ -1,119 +1,31 @@
-//! A real kube-apiserver and etcd on the test node's loopback, and helm. No controller runs.
+//! The chart on a control plane with no controllers and no kubelet. The tests do their part.
 
-use std::path::PathBuf;
-
-use mountwarden_integration::node::{checkout, tool};
-use mountwarden_integration::shell::{Outcome, run};
+pub use mountwarden_integration::cluster::api::{CERTIFICATE, HOST, PORT, items, text};
+pub use mountwarden_integration::cluster::helm::{Helm, NAMESPACE};
+use mountwarden_integration::cluster::{Api, ControlPlane};
 use mountwarden_integration::*;
 use serde_json::{Value, json};
 
-pub const NAMESPACE: &str = "mountwarden";
-pub const REPOSITORY: &str = "localhost/mountwarden";
-pub const HOST: &str = "127.0.0.1";
-pub const PORT: &str = "6443";
-/// Self-signed, so also its own authority.
-pub const CERTIFICATE: &str = "/run/node/api/apiserver.crt";
-
-const DIR: &str = "/run/node/api";
-const ADMIN_TOKEN: &str = "admin";
-
-pub struct Helm(PathBuf);
-
-impl Helm {
-    pub fn find(_: &Node) -> Option<Self> {
-        tool("helm").map(Self)
-    }
-
-    fn run(&self, args: &[&str]) -> Outcome {
-        let kubeconfig = format!("KUBECONFIG={DIR}/kubeconfig");
-        let helm = ["env", "HOME=/run/node/home", &kubeconfig, self.0.to_str().unwrap()];
-        run(helm.iter().chain(&["--namespace", NAMESPACE]).chain(args)).outcome()
-    }
-
-    /// `helm COMMAND... CHART`, with these values.
-    pub fn on_chart(&self, command: &[&str], values: &Value) -> Outcome {
-        let (chart, file) = (checkout().join("config/chart"), "/run/node/values.json");
-        write(file, values.to_string());
-        let image = "/run/node/image.json";
-        write(image, json!({"image": {"repository": REPOSITORY}}).to_string());
-        self.run(&[command, &[chart.to_str().unwrap(), "-f", image, "-f", file]].concat())
-    }
-}
-
 pub struct Cluster {
     helm: Helm,
-    _daemons: [Daemon; 2],
+    _control_plane: ControlPlane,
+}
+
+impl std::ops::Deref for Cluster {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &Api
+    }
 }
 
 impl Cluster {
     pub fn start(node: &Node) -> Option<Self> {
-        let (helm, etcd, server) = (Helm::find(node)?, tool("etcd")?, tool("kube-apiserver")?);
-        write(format!("{DIR}/tokens"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
-        sh(&format!("openssl ecparam -name prime256v1 -genkey -noout -out {DIR}/accounts.key"));
-        let cluster = json!({"server": format!("https://{HOST}:{PORT}"), "certificate-authority": CERTIFICATE});
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "admin", "user": {"token": ADMIN_TOKEN}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
-            "current-context": "test",
-        });
-        write(format!("{DIR}/kubeconfig"), kubeconfig.to_string());
-
-        let etcd = format!(
-            "'{}' --data-dir /var/lib/etcd --listen-peer-urls http://{HOST}:2380 \
-             --listen-client-urls http://{HOST}:2379 --advertise-client-urls http://{HOST}:2379",
-            etcd.display()
-        );
-        let server = format!(
-            "'{}' --etcd-servers http://{HOST}:2379 --cert-dir {DIR} --secure-port {PORT} \
-             --bind-address {HOST} --advertise-address {HOST} --endpoint-reconciler-type none \
-             --service-cluster-ip-range 10.96.0.0/24 --allow-privileged --authorization-mode RBAC \
-             --token-auth-file {DIR}/tokens --service-account-issuer https://{HOST}:{PORT} \
-             --service-account-key-file {DIR}/accounts.key \
-             --service-account-signing-key-file {DIR}/accounts.key",
-            server.display()
-        );
-        let daemons = [Daemon::start("etcd", &etcd), Daemon::start("kube-apiserver", &server)];
-        let cluster = Self { helm, _daemons: daemons };
-        eventually("the API server is ready", || {
-            std::thread::sleep(std::time::Duration::from_millis(250));
-            cluster.request(ADMIN_TOKEN, "GET", "/readyz", None).is_ok()
-        });
+        let cluster = Self { helm: Helm::find(node)?, _control_plane: ControlPlane::start(node)? };
         cluster.create("/api/v1/namespaces", &json!({"metadata": {"name": NAMESPACE}}));
         // The controller manager's job.
         cluster.create(&in_namespace("serviceaccounts"), &json!({"metadata": {"name": "default"}}));
         Some(cluster)
-    }
-
-    /// A patch is a JSON merge patch.
-    pub fn request(&self, token: &str, method: &str, path: &str, body: Option<&Value>) -> Outcome {
-        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
-        let mut words = vec![
-            format!("-HAuthorization: Bearer {token}"),
-            format!("-HContent-Type: application/{kind}"),
-            format!("-X{method}"),
-            format!("https://{HOST}:{PORT}{path}"),
-        ];
-        words.extend(body.map(|body| format!("-d{body}")));
-        let curl = ["curl", "-sS", "--fail-with-body", "--noproxy", "*", "--cacert", CERTIFICATE];
-        run(curl.into_iter().chain(words.iter().map(String::as_str))).outcome()
-    }
-
-    #[track_caller]
-    pub fn as_admin(&self, method: &str, path: &str, body: Option<&Value>) -> Value {
-        serde_json::from_str(&self.request(ADMIN_TOKEN, method, path, body).unwrap()).unwrap()
-    }
-
-    #[track_caller]
-    pub fn get(&self, path: &str) -> Value {
-        self.as_admin("GET", path, None)
-    }
-
-    #[track_caller]
-    pub fn create(&self, path: &str, object: &Value) -> Value {
-        self.as_admin("POST", path, Some(object))
     }
 
     /// Installs or upgrades the release, and returns the DaemonSet's pod template.
@@ -165,14 +77,4 @@ pub fn taints(keys: &[&str]) -> Value {
 
 pub fn in_namespace(resource: &str) -> String {
     format!("/api/v1/namespaces/{NAMESPACE}/{resource}")
-}
-
-/// The API leaves an empty list out.
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-/// The API leaves an empty string out.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -1,0 +1,110 @@
+#!/usr/bin/env bash
+# Builds a guest, or the emulator, in a directory under CACHE, and prints that directory.
+# What was built from the same inputs is used again.
+#
+#   integration/guest/build.sh CACHE emulator
+#   integration/guest/build.sh CACHE bookworm|trixie|forky|linux-5.10|selinux KUBELET
+set -euo pipefail
+umask 022
+here=$(realpath "$(dirname "$0")")
+cache=$1 name=$2 kubelet=${3:-}
+
+node_packages=(
+  acl bindfs btrfs-progs containerd containernetworking-plugins crun curl dbus e2fsprogs fuse3
+  initramfs-tools iproute2 iptables jq kmod logrotate nfs-kernel-server openssh-server procps runc
+  strace systemd systemd-sysv udev xfsprogs zstd
+)
+
+# bootstrap RELEASE DIR OPTION...
+bootstrap() {
+  local mirror
+  # shellcheck disable=SC2016 # apt expands it.
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  [[ -n $mirror ]] || { echo "apt knows no Debian mirror: run apt-get update." >&2; exit 1; }
+  # mmdebstrap reads none of the machine's apt settings.
+  apt-config dump Acquire::{http,https,Check-Date,Check-Valid-Until} >"$work/apt.conf"
+  mmdebstrap --quiet --mode=root --aptopt="$work/apt.conf" --dpkgopt=force-unsafe-io \
+    --dpkgopt='path-exclude=/usr/share/'{doc,locale,man}'/*' "${@:3}" "$1" "$2" "deb $mirror $1 main"
+}
+
+# qemu is unpacked and not installed, since its packages conflict with other releases' qemu-utils.
+emulator() {
+  local program
+  bootstrap trixie "$work/root" --variant=extract --include=qemu-system-x86,qemu-utils
+  for program in qemu-system-x86_64 qemu-img; do
+    install /dev/stdin "$work/$program" <<'SH'
+#!/bin/sh
+root=$(dirname "$0")/root
+libraries=$root/usr/lib/x86_64-linux-gnu
+export QEMU_MODULE_DIR="$libraries/qemu"
+exec "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$root/usr/bin/${0##*/}" "$@"
+SH
+  done
+}
+
+# system RELEASE PACKAGE...
+system() {
+  # The files go in first, so that the packages make their initrd and enable their units by them.
+  bootstrap "$1" "$root" --variant=apt --include="${node_packages[*]} ${*:2}" \
+    --dpkgopt=force-confold --setup-hook="cp -r '$here/files/.' \"\$1\""
+  cp "$here/files/etc/hostname" "$root/etc/"
+  : >"$root/etc/resolv.conf"
+  install "$kubelet" "$root/usr/local/bin/"
+  mkdir "$root/etc/kubernetes/manifests"
+  ssh-keygen -q -t ed25519 -N '' -C tests -f "$work/key"
+  install -D -m 600 "$work/key.pub" "$root/root/.ssh/authorized_keys"
+  systemd-machine-id-setup --root "$root" 2>/dev/null
+  systemctl --quiet --root "$root" preset-all 2>/dev/null
+}
+
+# add_kernel RELEASE: another release's kernel, whose package may not fit this one's.
+add_kernel() {
+  local version
+  bootstrap "$1" "$work/kernel" --variant=extract --include=linux-image-cloud-amd64
+  version=$(ls "$work/kernel/lib/modules")
+  cp -a "$work/kernel/boot" "$root/"
+  cp -a "$work/kernel/lib/modules" "$root/usr/lib/"
+  chroot "$root" sh -c "depmod $version && update-initramfs -c -k $version"
+  rm -r "$work/kernel"
+}
+
+enforce_selinux() {
+  sed -i 's/^SELINUX=.*/SELINUX=enforcing/' "$root/etc/selinux/config"
+  sed -i '/sandbox_image/a\  enable_selinux = true' "$root/etc/containerd/config.toml"
+  chroot "$root" setfiles -F /etc/selinux/default/contexts/files/file_contexts /
+  echo security=selinux >"$work/kernel-options"
+}
+
+guest() {
+  root=$work/root
+  : >"$work/kernel-options"
+  case $name in
+    bookworm | trixie | forky) system "$name" linux-image-cloud-amd64 apparmor ;;
+    linux-5.10)
+      system bookworm apparmor
+      add_kernel bullseye
+      ;;
+    selinux)
+      system trixie linux-image-cloud-amd64 selinux-policy-default policycoreutils
+      enforce_selinux
+      ;;
+    *) echo "There is no guest named $name." >&2; exit 2 ;;
+  esac
+  cp "$root"/boot/vmlinuz-* "$work/kernel"
+  cp "$root"/boot/initrd.img-* "$work/initrd"
+  truncate --size 8G "$work/disk"
+  mke2fs -q -t ext4 -d "$root" "$work/disk"
+  rm -r --one-file-system "$root"
+}
+
+inputs=$(cd "$here" && find . -type f -print0 | sort -z | xargs -0 sha256sum ${kubelet:+"$kubelet"} | sha256sum)
+built=$cache/$name-${inputs:0:12}
+if [[ ! -d $built ]]; then
+  echo "Building $name" >&2
+  work=$cache/$name-unfinished
+  rm -rf --one-file-system "${cache:?}/$name"-*
+  mkdir -p "$work"
+  if [[ $name == emulator ]]; then emulator; else guest; fi >&2
+  mv "$work" "$built"
+fi
+echo "$built"

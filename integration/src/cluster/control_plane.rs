@@ -1,0 +1,68 @@
+//! Kubernetes' own servers, at the machine's full speed.
+
+use std::path::PathBuf;
+
+use super::api::{self, ADMIN_TOKEN, Api, CERTIFICATE, HOST, KUBECONFIG, KUBELET_TOKEN, PORT};
+use super::guest::NAME;
+use crate::node::{Node, tool};
+use crate::shell::{Daemon, sh, write};
+
+const DIR: &str = "/run/node/api";
+
+pub struct ControlPlane {
+    api_server: PathBuf,
+    daemons: Vec<Daemon>,
+}
+
+impl ControlPlane {
+    /// Starts etcd and the API server.
+    pub fn start(_: &Node) -> Option<Self> {
+        let (etcd, api_server) = (tool("etcd")?, tool("kube-apiserver")?);
+        let tokens = format!(
+            "{ADMIN_TOKEN},admin,admin,system:masters\n\
+             {KUBELET_TOKEN},system:node:{NAME},kubelet,system:nodes\n"
+        );
+        write(format!("{DIR}/tokens"), tokens);
+        write(KUBECONFIG, api::kubeconfig(ADMIN_TOKEN, CERTIFICATE));
+        sh(&format!(
+            "openssl ecparam -name prime256v1 -genkey -noout -out {DIR}/accounts.key
+             ip address add {HOST}/32 dev lo"
+        ));
+
+        let etcd = format!(
+            "'{}' --data-dir /var/lib/etcd --listen-peer-urls http://127.0.0.1:2380 \
+             --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379",
+            etcd.display()
+        );
+        let server = format!(
+            "'{}' --etcd-servers http://127.0.0.1:2379 --cert-dir {DIR} --secure-port {PORT} \
+             --bind-address {HOST} --advertise-address {HOST} --endpoint-reconciler-type none \
+             --service-cluster-ip-range 10.96.0.0/24 --allow-privileged \
+             --authorization-mode Node,RBAC --kubelet-preferred-address-types InternalIP \
+             --token-auth-file {DIR}/tokens --service-account-issuer https://{HOST}:{PORT} \
+             --service-account-key-file {DIR}/accounts.key \
+             --service-account-signing-key-file {DIR}/accounts.key",
+            api_server.display()
+        );
+        let daemons = vec![Daemon::start("etcd", &etcd), Daemon::start("kube-apiserver", &server)];
+        super::wait_until("the API server is ready", || Api.try_get("/readyz").is_ok());
+        Some(Self { api_server, daemons })
+    }
+
+    /// Starts the controller manager and the scheduler, which come in the API server's package.
+    pub fn start_controllers(&mut self) {
+        // A worker that boots again under emulation is away for minutes.
+        let controllers = format!(
+            "--root-ca-file {CERTIFICATE} --service-account-private-key-file {DIR}/accounts.key \
+             --node-monitor-grace-period 1h"
+        );
+        for (name, options) in [("kube-controller-manager", &*controllers), ("kube-scheduler", "")]
+        {
+            let command = format!(
+                "'{}' --kubeconfig {KUBECONFIG} --leader-elect=false --secure-port 0 {options}",
+                self.api_server.with_file_name(name).display()
+            );
+            self.daemons.push(Daemon::start(name, &command));
+        }
+    }
+}

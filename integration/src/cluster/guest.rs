@@ -1,0 +1,105 @@
+//! The virtual machine that `integration/guest/build.sh` built, and the way into it.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use super::api::HOST;
+use super::{TIMEOUT, wait_until};
+use crate::node::Node;
+use crate::shell::{Daemon, Outcome, Shell, run_within, sh, try_sh, write};
+
+/// Its host name, and so its name in the cluster.
+pub const NAME: &str = "guest";
+
+const DIR: &str = "/run/node/guest";
+
+pub struct Emulator {
+    _qemu: Daemon,
+}
+
+impl Emulator {
+    /// Boots the guest on a disk of its own. It has one link, to the node, which has no other.
+    pub fn start(_: &Node, emulator: &Path, guest: &Path) -> Self {
+        let (emulator, guest) = (emulator.display(), guest.display());
+        let ssh_config = format!(
+            "Host {NAME}\nHostName 10.77.0.2\nUser root\nIdentityFile \"{guest}/key\"\n\
+             IdentityAgent none\nBatchMode yes\nStrictHostKeyChecking no\n\
+             UserKnownHostsFile /dev/null\nLogLevel error\nConnectTimeout 30\n\
+             ControlMaster auto\nControlPath {DIR}/ssh\nControlPersist yes\n"
+        );
+        write("/etc/ssh/ssh_config", ssh_config);
+        sh(&format!(
+            "mkdir -p {DIR} /dev/net; mknod /dev/net/tun c 10 200
+             ip tuntap add guest mode tap; ip address add {HOST}/24 dev guest; ip link set guest up
+             '{emulator}/qemu-img' create -q -f qcow2 -F raw -b '{guest}/disk' {DIR}/disk"
+        ));
+        // With no_timer_check, a guest that gets too little time does not take its timer for broken.
+        let command = format!(
+            "'{emulator}/qemu-system-x86_64' -L '{emulator}/root/usr/share/qemu' \
+             -L '{emulator}/root/usr/share/seabios' -nodefaults -display none -serial stdio \
+             -monitor unix:{DIR}/monitor,server,nowait -accel tcg,thread=multi,tb-size=2048 \
+             -cpu Nehalem -smp 2 -m 4G -device virtio-rng-pci \
+             -drive file={DIR}/disk,if=virtio,cache=unsafe \
+             -netdev tap,id=link,ifname=guest,script=no,downscript=no \
+             -device virtio-net-pci,netdev=link,romfile= \
+             -kernel '{guest}/kernel' -initrd '{guest}/initrd' -append \"root=/dev/vda rw quiet \
+             console=ttyS0 net.ifnames=0 no_timer_check tsc=reliable mitigations=off \
+             init_on_alloc=0 $(<'{guest}/kernel-options')\""
+        );
+        Self { _qemu: Daemon::start("console", &command) }
+    }
+}
+
+/// Scripts run there as root.
+pub struct Guest;
+
+impl Shell for Guest {
+    fn try_sh(&self, script: &str) -> Outcome {
+        let command = format!("set -euo pipefail; {script}");
+        run_within(TIMEOUT, ["ssh", NAME, &command]).outcome()
+    }
+}
+
+impl Guest {
+    pub fn wait_for_boot(&self) {
+        wait_until("the guest has booted", || self.try_sh("ctr version").is_ok());
+    }
+
+    /// Runs `script` with one of the node's files as its standard input.
+    #[track_caller]
+    pub fn feed(&self, file: impl AsRef<Path>, script: &str) -> String {
+        let (ssh, file) = (format!("ssh {NAME} \"$1\" <\"$2\""), file.as_ref().to_str().unwrap());
+        let outcome = run_within(TIMEOUT, ["sh", "-c", &ssh, "sh", script, file]).outcome();
+        outcome.unwrap_or_else(|output| panic!("`{script}` failed: {output}"))
+    }
+
+    /// Replaces the file atomically, and makes the directories on the way.
+    #[track_caller]
+    pub fn write(&self, path: &str, content: &str) {
+        let (dir, name) = path.rsplit_once('/').unwrap();
+        let content = content.replace('\'', r"'\''");
+        self.sh(&format!(
+            "mkdir -p {dir}; printf %s '{content}' >{dir}/.{name}; mv {dir}/.{name} {path}"
+        ));
+    }
+
+    /// Resets the machine with no warning, so all that it had not written to its disk is lost.
+    pub fn cut_power(&self) {
+        let boot = || self.sh("cat /proc/sys/kernel/random/boot_id");
+        let before = boot();
+        try_sh(&format!("ssh -O exit {NAME}")).unwrap();
+        let mut monitor = UnixStream::connect(format!("{DIR}/monitor")).unwrap();
+        monitor.set_read_timeout(Some(TIMEOUT)).unwrap();
+        monitor.write_all(b"system_reset\n").unwrap();
+        // The second prompt follows the command.
+        let mut replies = Vec::new();
+        while String::from_utf8_lossy(&replies).matches("(qemu)").count() < 2 {
+            let mut byte = [0];
+            monitor.read_exact(&mut byte).unwrap();
+            replies.extend(byte);
+        }
+        self.wait_for_boot();
+        assert_ne!(boot(), before);
+    }
+}

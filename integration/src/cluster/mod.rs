@@ -1,0 +1,44 @@
+//! A Kubernetes cluster inside a throwaway node: a control plane, and a worker under qemu.
+//!
+//! `src/bin/cluster.rs` starts both, and runs the tests beside them. So one boot serves every test,
+//! and a test says through [`on_guarded_worker`] and its kin what state it needs the worker in.
+
+pub mod api;
+mod control_plane;
+mod guest;
+pub mod helm;
+mod namespace;
+mod plugin;
+mod pod;
+pub mod worker;
+
+use std::time::{Duration, Instant};
+
+pub use api::Api;
+pub use control_plane::ControlPlane;
+pub use guest::{Emulator, Guest, NAME as WORKER_NAME};
+pub use namespace::Namespace;
+pub use plugin::Plugin;
+pub use pod::{Container, Pod};
+pub use worker::{Worker, alone_on_bare_worker, alone_on_guarded_worker, on_guarded_worker};
+
+/// For any one step. Under emulation on a busy machine, a batch of pods takes minutes.
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Asks once a second until `ask` has an answer.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(started.elapsed() < TIMEOUT, "timed out waiting for {what}");
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(&format!("this: {what}"), || holds().then_some(()));
+}

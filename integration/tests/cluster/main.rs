@@ -1,0 +1,23 @@
+//! mountwarden under a real kubelet. `scripts/test-cluster` runs these; see `docs/testing.md`.
+//!
+//! Tests start in the order of their names, and the modules' names keep those together that need
+//! the worker in the same state. CI runs `differential` and `features`.
+
+mod chart;
+mod differential;
+mod features {
+    mod csi;
+    mod fuse;
+    mod host_logs;
+    mod refusals;
+    mod unions;
+}
+mod kinds_of_container;
+mod old_kernel;
+mod restarts;
+mod setup {
+    mod chart;
+    mod package;
+    mod rollout;
+}
+mod shop;

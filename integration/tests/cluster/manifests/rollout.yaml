@@ -1,0 +1,36 @@
+# What needs a grant here has ended by the time that an admin looks.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: meshed
+spec:
+  terminationGracePeriodSeconds: 1
+  initContainers:
+    - name: routes
+      image: localhost/app:1
+      command: [ip, address, add, 127.0.0.6/32, dev, lo]
+      securityContext: { capabilities: { add: [NET_ADMIN] } }
+  containers:
+    - name: app
+      image: localhost/app:1
+      command: [sleep, inf]
+      volumeMounts: [{ name: logs, mountPath: /var/log }]
+  volumes:
+    - { name: logs, emptyDir: {} }
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: inventory
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: inventory
+          image: localhost/app:1
+          command: [cat, /mnt/hostname]
+          volumeMounts: [{ name: hostname, mountPath: /mnt/hostname, readOnly: true }]
+      volumes:
+        - { name: hostname, hostPath: { path: /etc/hostname } }

@@ -1,0 +1,58 @@
+//! The .deb: an upgrade from the release, and removal, with pods running.
+
+use mountwarden_integration::cluster::worker::{CONTAINERD_CONFIG, released};
+use mountwarden_integration::cluster::*;
+use mountwarden_integration::node::{BIN, built_programs};
+use mountwarden_integration::{Shell, sh};
+
+use crate::shop::Shop;
+
+const CONTAINERD_PID: &str = "systemctl show --property MainPID containerd";
+
+#[test]
+fn pods_go_on_through_an_upgrade_from_the_release_and_through_removal() {
+    alone_on_bare_worker(|worker| {
+        let config = worker.sh(&format!("cat {CONTAINERD_CONFIG}"));
+        worker.install_package_of(&released(), &released().join("dist/bin"));
+        worker.set_mode("enforce");
+        worker.sh("mountwarden install");
+        let shop = Shop::open(worker);
+        let (containers, containerd) = (shop.running_containers(), worker.sh(CONTAINERD_PID));
+
+        worker.install_package();
+        let agent = "/proc/$(systemctl show --property MainPID --value mountwarden-agent)/exe";
+        assert_eq!(
+            worker.sh(&format!("cat {BIN}/mountwarden-{{shim,hook}} {agent} | cksum")),
+            sh(&format!(
+                "cat '{}'/mountwarden-{{shim,hook,agent}} | cksum",
+                built_programs().display()
+            ))
+        );
+        shop.take_order("after-the-upgrade");
+        assert!(shop.is_refused_privilege());
+        assert_eq!(
+            (shop.running_containers(), worker.sh(CONTAINERD_PID)),
+            (containers, containerd)
+        );
+        shop.restart_containers();
+        shop.take_order("in-new-containers");
+        worker.sh("mountwarden doctor");
+
+        let containers = shop.running_containers();
+        worker.purge_package();
+        assert_eq!(worker.sh(&format!("cat {CONTAINERD_CONFIG}")), config);
+        shop.take_order("after-the-removal");
+        assert!(!shop.is_refused_privilege());
+        assert_eq!(shop.running_containers(), containers);
+        // Its pod still calls the shim's path.
+        shop.namespace.pod("nginx").container("nginx").restart();
+        shop.take_order("through-the-pass-through");
+
+        drop(shop);
+        // The kubelet removes the sandboxes in its own time.
+        wait_until("nothing is left of mountwarden", || {
+            worker.sh(&format!("{BIN}/mountwarden uninstall"));
+            worker.try_sh("test ! -e /opt/mountwarden").is_ok()
+        });
+    });
+}

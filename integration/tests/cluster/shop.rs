@@ -1,0 +1,78 @@
+//! A tenant that uses a union, FUSE and a static pod while the worker changes beneath it.
+
+use std::cell::RefCell;
+
+use mountwarden_integration::cluster::*;
+use mountwarden_integration::{Shell, assert_contains};
+use serde_json::json;
+
+pub struct Shop {
+    pub namespace: Namespace,
+    orders: RefCell<Vec<String>>,
+}
+
+impl Shop {
+    /// Grants its own namespace what it needs, and waits until its pods work.
+    pub fn open(worker: &Worker) -> Self {
+        let namespace = Namespace::new(worker, "shop");
+        namespace.grant("fuse = true\nhost_namespaces = 'network'");
+        namespace.apply("nginx");
+        namespace.apply("fuse");
+        let on_host = namespace.patched("idle", &json!({"spec": {"hostNetwork": true}}));
+        namespace.create_static_pod(on_host).wait_until_ready();
+        let shop = Self { namespace, orders: RefCell::default() };
+        shop.take_order("first");
+        shop
+    }
+
+    /// Writes through both pods, and finds that and every earlier order in their volumes.
+    #[track_caller]
+    pub fn take_order(&self, order: &str) {
+        let (web, uploader) = (self.namespace.pod("nginx"), self.namespace.pod("fuse"));
+        web.wait_until_ready();
+        web.container("nginx").sh(&format!("wget -qO- 127.0.0.1:8080/{order}"));
+        uploader.container("app").wait_for_fuse("/data");
+        uploader.container("app").sh(&format!("echo {order} >>/data/orders"));
+
+        let mut orders = self.orders.borrow_mut();
+        orders.push(order.into());
+        let logged =
+            format!("cut -d ' ' -f 7 {}/nginx/access.log | tr -d /", web.empty_dir("logs"));
+        assert_eq!(Guest.sh(&logged), orders.join("\n"));
+        assert_eq!(
+            Guest.sh(&format!("cat {}/orders", uploader.empty_dir("store"))),
+            orders.join("\n")
+        );
+    }
+
+    /// The ids of its containers, as containerd has them now.
+    pub fn running_containers(&self) -> String {
+        let ids = Guest.sh(&format!(
+            "ctr -n k8s.io containers list -q 'labels.\"io.kubernetes.pod.namespace\"=={}' |
+               grep -Ff - <(ctr -n k8s.io tasks list) | awk '$3 == \"RUNNING\" {{ print $1 }}' | sort",
+            self.namespace.name
+        ));
+        assert_eq!(ids.lines().count(), 7, "three sandboxes and four containers: {ids}");
+        ids
+    }
+
+    /// Has the kubelet start nginx and the FUSE daemon anew, in their old pods.
+    pub fn restart_containers(&self) {
+        self.namespace.pod("nginx").container("nginx").restart();
+        self.namespace.pod("fuse").container("bindfs").restart();
+    }
+
+    /// Whether a new privileged pod of its own is kept from starting.
+    pub fn is_refused_privilege(&self) -> bool {
+        let app =
+            json!({"name": "app", "command": ["true"], "securityContext": {"privileged": true}});
+        let patch = json!({"spec": {"restartPolicy": "Never", "containers": [app]}});
+        let pod = self.namespace.create_pod(&self.namespace.patched("idle", &patch));
+        let end = pod.container("app").ended();
+        pod.delete();
+        if end["reason"] != "Completed" {
+            assert_contains(&end.to_string(), &["mountwarden refused"]);
+        }
+        end["reason"] != "Completed"
+    }
+}
