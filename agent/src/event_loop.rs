@@ -11,21 +11,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_node::agent_link::Notice;
-use mountwarden_node::journal::{Event, Subject};
-use mountwarden_node::mount_table::MountTable;
+use mountwarden_actions::collect::prune;
+use mountwarden_actions::fuse::listener::Listener;
+use mountwarden_actions::fuse::stuck;
+use mountwarden_actions::union::watch::OverlayWatch;
+use mountwarden_linux::mount_table::MountTable;
+use mountwarden_linux::process::Process;
+use mountwarden_linux::{files, sys};
+use mountwarden_node::config::settings_file;
 use mountwarden_node::paths::{AGENT_SOCKET, RUN_DIR};
-use mountwarden_node::process::Process;
-use mountwarden_node::record::{Key, Record};
-use mountwarden_node::{files, settings_file, state, sys};
+use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::state;
+use mountwarden_node::state::agent_link::Notice;
+use mountwarden_node::state::record::{Key, Record};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::fuse::listener::Listener;
-use crate::fuse::stuck;
 use crate::jobs::{Job, Queue};
-use crate::overlay_watch::OverlayWatch;
-use crate::prune;
 use crate::volumes::Volumes;
 
 const NOTICES: u64 = 0;

@@ -8,13 +8,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use mountwarden_node::journal::{Event, Subject};
-use mountwarden_node::record::Key;
+use mountwarden_actions::collect::prune;
+use mountwarden_actions::fuse::{share, stuck};
+use mountwarden_actions::heal::{self, probe};
+use mountwarden_actions::plan;
+use mountwarden_actions::threads::spawn;
+use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::state::record::Key;
 use mountwarden_node::state::{self, LockedPod};
-use mountwarden_node::{cleanup, fuse_share};
-
-use crate::fuse::stuck;
-use crate::{heal, probe, prune};
 
 /// How long a job has the agent to itself. Most are done by then, so few threads exist at once.
 const HEAD_START: Duration = Duration::from_millis(10);
@@ -42,9 +43,9 @@ impl Job {
                 if !state::pod_records(key)?.iter().any(|record| record.process.is_running()) {
                     return Ok(());
                 }
-                fuse_share::update_pod(&LockedPod::lock(key)?, None)
+                share::update_pod(&LockedPod::lock(key)?, None)
             }
-            Self::Forget(key) => cleanup::forget_ended(&LockedPod::lock(key)?),
+            Self::Forget(key) => plan::undo_ended(&LockedPod::lock(key)?),
             Self::Prune(dir) => prune::entry(dir),
         }
     }
@@ -136,14 +137,4 @@ fn dispatch(job: Job, ledger: &Ledger) {
         ledger.finish(&job);
     }
     let _ = finished.recv_timeout(HEAD_START);
-}
-
-/// Returns whether the thread started. One that did not is logged.
-pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {
-    let started = std::thread::Builder::new().stack_size(512 << 10).spawn(work);
-    started
-        .inspect_err(|error| {
-            Subject::default().log(Event::WARNED, format!("cannot start a thread: {error}"))
-        })
-        .is_ok()
 }

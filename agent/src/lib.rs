@@ -1,12 +1,5 @@
-//! The agent, and the `fusermount` that calls it from inside a container.
+//! The agent's event loop, which decides when each action's work is due.
 
 pub mod event_loop;
-mod fuse;
-pub mod fusermount;
-mod heal;
 mod jobs;
-mod overlay_watch;
-mod probe;
-pub mod protocol;
-mod prune;
 mod volumes;

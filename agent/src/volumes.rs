@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use mountwarden_node::mount_table::{Device, MountTable};
-use mountwarden_node::record::{Content, Key, Record};
+use mountwarden_actions::heal;
+use mountwarden_linux::mount_table::{Device, MountTable};
+use mountwarden_node::state::record::{Content, Key, Record};
 
-use crate::heal;
 use crate::jobs::{Job, Queue};
 
 struct Volume {

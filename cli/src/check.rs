@@ -4,12 +4,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mountwarden_linux::files;
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME, unreadable};
 use mountwarden_node::facts::{Facts, Stage};
-use mountwarden_node::files;
-use mountwarden_policy::plan::Action;
 use mountwarden_policy::spec::MAX_BYTES;
-use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Container, Decision, Engine, Settings, decide};
 use serde_json::json;
 
@@ -93,19 +91,6 @@ fn details(decision: &Decision) -> impl Iterator<Item = String> {
         Some(rule) => format!("warning: [{rule}] {}", warning.message),
         None => format!("warning: {}", warning.message),
     });
-    let plan = decision.plan.iter().map(|action| match action {
-        Action::Union { path, strategy, bind, .. } => {
-            format!(
-                "plan: a union ({strategy}) of {} with {}",
-                quoted(path),
-                quoted(bind.host_path())
-            )
-        }
-        Action::Collect { path, directory } => {
-            format!("plan: collect {} in {}", quoted(path), quoted(directory))
-        }
-        Action::MakeWritable { bind } => format!("plan: make {} writable", quoted(&bind.source)),
-        Action::Fuse => "plan: provide FUSE".to_owned(),
-    });
+    let plan = decision.plan.supplies().map(|step| format!("plan: {step}"));
     decision.violations.iter().map(ToString::to_string).chain(warnings).chain(plan)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountwarden_node::files::is_program;
+use mountwarden_linux::files::is_program;
 use mountwarden_node::paths::{NODE_SETTINGS, SHIM};
 use mountwarden_policy::Settings;
 

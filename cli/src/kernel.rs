@@ -2,7 +2,7 @@
 //! backport them to kernels with an older number. All happens on a tmpfs that is attached nowhere.
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_node::mounts::{self, HARMLESS, NO_SYMLINKS};
+use mountwarden_linux::mounts::{self, HARMLESS, NO_SYMLINKS};
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags};

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
-use mountwarden_node::journal::ascii_json;
+use mountwarden_node::report::journal::ascii_json;
 use mountwarden_policy::Verdict;
 use mountwarden_policy::text::printable;
 

@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use mountwarden_linux::files::{self, children};
+use mountwarden_linux::process::{ProcDir, Process};
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
 use mountwarden_node::facts::{Facts, Stage};
-use mountwarden_node::files::{self, children};
 use mountwarden_node::paths::HOOK;
-use mountwarden_node::process::{ProcDir, Process};
 use mountwarden_node::runtime;
 use mountwarden_policy::spec::{MAX_BYTES, Spec};
 use mountwarden_policy::{Container, Decision, Policy, Settings, decide};

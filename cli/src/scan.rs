@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-use mountwarden_node::policy_store::Store;
+use mountwarden_node::config::policy_store::Store;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Decision, Engine, Identity, Keyword, Policy, Settings, Verdict};
 use serde_json::json;

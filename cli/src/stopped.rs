@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use mountwarden_grpc::UNIMPLEMENTED;
+use mountwarden_linux::files::children;
 use mountwarden_node::bundle::Bundle;
 use mountwarden_node::facts::{Facts, Stage};
-use mountwarden_node::files::children;
-use mountwarden_node::refusals::{self, Refusal};
+use mountwarden_node::state::refusals::{self, Refusal};
 use mountwarden_policy::model::HostNamespace;
 use mountwarden_policy::spec::Spec;
 use mountwarden_policy::text::quoted;

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use mountwarden_linux::files;
 use mountwarden_node::bundle::CONFIG_NAME;
-use mountwarden_node::files;
 use mountwarden_policy::spec::{MAX_BYTES, parse_json};
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Engine, Keyword};
@@ -62,10 +62,14 @@ impl Invocation {
 pub struct State {
     pub id: String,
     pub bundle: PathBuf,
-    pub pid: Option<i32>,
+    pid: Option<i32>,
 }
 
 impl State {
+    pub fn pid(&self) -> Result<i32> {
+        self.pid.filter(|&pid| pid > 0).context("the state on standard input has no pid")
+    }
+
     pub fn read() -> Result<Self> {
         let read =
             || anyhow::Ok(parse_json(&files::read_past(std::io::stdin(), 2048, MAX_BYTES)?)?);

@@ -1,32 +1,26 @@
 //! `mountwarden-hook`: judges a container at `createRuntime`, and cleans up at `poststop`.
 
-mod create;
-mod deadline;
-mod fuse;
-mod host_log;
 mod invocation;
-mod start;
-mod union;
-mod verify;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use invocation::{Invocation, State};
-use mountwarden_node::cleanup;
-use mountwarden_node::gate::Refused;
-use mountwarden_node::journal::{Event, Subject};
-use mountwarden_node::record::Key;
+use invocation::{Invocation, Options, State};
+use mountwarden_actions::admission::{self, Candidate, Refused};
+use mountwarden_actions::plan;
+use mountwarden_node::config::settings_file;
+use mountwarden_node::facts::Stage;
+use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::state::record::Key;
 use mountwarden_node::state::{self, LockedPod};
 use mountwarden_policy::text::printable;
 
 fn main() -> ExitCode {
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
-        Ok(Invocation::CreateRuntime(options)) => State::read()
-            .map_err(|error| Refused::because(error, Subject::default()))
-            .and_then(|state| create::run(&options, &state))
-            .map_err(|refused| refused.to_string()),
+        Ok(Invocation::CreateRuntime(options)) => {
+            create_runtime(&options).map_err(|refused| refused.to_string())
+        }
         Ok(Invocation::Poststop) => poststop().map_err(|error| {
             let message = printable(&format!("mountwarden could not clean up: {error:#}"));
             Subject::default().log(Event::WARNED, &message);
@@ -46,8 +40,24 @@ fn main() -> ExitCode {
     )
 }
 
+fn create_runtime(options: &Options) -> Result<(), Refused> {
+    let state = State::read().map_err(|error| Refused::because(error, Subject::default()))?;
+    let subject = Subject { identity: None, id: Some(&state.id) };
+    let pid = state.pid().map_err(|error| Refused::because(error, subject))?;
+    let candidate = Candidate {
+        id: &state.id,
+        bundle: &state.bundle,
+        config: &options.config,
+        engine: options.engine,
+        stage: Stage::Running(pid),
+        restoring: false,
+        behind_shim: options.behind_shim,
+    };
+    admission::admit(&settings_file::load(), &candidate, |judged| plan::carry_out(judged, pid))
+}
+
 fn poststop() -> Result<()> {
     let State { id, bundle, .. } = State::read()?;
     let key = state::find(&Key::container_name(&id, &bundle));
-    key.map_or(Ok(()), |key| cleanup::forget(&LockedPod::lock(&key)?, &key))
+    key.map_or(Ok(()), |key| plan::undo(&LockedPod::lock(&key)?, &key))
 }

@@ -7,6 +7,8 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use mountwarden_linux::mount_table::MountTable;
+use mountwarden_linux::{acl, fd, files};
 use mountwarden_policy::evidence::{Declared, Record};
 use mountwarden_policy::host::DeviceNumber;
 pub use mountwarden_policy::host::Stage;
@@ -15,8 +17,7 @@ use mountwarden_policy::model::HostNamespace;
 use mountwarden_policy::{Host, Settings};
 use rustix::fs::{OFlags, major, minor};
 
-use crate::mount_table::MountTable;
-use crate::{acl, evidence, fd, files, symlinks};
+use crate::{evidence, symlinks};
 
 pub struct Facts<'a> {
     settings: &'a Settings,

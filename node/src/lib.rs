@@ -1,32 +1,13 @@
-//! All that touches the node: policy files, host facts, mounts by descriptor, state, the journal.
+//! What mountwarden knows and keeps on a node: its config, the host's facts, state and reports.
 
-pub mod acl;
-pub mod agent_link;
+#![forbid(unsafe_code)]
+
 pub mod bundle;
-pub mod cleanup;
-pub mod collected;
-pub mod counters;
+pub mod config;
 mod evidence;
 pub mod facts;
-pub mod fd;
-pub mod files;
-pub mod fuse_share;
-pub mod gate;
-pub mod journal;
-pub mod leaks;
-pub mod mount_table;
-pub mod mounts;
 pub mod paths;
-pub mod policy_files;
-pub mod policy_store;
-pub mod process;
-pub mod record;
-pub mod refusals;
+pub mod report;
 pub mod runtime;
-pub mod settings_file;
 pub mod state;
 mod symlinks;
-#[allow(unsafe_code)]
-pub mod sys;
-pub mod tree;
-pub mod view;

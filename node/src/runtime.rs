@@ -4,11 +4,12 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mountwarden_linux::files;
 use mountwarden_policy::Settings;
 use mountwarden_policy::spec::{MAX_BYTES, parse_json};
 use serde::Deserialize;
 
-use crate::{files, paths};
+use crate::paths;
 
 pub const STANDARD_DIRS: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];

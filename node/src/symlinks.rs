@@ -4,11 +4,10 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
+use mountwarden_linux::fd;
 use mountwarden_policy::pattern::clean;
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-
-use crate::fd;
 
 const MAX_LINKS: u32 = 40;
 

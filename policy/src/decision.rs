@@ -1,11 +1,10 @@
 //! The one function that decides, and what it returns.
 
-use crate::binds::{Bind, VolumeKind};
-use crate::model::{Allowance, Mode, Policy, Propagation, timestamp};
-use crate::plan::{self, Action};
+use crate::model::{Allowance, Mode, Policy, timestamp};
+use crate::plan::Plan;
 use crate::rules::{Violation, Warning};
 use crate::text::{listed, quoted};
-use crate::{Container, Identity, Keyword, Rule, annotations};
+use crate::{Container, Identity, Keyword, Rule};
 
 keywords! { Verdict { Allow = "allow", Audit = "audit", Deny = "deny" } }
 
@@ -15,12 +14,7 @@ pub struct Decision {
     pub mode: Mode,
     pub violations: Vec<Violation>,
     pub warnings: Vec<Warning>,
-    /// What to change in the container. Empty for one that is denied or only observed.
-    pub plan: Vec<Action>,
-    /// The binds whose source could change between the verdict and the runtime's mount.
-    pub verify: Vec<Bind>,
-    /// Whether other containers, the agent or the clean-up need to know of this one.
-    pub track: bool,
+    pub plan: Plan,
 }
 
 pub fn decide(container: &Container, policy: &Policy) -> Decision {
@@ -32,19 +26,10 @@ pub fn decide(container: &Container, policy: &Policy) -> Decision {
         return decision;
     }
     decision.warnings = rules.iter().filter_map(|rule| rule.warn(container)).collect();
-    if decision.verdict != Verdict::Deny && decision.mode != Mode::Observe && !container.restoring {
-        decision.plan = plan::make(container, policy, &allowance, &mut decision.warnings);
-        if !allowance.opens_whole_host() {
-            let swappable = container.binds.iter().filter(|bind| bind.is_swappable());
-            decision.verify = swappable.cloned().collect();
-        }
-        let shares_empty_dirs = plan::pod_may_have_unions(container, policy)
-            || container.annotation(annotations::FUSE).is_some();
-        decision.track = container.binds.iter().any(|bind| {
-            bind.propagation == Propagation::Bidirectional
-                || bind.volume(VolumeKind::Csi).is_some()
-                || shares_empty_dirs && bind.volume(VolumeKind::EmptyDir).is_some()
-        });
+    if decision.verdict == Verdict::Deny {
+        decision.plan = Plan::for_refused(container);
+    } else if decision.mode != Mode::Observe && !container.restoring {
+        decision.plan = Plan::for_admitted(container, policy, &allowance, &mut decision.warnings);
     }
     decision
 }
@@ -70,18 +55,16 @@ impl Decision {
             Mode::Audit | Mode::Observe => Verdict::Audit,
             Mode::Enforce => Verdict::Deny,
         };
-        let (warnings, plan, verify) = Default::default();
-        Self { verdict, mode, violations, warnings, plan, verify, track: false }
+        Self { verdict, mode, violations, warnings: Vec::new(), plan: Plan::default() }
     }
 
     pub fn needs_hook(&self) -> bool {
-        self.track || !self.plan.is_empty() || !self.verify.is_empty()
+        !self.plan.steps.is_empty()
     }
 
     /// Whether the container is refused if the hook cannot do its work.
     pub fn requires_hook(&self) -> bool {
-        self.mode == Mode::Enforce
-            && (!self.verify.is_empty() || self.plan.iter().any(Action::is_required))
+        self.mode == Mode::Enforce && self.plan.is_required()
     }
 
     /// Every violation, in one line.

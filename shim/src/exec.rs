@@ -4,15 +4,14 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mountwarden_actions::admission::{Refused, admit_exec};
+use mountwarden_linux::files;
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
-use mountwarden_node::facts::{Facts, Stage};
-use mountwarden_node::gate::{Gate, Refused};
-use mountwarden_node::settings_file::Loaded;
-use mountwarden_node::{files, runtime};
-use mountwarden_policy::exec::decide_exec;
+use mountwarden_node::config::settings_file::Loaded;
+use mountwarden_node::runtime;
+use mountwarden_policy::Identity;
 use mountwarden_policy::spec::{MAX_BYTES, Process, parse_json};
 use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Container, Identity, Rule};
 
 use crate::command_line::CommandLine;
 
@@ -33,14 +32,7 @@ fn admit(line: &CommandLine, node: &Loaded, id: &str) -> Result<()> {
         }
     };
     let process = process_of(line, &bundle.spec.process)?;
-    // Probes end here, without the policy being read.
-    if Rule::for_exec(&bundle.spec.process, &process).is_empty() {
-        return Ok(());
-    }
-    let gate = Gate { identity: &bundle.identity, id, quiet: false };
-    let facts = Facts::new(&node.settings, Stage::Offline);
-    let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
-    Ok(gate.admit(&decide_exec(container, &process, &gate.policy(node).0))?)
+    Ok(admit_exec(node, &bundle, id, &process)?)
 }
 
 fn bundle_dir(line: &CommandLine, id: &str) -> Option<PathBuf> {

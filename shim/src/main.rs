@@ -15,10 +15,12 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use command_line::{CommandLine, Verb};
-use mountwarden_node::agent_link::{self, Notice};
-use mountwarden_node::gate::Refused;
-use mountwarden_node::journal::Subject;
-use mountwarden_node::{files, paths, runtime, settings_file};
+use mountwarden_actions::admission::Refused;
+use mountwarden_linux::files;
+use mountwarden_node::config::settings_file;
+use mountwarden_node::report::journal::Subject;
+use mountwarden_node::state::agent_link::{self, Notice};
+use mountwarden_node::{paths, runtime};
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os();

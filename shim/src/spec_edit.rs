@@ -5,11 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
+use mountwarden_linux::files::{self, Lifetime};
 use mountwarden_node::bundle::Bundle;
-use mountwarden_node::files::{self, Lifetime};
 use mountwarden_node::paths;
 use mountwarden_policy::judged::Judged;
-use mountwarden_policy::spec::{FUSE_PROFILE_CALLS, Hook};
+use mountwarden_policy::spec::Hook;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
@@ -65,23 +65,9 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
-    /// libfuse turns to `fusermount` only after EPERM, and AppArmor answers with EACCES. seccomp
-    /// answers first. The container could not have mounted anyway.
-    pub fn answer_mounts_with_eperm(&mut self) -> Result<()> {
-        const EPERM: u32 = 1;
-        // An architecture that is left out would lose all of its system calls.
-        let architectures: &[&str] = match std::env::consts::ARCH {
-            "x86_64" => &["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_X32"],
-            "aarch64" => &["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"],
-            _ => &[],
-        };
-        let profile = json!({
-            "defaultAction": "SCMP_ACT_ALLOW",
-            "architectures": architectures,
-            "syscalls": [{"names": FUSE_PROFILE_CALLS, "action": "SCMP_ACT_ERRNO", "errnoRet": EPERM}],
-        });
+    pub fn set_seccomp(&mut self, profile: &Value) -> Result<()> {
         let mut linux: Object = member(&self.spec, "linux")?;
-        linux.insert("seccomp".into(), to_raw_value(&profile)?);
+        linux.insert("seccomp".into(), to_raw_value(profile)?);
         self.spec.insert("linux".into(), to_raw_value(&linux)?);
         Ok(())
     }

@@ -4,7 +4,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use mountwarden_agent::fusermount::{self, Arguments};
+use mountwarden_actions::fuse::fusermount::{self, Arguments};
 use mountwarden_policy::text::printable;
 
 fn main() -> ExitCode {

@@ -3,10 +3,10 @@
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
-use mountwarden_node::agent_link::{self, Notice};
-use mountwarden_node::journal::{JOURNAL_SOCKET, SYSLOG_SOCKET};
-use mountwarden_node::policy_store::Store;
-use mountwarden_node::settings_file::Loaded;
+use mountwarden_node::config::policy_store::Store;
+use mountwarden_node::config::settings_file::Loaded;
+use mountwarden_node::report::journal::{JOURNAL_SOCKET, SYSLOG_SOCKET};
+use mountwarden_node::state::agent_link::{self, Notice};
 use mountwarden_policy::model::Mode;
 use mountwarden_policy::{Identity, Verdict};
 use rustix::mount::{FsOpenFlags, fsopen};

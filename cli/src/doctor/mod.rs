@@ -7,7 +7,7 @@ mod registration;
 use std::fmt::Display;
 
 use anyhow::Result;
-use mountwarden_node::settings_file;
+use mountwarden_node::config::settings_file;
 use serde::Serialize;
 
 use crate::edit::Root;

@@ -6,20 +6,19 @@ use std::process::Command;
 
 use anyhow::{Result, anyhow, ensure};
 use mountwarden_node::bundle::CONFIG_NAME;
+use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::facts::now;
 use mountwarden_node::paths::HOOK;
-use mountwarden_node::policy_store::Store;
 use mountwarden_policy::identity::Pod;
 use mountwarden_policy::model::{HostNamespace, Mode};
 use mountwarden_policy::{Engine, Identity, Keyword, Rule};
 use serde_json::json;
 
 use super::{Check, Finding};
-use crate::coverage;
 use crate::engines::{Guard, Handler, cri};
 use crate::install::ledger::Registration;
 use crate::install::programs;
-use crate::subprocess;
+use crate::{coverage, subprocess};
 
 const CHECK: Check = Check("refusal");
 const NAMESPACE: &str = "mountwarden-doctor";

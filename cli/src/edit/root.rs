@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_node::files::{self, Lifetime, TEMPORARY_PREFIX, if_present};
+use mountwarden_linux::files::{self, Lifetime, TEMPORARY_PREFIX, if_present};
 use mountwarden_node::runtime::STANDARD_DIRS;
 
 const MAX_BYTES: usize = 16 << 20;

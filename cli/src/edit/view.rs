@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mountwarden_node::files::is_temporary;
+use mountwarden_linux::files::is_temporary;
 
 use super::{Change, Root, Step, TomlFile};
 

@@ -4,8 +4,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mountwarden_node::files::{children, identity};
-use mountwarden_node::process::Process;
+use mountwarden_linux::files::{children, identity};
+use mountwarden_linux::process::Process;
 
 use crate::edit::Root;
 use crate::subprocess;

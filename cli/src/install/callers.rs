@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mountwarden_node::files::children;
+use mountwarden_linux::files::children;
 
 use super::ledger::Ledger;
 use crate::edit::{Root, View};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_node::process::Process;
+use mountwarden_linux::process::Process;
 use mountwarden_policy::Engine;
 use serde::{Deserialize, Serialize};
 

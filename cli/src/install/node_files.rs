@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use mountwarden_node::files::Trust;
+use mountwarden_linux::files::Trust;
+use mountwarden_node::config::policy_store::Store;
+use mountwarden_node::config::{policy_files, settings_file};
 use mountwarden_node::paths::{CONFIG_DIR, LAST_VALID_POLICY, NODE_SETTINGS};
-use mountwarden_node::policy_store::Store;
-use mountwarden_node::{policy_files, settings_file};
 use mountwarden_policy::language::{self, Source};
 use mountwarden_policy::model::Mode;
 use mountwarden_policy::{Policy, Settings};

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use mountwarden_node::config::settings_file;
 use mountwarden_node::paths::{CLI, LAST_VALID_POLICY, LAST_VALID_SETTINGS, LIB_DIR};
-use mountwarden_node::settings_file;
 use mountwarden_policy::text::listed;
 
 use super::ledger::{self, Ledger};

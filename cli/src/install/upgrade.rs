@@ -7,7 +7,8 @@ use super::ledger::{Ledger, either};
 use super::switch::apply_aloud;
 use super::{agent, node_files, programs, report_missing_runtimes};
 use crate::edit::{Change, Root, Step, View};
-use crate::engines::{self, shims::Shims};
+use crate::engines;
+use crate::engines::shims::Shims;
 use crate::output::{self, Outcome};
 
 pub fn run(root: &Root, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome> {

@@ -8,10 +8,11 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mountwarden_node::files::Trust;
-use mountwarden_node::policy_store::Store;
-use mountwarden_node::{paths, policy_files, settings_file};
-use mountwarden_policy::language::{Compiled, Problem};
+use mountwarden_linux::files::Trust;
+use mountwarden_node::config::policy_store::Store;
+use mountwarden_node::config::{policy_files, settings_file};
+use mountwarden_node::paths;
+use mountwarden_policy::language::{self, Compiled, Problem};
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Policy, Settings};
 
@@ -78,8 +79,12 @@ impl Choice {
 
     /// Also takes files that are open for writing: our own output may be going to one of them.
     fn load_as_it_stands(&self) -> Result<Policy> {
-        let own = || Some(PathBuf::from(paths::CONFIG_DIR)).filter(|dir| dir.exists());
-        Self { policy: self.policy.clone().or_else(own) }.load()
+        if self.policy.is_some() {
+            return self.load();
+        }
+        let files = policy_files::list(paths::CONFIG_DIR.as_ref(), Trust::RootOnly)?;
+        let compiled = language::compile(&policy_files::read(&files, Trust::RootOnly)?);
+        Ok(compiled.map_err(Invalid)?.policy)
     }
 
     /// The `node.toml` that goes with the policy: the node's own, or one in a named directory.

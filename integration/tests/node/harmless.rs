@@ -152,7 +152,8 @@ fn observe_mode_logs_as_audit_does_and_changes_nothing() {
             app.bind(mount(&logs, "/var/log")).bind(mount(&csi, "/mnt"));
             app.bind(mount("/srv/host.log", "/host.log")).start("sleep 600").unwrap();
             let seen = app.sh("cut -d ' ' -f 2,3 /proc/mounts; ls -A /var/log /dev /usr/bin; grep Seccomp: /proc/1/status");
-            let is_as_written = read(app.config()) == app.spec.to_string();
+            let written = app.spec.to_string();
+            let is_as_written = read(app.config()) == written;
             let on_node = node.container_state() + &sh("getfacl --skip-base /srv/host.log");
             app.delete();
             (seen, is_as_written, on_node)

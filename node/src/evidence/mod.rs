@@ -9,13 +9,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use mountwarden_linux::files::{self, Trust};
 use mountwarden_policy::Settings;
 use mountwarden_policy::evidence::{Declared, Record};
 use mountwarden_policy::identity::Pod;
 use mountwarden_policy::spec::Mount;
 use mountwarden_policy::text::quoted;
-
-use crate::files::{self, Trust};
 
 const MAX_BYTES: usize = 8 << 20;
 

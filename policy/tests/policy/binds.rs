@@ -106,7 +106,7 @@ fn a_symlink_below_a_granted_path_is_judged_by_its_target() {
     };
     to("/etc").breaks(&policy, &[HostPath]);
     to("/cache/real").passes(&policy);
-    assert_eq!(to("/cache/real").under(&policy).verify.len(), 1);
+    assert_eq!(verified(&to("/cache/real").under(&policy)).len(), 1);
 }
 
 #[test]

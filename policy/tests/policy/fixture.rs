@@ -363,3 +363,12 @@ impl Case {
 pub fn broken(decision: &Decision) -> Vec<Rule> {
     decision.violations.iter().map(|violation| violation.rule).collect()
 }
+
+/// The binds that the hook is told to verify.
+pub fn verified(decision: &Decision) -> &[binds::Bind] {
+    let binds = decision.plan.steps.iter().find_map(|step| match step {
+        plan::Step::Verify(verify) => Some(&verify.binds[..]),
+        _ => None,
+    });
+    binds.unwrap_or_default()
+}

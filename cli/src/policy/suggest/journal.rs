@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_node::journal::Event;
+use mountwarden_node::report::journal::Event;
 use mountwarden_policy::Identity;
 use mountwarden_policy::identity::Pod;
 use serde_json::Value;

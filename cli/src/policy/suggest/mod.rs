@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use mountwarden_linux::files;
 use mountwarden_node::facts::now;
-use mountwarden_node::files;
 use mountwarden_policy::language::{self, BUILTIN_NAME, MAX_FILE_BYTES, Source, writer};
 use mountwarden_policy::model::{Allowance, Grant, HostPath, Match, Sourced};
 use mountwarden_policy::pattern::{beneath, fits, for_namespace};

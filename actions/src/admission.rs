@@ -1,0 +1,178 @@
+//! The one step that the shim and the hook take for each start: read, decide and report.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::Result;
+use mountwarden_node::bundle::Bundle;
+use mountwarden_node::config::policy_store::Store;
+use mountwarden_node::config::settings_file::Loaded;
+use mountwarden_node::facts::{Facts, Stage, now};
+use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::state::refusals;
+use mountwarden_policy::container::Request;
+use mountwarden_policy::exec::decide_exec;
+use mountwarden_policy::model::{Allowance, Mode};
+use mountwarden_policy::spec::Process;
+use mountwarden_policy::text::printable;
+use mountwarden_policy::{Container, Decision, Engine, Identity, Policy, Rule, Verdict, decide};
+
+/// A container that is about to start.
+pub struct Candidate<'a> {
+    pub id: &'a str,
+    pub bundle: &'a Path,
+    /// Relative to `bundle`.
+    pub config: &'a Path,
+    /// The engine that the registration names, if any.
+    pub engine: Option<Engine>,
+    pub stage: Stage,
+    pub restoring: bool,
+    /// The shim has logged all but a refusal already.
+    pub behind_shim: bool,
+}
+
+pub struct Judged<'a> {
+    pub bundle: &'a Bundle,
+    pub container: &'a Container<'a>,
+    pub facts: &'a Facts<'a>,
+    pub decision: &'a Decision,
+    pub behind_shim: bool,
+    /// Whether the journal has been told anything of it.
+    pub was_logged: bool,
+}
+
+impl Judged<'_> {
+    pub fn subject(&self) -> Subject<'_> {
+        Subject::new(self.container.identity, self.container.id)
+    }
+}
+
+/// Judges the container, and then runs `act` whatever the verdict. Fails if the verdict denies it
+/// or `act` fails.
+pub fn admit(
+    node: &Loaded,
+    candidate: &Candidate,
+    act: impl FnOnce(&Judged) -> Result<()>,
+) -> Result<(), Refused> {
+    let &Candidate { id, bundle, config, engine, stage, restoring, behind_shim } = candidate;
+    let bundle = match Bundle::read(bundle, config, engine, &node.settings) {
+        Ok(bundle) => bundle,
+        Err(error) => return Refused::unless_observing(error, id),
+    };
+    let facts = Facts::new(&node.settings, stage);
+    let request = Request { restoring, ..bundle.request(Some(id)) };
+    let container = Container::new(request, &node.settings, &facts);
+
+    let mut report = Report::on(&bundle.identity, id, behind_shim);
+    let decision = decide(&container, &report.policy(node));
+    let verdict =
+        report.decision(&decision).inspect_err(|_| refusals::remember(&bundle, &container));
+    let (bundle, container, facts, decision) = (&bundle, &container, &facts, &decision);
+    let judged =
+        Judged { bundle, container, facts, decision, behind_shim, was_logged: report.is_made };
+    let acted = act(&judged);
+    verdict?;
+    acted.map_err(|error| Refused::because(error, judged.subject()))
+}
+
+/// Judges only what `process` adds to its container.
+pub fn admit_exec(
+    node: &Loaded,
+    bundle: &Bundle,
+    id: &str,
+    process: &Process,
+) -> Result<(), Refused> {
+    // Probes end here, without the policy being read.
+    if Rule::for_exec(&bundle.spec.process, process).is_empty() {
+        return Ok(());
+    }
+    let facts = Facts::new(&node.settings, Stage::Offline);
+    let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
+    let mut report = Report::on(&bundle.identity, id, false);
+    let decision = decide_exec(container, process, &report.policy(node));
+    report.decision(&decision)
+}
+
+/// What the policy in force allows a running container now.
+pub(crate) fn allowance(identity: &Identity) -> Allowance {
+    Store::of_node().load(identity).policy.allowance_for(identity, now())
+}
+
+/// What the journal is told of one container.
+struct Report<'a> {
+    identity: &'a Identity,
+    subject: Subject<'a>,
+    only_refusals: bool,
+    is_made: bool,
+}
+
+impl<'a> Report<'a> {
+    fn on(identity: &'a Identity, id: &'a str, only_refusals: bool) -> Self {
+        Self { identity, subject: Subject::new(identity, id), only_refusals, is_made: false }
+    }
+
+    /// The policy in force.
+    fn policy(&mut self, node: &Loaded) -> Policy {
+        node.remember();
+        let in_force = Store::of_node().load(self.identity);
+        for complaint in [&node.stale, &in_force.stale].into_iter().flatten() {
+            self.is_made = true;
+            if !self.only_refusals {
+                self.subject.write(Event::CONFIG_WRONG, complaint, &[], None);
+            }
+        }
+        in_force.policy
+    }
+
+    /// Fails if it denies.
+    fn decision(&mut self, decision: &Decision) -> Result<(), Refused> {
+        self.is_made |= decision.verdict != Verdict::Allow || !decision.warnings.is_empty();
+        for warning in decision.warnings.iter().filter(|_| !self.only_refusals) {
+            self.subject.log_for(warning.rule, Event::WARNED, &warning.message);
+        }
+        let event = match decision.verdict {
+            Verdict::Deny => Event::DENIED,
+            Verdict::Audit if !self.only_refusals => Event::AUDITED,
+            _ => return Ok(()),
+        };
+        let reason = printable(&decision.reason(self.identity));
+        let rules: Vec<_> = decision.violations.iter().map(|violation| violation.rule).collect();
+        self.subject.write(event, &reason, &rules, Some(&decision.needs()));
+        if decision.verdict == Verdict::Deny { Err(Refused(reason)) } else { Ok(()) }
+    }
+}
+
+/// A refusal that is in the journal already.
+#[derive(Debug)]
+pub struct Refused(String);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+impl Refused {
+    /// Whatever went wrong, the container does not start.
+    pub fn because(error: anyhow::Error, subject: Subject) -> Self {
+        error.downcast().unwrap_or_else(|error| {
+            let whom = subject.identity.map_or("the container".to_owned(), Identity::to_string);
+            let reason = printable(&format!("mountwarden refused {whom}: {error:#}"));
+            subject.write(Event::FAILED, &reason, &[], None);
+            Self(reason)
+        })
+    }
+
+    /// For a container that could not be judged, which only a node in observe mode lets through.
+    pub fn unless_observing(error: anyhow::Error, id: &str) -> Result<(), Self> {
+        let subject = Subject { identity: None, id: Some(id) };
+        let mode = || Store::of_node().load(&Identity::Disputed).policy.mode.value;
+        if error.is::<Self>() || mode() != Mode::Observe {
+            return Err(Self::because(error, subject));
+        }
+        subject.log(Event::WARNED, error.context("mountwarden would refuse the container"));
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! `collect = true`: an overlay for a container that has no volume there, with its upper layer
+//! among the node's collected logs.
+
+pub mod prune;
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use mountwarden_linux::fd::{self, DIRECTORY, HANDLE, Root};
+use mountwarden_linux::files;
+use mountwarden_linux::mounts::{self, Flags, HARMLESS, NO_SYMLINKS};
+use mountwarden_node::paths::{LIB_DIR, LOGS_DIR};
+use mountwarden_node::report::journal::Event;
+use mountwarden_node::state::LockedPod;
+use mountwarden_node::state::record::{Overlay, Record};
+use mountwarden_policy::plan::Collect;
+use mountwarden_policy::text::quoted;
+use rustix::fs::{AtFlags, Mode, fchmod, unlinkat};
+
+use crate::action::Action;
+use crate::start::Start;
+use crate::union::overlay::{self, Layers};
+
+impl Action for Collect {
+    fn apply(&self, start: &mut Start) -> Result<()> {
+        collect(start, &self.path, &self.directory)
+            .with_context(|| format!("cannot collect {}", quoted(&self.path)))
+    }
+
+    /// The logs stay for their retention time, which counts from here. The work directories go
+    /// with those of any union.
+    fn undo(_: &LockedPod, record: &Record) -> Result<()> {
+        for dir in &record.collected {
+            let _ = File::open(dir).and_then(|dir| dir.set_modified(SystemTime::now()));
+        }
+        Ok(())
+    }
+}
+
+/// Held while a container's directory is claimed or given up.
+fn lock() -> Result<File> {
+    files::make_dirs(LIB_DIR, 0o755)?;
+    let lock = File::open(LIB_DIR)?;
+    files::lock(&lock, Duration::from_secs(20)).context("locking the collected logs")?;
+    Ok(lock)
+}
+
+fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
+    let lower = directory_in_image(&start.image()?, path).context("making it in the image")?;
+    let target =
+        start.uncovered(&lower)?.filter(|(_, outer)| *outer != start.view.rootfs.mount_point);
+    let Some((target, outer)) = target else {
+        let message =
+            format!("{} is not collected: in the image it leads to / or to a mount", quoted(path));
+        start.log(Event::WARNED, message);
+        return Ok(());
+    };
+    start.view.ensure_contained(&target)?;
+
+    let (logs, upper) = {
+        // Keeps the agent from pruning the directory before the record names it.
+        let _lock = lock()?;
+        let logs = guarded_logs_dir()?;
+        start.record.collected.push(logs.join(directory));
+        start.save()?;
+        files::make_dirs(logs.join(directory), 0o755)?;
+        let upper = fd::open_exact(&logs.join(directory), DIRECTORY)?;
+        (logs, upper)
+    };
+    fchmod(&upper, Mode::from(0o1777))?;
+    let union = overlay::make(
+        start,
+        &Layers { lower: &lower, upper: &upper, work_parent: &logs },
+        Flags::empty(),
+    )?;
+    overlay::attach(start, &union, &target, &outer)?;
+    let (mount_point, device) = (start.view.inner_path(&outer), fd::place(&union)?.device);
+    let upper = logs.join(directory);
+    start.record.collecting.push(Overlay { mount_point, upper, device, yields: false });
+    start.log(
+        Event::COLLECTING,
+        format!("{} is collected in {}", quoted(path), quoted(logs.join(directory))),
+    );
+    Ok(())
+}
+
+/// Whatever the image has at `path` that cannot become a directory gives way to one.
+fn directory_in_image(image: &Root, path: &Path) -> Result<OwnedFd> {
+    if let Ok(dir) = image.make_dirs(path) {
+        return Ok(dir);
+    }
+    let (above, name) = path.parent().zip(path.file_name()).context("it has no parent")?;
+    files::if_present(unlinkat(directory_in_image(image, above)?, name, AtFlags::empty()))?;
+    Ok(image.make_dirs(path)?)
+}
+
+/// Tenants plant symlinks, devices and setuid files here, and root's collectors read them.
+fn guarded_logs_dir() -> Result<std::path::PathBuf> {
+    files::make_dirs(LOGS_DIR, 0o700)?;
+    let path = Path::new(LOGS_DIR).canonicalize()?;
+    fchmod(fd::open_exact(&path, DIRECTORY)?, Mode::RWXU)?;
+    let dir = fd::open_exact(&path, HANDLE)?;
+    if fd::place(&dir)?.is_mount_root {
+        mounts::add_flags(&dir, HARMLESS | NO_SYMLINKS)?;
+    } else {
+        let guarded = mounts::clone_alone(&dir)?;
+        mounts::add_flags(&guarded, HARMLESS | NO_SYMLINKS)?;
+        mounts::enter(None, |inside| inside.attach(&guarded, &dir))?;
+    }
+    Ok(path)
+}

@@ -1,0 +1,219 @@
+//! Serves one connection from a container, on a thread that serves no other.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use mountwarden_linux::fd;
+use mountwarden_linux::mount_table::Device;
+use mountwarden_linux::mounts::{NewFileSystem, READ_ONLY};
+use mountwarden_node::config::settings_file;
+use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::state::record::{Fuse, FuseMount, Key, Record};
+use mountwarden_node::state::{self, LockedPod};
+use mountwarden_policy::Rule;
+use mountwarden_policy::text::{quoted, shortened};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+
+use super::caller::{Caller, MountPoint, check_place};
+use super::options::Options;
+use crate::admission;
+use crate::fuse::protocol::{self, Reply, Request};
+use crate::fuse::share;
+use crate::view::View;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Keeps one container's refusals from using up the journal's rate limit for the agent.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(100);
+const MAX_DETACHED: usize = 256;
+
+pub fn serve(connection: &OwnedFd, key: &Key) {
+    let Ok(record) = current(key) else { return };
+    let Err(error) = answer(connection, &record) else { return };
+    Subject::of(&record).log_for(Some(Rule::Fuse), Event::FUSE_REFUSED, &error);
+    let _ =
+        protocol::send(connection, &Reply::Refused(shortened(&format!("{error:#}"), 1000)), None);
+    std::thread::sleep(PAUSE_AFTER_REFUSAL);
+}
+
+fn current(key: &Key) -> Result<Record> {
+    state::load(key)?.context("the container has ended")
+}
+
+fn answer(connection: &OwnedFd, record: &Record) -> Result<()> {
+    set_socket_timeout(connection, Timeout::Recv, Some(TIMEOUT))?;
+    set_socket_timeout(connection, Timeout::Send, Some(TIMEOUT))?;
+    let Some(request) = protocol::receive(connection)? else { return Ok(()) };
+    let caller = Caller::of(connection, record)?;
+    match request {
+        (Request::Mount { options }, Some(target)) => {
+            mount(connection, record, &caller, &options, target)?
+        }
+        (Request::Unmount { lazy }, Some(target)) => {
+            let mount_id = fd::place(target)
+                .ok()
+                .filter(|place| place.is_mount_root)
+                .map(|place| place.mount_id);
+            // The caller's own descriptor would keep the mount busy.
+            protocol::receive::<Request>(connection)?;
+            unmount(&record.key, &caller, mount_id.context("nothing is mounted there")?, lazy)?;
+        }
+        _ => bail!("the request has no mount point"),
+    }
+    // The work is done, whether or not the caller still listens.
+    let _ = protocol::send(connection, &Reply::Done, None);
+    Ok(())
+}
+
+fn mount(
+    connection: &OwnedFd,
+    record: &Record,
+    caller: &Caller,
+    options: &str,
+    target: OwnedFd,
+) -> Result<()> {
+    ensure!(
+        admission::allowance(&record.identity).allows_fuse(),
+        "no grant of fuse covers this container any more: it has expired or been removed"
+    );
+    let options = Options::parse(options)?;
+    let view = View::of(record)?;
+    let point = caller.claim(target, &view, record)?;
+    within_limit(record, &view)?;
+    // Made first, since /proc/mounts lists by age and programs take the last entry for a path.
+    let cover = share::own_cover(record, &view, &point.handle)?;
+    drop(view);
+
+    let device = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/fuse")
+        .context("opening the node's /dev/fuse")?;
+    protocol::send(connection, &Reply::Device, Some(device.as_fd()))?;
+    let proceeds = matches!(protocol::receive(connection)?, Some((Request::Proceed, _)));
+    ensure!(proceeds, "the daemon went away before the mount");
+    let mount = create(device, record, caller, &options, &point)?;
+
+    let pod = LockedPod::lock(&record.key)?;
+    let mut record = current(&record.key)?;
+    let view = View::of(&record)?;
+    let path = check_place(&point.handle, &view)?;
+    record.fuse = Some(within_limit(&record, &view)?);
+    if let Some(cover) = cover {
+        share::attach(&pod, &mut record, &view, &cover, &point.handle)?;
+    }
+    let device = fd::place(&mount)?.device;
+    record.borrowed.retain(|gone| *gone != device);
+    record.fuse.get_or_insert_default().mounts.push(FuseMount { device, owner: caller.uid });
+    pod.save(&record)?;
+    view.enter(|inside| inside.attach(&mount, &point.handle))?;
+    Subject::of(&record)
+        .log(Event::FUSE_MOUNTED, format!("uid {} mounted FUSE on {}", caller.uid, quoted(path)));
+
+    share(&pod, &record, Some(device));
+    Ok(())
+}
+
+/// The container's FUSE mounts as they are now, if there is room for one more.
+fn within_limit(record: &Record, view: &View) -> Result<Fuse> {
+    let mut fuse = record.fuse.clone().context("the container was not given FUSE")?;
+    let is_attached = |own: &FuseMount| {
+        view.own_mounts().any(|mount| mount.is_fuse() && mount.device == own.device)
+    };
+    fuse.detached.extend(fuse.mounts.extract_if(.., |own| !is_attached(own)).map(|own| own.device));
+    fuse.detached.drain(..fuse.detached.len().saturating_sub(MAX_DETACHED));
+    let limit = settings_file::load().settings.fuse_max_mounts;
+    ensure!(
+        (fuse.mounts.len() as u64) < limit,
+        "the container has too many FUSE mounts: the limit is {limit}"
+    );
+    Ok(fuse)
+}
+
+fn create(
+    device: File,
+    record: &Record,
+    caller: &Caller,
+    options: &Options,
+    point: &MountPoint,
+) -> Result<OwnedFd> {
+    let fuse = NewFileSystem::open("fuse")?;
+    fuse.set(
+        "source",
+        options.fsname.as_deref().or(options.subtype.as_deref()).unwrap_or("/dev/fuse"),
+    )?;
+    fuse.set("fd", device.as_raw_fd().to_string())?;
+    fuse.set("rootmode", format!("{:o}", point.kind.as_raw_mode()))?;
+    fuse.set("user_id", caller.uid.to_string())?;
+    fuse.set("group_id", caller.gid.to_string())?;
+    options.subtype.iter().try_for_each(|subtype| fuse.set("subtype", subtype))?;
+    options.max_read.iter().try_for_each(|bytes| fuse.set("max_read", bytes.to_string()))?;
+    let read_only = options.flags.contains(READ_ONLY).then_some(&"ro");
+    options.switches.iter().chain(read_only).try_for_each(|switch| fuse.enable(switch))?;
+    fuse.label(&record.mount_label)?;
+    while_counted(record.identity.namespace().unwrap_or_default(), || fuse.mount(options.flags))
+}
+
+/// A daemon that asked for synchronous start-up can leave this thread waiting past its own end.
+/// So one namespace may tie up only so many, however many containers it starts.
+fn while_counted<T>(namespace: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    const MAX_WAITING: usize = 64;
+    static WAITING: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
+    let adjust = |change: isize| {
+        let mut waiting = WAITING.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let count = waiting.remove(namespace).unwrap_or(0).saturating_add_signed(change);
+        waiting.extend((count > 0).then(|| (namespace.to_owned(), count)));
+        count
+    };
+    let result = match adjust(1) {
+        ..=MAX_WAITING => work(),
+        _ => Err(anyhow::anyhow!(
+            "{MAX_WAITING} of this namespace's daemons have not answered their mount"
+        )),
+    };
+    adjust(-1);
+    result
+}
+
+fn unmount(key: &Key, caller: &Caller, mount_id: u64, lazy: bool) -> Result<()> {
+    let pod = LockedPod::lock(key)?;
+    let mut record = current(key)?;
+    let view = View::of(&record)?;
+    let mount = view.mounts.get(mount_id).context("the mount is not this container's")?;
+    let shown = quoted(&mount.mount_point);
+    let mut fuse = record.fuse.clone().unwrap_or_default();
+    let own = fuse.mounts.iter().position(|own| mount.is_fuse() && own.device == mount.device);
+    let own = fuse.mounts.remove(
+        own.with_context(|| format!("{shown} is not a FUSE mount that this container made"))?,
+    );
+    ensure!(caller.may_unmount_for(own.owner), "another user mounted {shown}");
+
+    let handle = view.open_mount(mount)?;
+    // The last reference to a mount waits for its daemon. This one goes after the lock.
+    let last_reference = view.enter(|_| mountwarden_linux::mounts::clone_alone(&handle))?;
+    if lazy {
+        view.enter(|inside| inside.detach(handle))?;
+    } else {
+        drop(handle);
+        let (dir, name) = view.open_parent(&mount.mount_point)?;
+        view.enter(|inside| inside.unmount(dir, name)).context(shown)?;
+    }
+    fuse.detached.retain(|device| *device != own.device);
+    fuse.detached.push(own.device);
+    record.fuse = Some(fuse);
+    let saved = pod.save(&record);
+    share(&pod, &record, None);
+    drop(pod);
+    drop(last_reference);
+    saved
+}
+
+/// Trouble with the pod's other containers does not undo the caller's work.
+fn share(pod: &LockedPod, record: &Record, just_mounted: Option<Device>) {
+    if let Err(error) = share::update_pod(pod, just_mounted) {
+        Subject::of(record).log(Event::WARNED, error);
+    }
+}

@@ -1,0 +1,71 @@
+//! FUSE for unprivileged containers. The hook provides a stand-in `fusermount`, which asks the
+//! agent's broker to mount. Neither is ever in the data path.
+
+mod broker;
+mod caller;
+pub mod fusermount;
+pub mod listener;
+mod options;
+mod protocol;
+mod provide;
+pub mod share;
+pub mod stuck;
+
+use anyhow::{Context, Result};
+use mountwarden_linux::tree;
+use mountwarden_node::state::LockedPod;
+use mountwarden_node::state::record::Record;
+use mountwarden_policy::plan::{Fuse, ShareFuse, Step};
+use mountwarden_policy::spec::FUSE_PROFILE_CALLS;
+use mountwarden_policy::text::quoted;
+use serde_json::{Value, json};
+
+use crate::action::Action;
+use crate::admission::Judged;
+use crate::start::Start;
+
+impl Action for Fuse {
+    fn apply(&self, start: &mut Start) -> Result<()> {
+        provide::provide(start).context("cannot give it FUSE")
+    }
+
+    fn undo(_: &LockedPod, record: &Record) -> Result<()> {
+        let Some(dir) = record.fuse.as_ref().map(|_| record.fuse_dir()) else { return Ok(()) };
+        tree::remove_path(&dir).with_context(|| format!("removing {}", quoted(&dir)))
+    }
+}
+
+impl Action for ShareFuse {
+    fn apply(&self, start: &mut Start) -> Result<()> {
+        share::update_newcomer(&start.pod, &mut start.record)
+            .context("cannot show it its pod's FUSE mounts")
+    }
+
+    /// The pod's history of mounts must outlive its containers, and goes with the pod.
+    fn undo(_: &LockedPod, _: &Record) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The profile that the shim adds for a container with FUSE and no profile of its own.
+///
+/// libfuse turns to `fusermount` only after EPERM, and AppArmor answers with EACCES. seccomp
+/// answers first. The container could not have mounted anyway.
+pub fn seccomp_profile(Judged { container, decision, .. }: &Judged) -> Option<Value> {
+    let gets_fuse = decision.plan.steps.iter().any(|step| matches!(step, Step::Fuse(_)));
+    if !gets_fuse || container.spec.has_seccomp() || container.capabilities.contains("SYS_ADMIN") {
+        return None;
+    }
+    const EPERM: u32 = 1;
+    // An architecture that is left out would lose all of its system calls.
+    let architectures: &[&str] = match std::env::consts::ARCH {
+        "x86_64" => &["SCMP_ARCH_X86_64", "SCMP_ARCH_X86", "SCMP_ARCH_X32"],
+        "aarch64" => &["SCMP_ARCH_AARCH64", "SCMP_ARCH_ARM"],
+        _ => &[],
+    };
+    Some(json!({
+        "defaultAction": "SCMP_ACT_ALLOW",
+        "architectures": architectures,
+        "syscalls": [{"names": FUSE_PROFILE_CALLS, "action": "SCMP_ACT_ERRNO", "errnoRet": EPERM}],
+    }))
+}

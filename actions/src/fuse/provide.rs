@@ -1,0 +1,122 @@
+//! Gives a container what libfuse looks for: a `/dev/fuse` that opens, a `fusermount`, and behind
+//! that a socket to the agent.
+
+use std::fs::{self, Permissions};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
+use mountwarden_linux::mounts::{self, Depth, Flags, HARMLESS, NO_DEVICES, NO_EXEC, READ_ONLY};
+use mountwarden_linux::{files, sys};
+use mountwarden_node::paths;
+use mountwarden_node::state::record::Fuse;
+use rustix::fs::{CWD, FileType, Mode, OFlags, makedev, mkdirat, mknodat};
+use rustix::io::Errno;
+
+use crate::start::Start;
+
+const STAND_IN: &str = "fusermount";
+const NULL_DEVICE: &str = "null";
+
+pub fn provide(start: &mut Start) -> Result<()> {
+    let process_label = start.container.process.selinux_label.clone();
+    start.record.fuse = Some(Fuse { process_label, ..Fuse::default() });
+    start.save()?;
+    let dir = start.record.fuse_dir();
+    stock(&dir, &start.record.mount_label)?;
+
+    let (socket_dir, device) = targets_in_dev(start)?;
+    let mut attachments = vec![
+        (read_only_copy(&dir, Flags::empty())?, socket_dir),
+        (read_only_copy(&dir.join(NULL_DEVICE), NO_DEVICES)?, device),
+    ];
+    for target in program_targets(start)? {
+        attachments.push((read_only_copy(&dir.join(STAND_IN), NO_EXEC)?, target));
+    }
+    attachments.iter().try_for_each(|(_, target)| start.view.ensure_contained(target))?;
+    start
+        .view
+        .enter(|inside| attachments.iter().try_for_each(|(mount, at)| inside.attach(mount, at)))
+}
+
+/// Each container gets copies of its own, which can carry its SELinux label and which no other
+/// container runs. The directory outlives the agent, which makes its socket there anew.
+fn stock(dir: &Path, mount_label: &str) -> Result<()> {
+    files::make_dirs(dir, 0o700)?;
+    let (program, device) = (dir.join(STAND_IN), dir.join(NULL_DEVICE));
+    let original = paths::sibling(paths::FUSERMOUNT)?;
+    fs::copy(&original, &program).with_context(|| format!("copying {}", original.display()))?;
+    mknodat(CWD, &device, FileType::CharacterDevice, Mode::empty(), makedev(1, 3))?;
+    for (path, mode) in [(dir, 0o755), (&program, 0o755), (&device, 0o666)] {
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+        files::label(path, mount_label)?;
+    }
+    Ok(())
+}
+
+fn read_only_copy(path: &Path, lifted: Flags) -> Result<OwnedFd> {
+    let copy = mounts::clone_alone(fd::open_exact(path, HANDLE)?)?;
+    mounts::change_flags(&copy, (READ_ONLY | HARMLESS | NO_EXEC) - lifted, lifted, Depth::Alone)?;
+    Ok(copy)
+}
+
+/// What is at `name`, even a symlink, or else a new empty file or directory.
+fn placeholder(dir: &OwnedFd, name: &Path, kind: FileType) -> std::io::Result<OwnedFd> {
+    let mode = Mode::from(0o755);
+    let made = match kind {
+        FileType::Directory => mkdirat(dir, name, mode),
+        _ => mknodat(dir, name, kind, mode, 0),
+    };
+    match made {
+        Ok(()) | Err(Errno::EXIST) => fd::open_across(dir, name, HANDLE | OFlags::NOFOLLOW),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn targets_in_dev(start: &Start) -> Result<(OwnedFd, OwnedFd)> {
+    let dev = start.view.open_path(&start.view.outer_path("/dev".as_ref()))?;
+    let mount = start.view.mount_of(&dev)?;
+    let is_own =
+        mount.fs_type == "tmpfs" && !start.host.iter().any(|host| host.device == mount.device);
+    ensure!(is_own, "its /dev is not a tmpfs of its own");
+
+    // A user namespace's tmpfs takes no file from an id that it does not map.
+    let (uid, gid) = (start.process.uid_map()?.to_host(0), start.process.gid_map()?.to_host(0));
+    let (uid, gid) = uid.zip(gid).context("its user namespace has no root")?;
+    let socket_dir = Path::new(paths::FUSE_DIR_IN_CONTAINER).strip_prefix("/dev")?;
+    mounts::on_own_thread(|| {
+        sys::set_file_ids(uid, gid)?;
+        let device = placeholder(&dev, "fuse".as_ref(), FileType::RegularFile)?;
+        Ok((placeholder(&dev, socket_dir, FileType::Directory)?, device))
+    })
+}
+
+/// libfuse tries the directory that it was built with before `PATH`, so each usual one is served.
+fn program_targets(start: &Start) -> Result<Vec<OwnedFd>> {
+    let image = start.image()?;
+    let dirs = [
+        image.make_dirs("/usr/bin".as_ref()),
+        image.make_dirs("/bin".as_ref()),
+        image.open("/usr/local/bin", DIRECTORY),
+    ];
+    let (mut seen, mut targets) = (Vec::new(), Vec::new());
+    for dir in dirs.into_iter().flatten() {
+        let Some((inside, path)) = start.uncovered(&dir)?.filter(|(_, path)| !seen.contains(path))
+        else {
+            continue;
+        };
+        seen.push(path);
+        for name in ["fusermount", "fusermount3"].map(Path::new) {
+            // Made through the host's handle: the container's root may be read-only already.
+            let entry =
+                placeholder(&dir, name, FileType::RegularFile).context("writing to its root")?;
+            if fd::cached_stat(entry)?.0 != FileType::Directory {
+                targets.push(fd::open_across(&inside, name, HANDLE | OFlags::NOFOLLOW)?);
+            }
+        }
+    }
+    ensure!(!targets.is_empty(), "neither /bin nor /usr/bin is a directory of its image");
+    Ok(targets)
+}

@@ -1,0 +1,187 @@
+//! Shows a FUSE mount inside an emptyDir to the pod's other containers. Each gets a cover on the
+//! mount point for life, and on top of that a copy of the mount while there is one. So the bare
+//! directory never shows again, and the host gets no mount.
+//!
+//! Each update starts from the mounts as they are, and so finishes one that was killed.
+
+mod borrower;
+mod cover;
+mod history;
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+pub use borrower::attach;
+pub use cover::is_cover;
+use history::History;
+use mountwarden_linux::mount_table::{Device, Mount, MountTable, join};
+use mountwarden_linux::{fd, tree};
+use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::state::LockedPod;
+use mountwarden_node::state::record::Record;
+use mountwarden_policy::text::quoted;
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use crate::view::View;
+
+/// A container's mount of one of its pod's emptyDirs, or of a subPath there.
+struct Volume<'a> {
+    mount: &'a Mount,
+    on_host: PathBuf,
+    read_only: bool,
+}
+
+fn volumes<'a>(view: &'a View, record: &Record, host: &MountTable) -> Vec<Volume<'a>> {
+    let volumes = record.empty_dirs().filter_map(|(bind, dir)| {
+        let shown = host.locate(dir)?;
+        let mount =
+            view.mounts.at(&view.outer_path(&bind.mount_point)).find(|m| m.shows() == shown)?;
+        Some(Volume { mount, on_host: dir.into(), read_only: bind.read_only })
+    });
+    volumes.collect()
+}
+
+/// A FUSE mount that a running container has in an emptyDir.
+struct Loan {
+    lender: Record,
+    view: Rc<View>,
+    mount: Mount,
+    /// Its mount point, on the host.
+    path: PathBuf,
+}
+
+fn loans_of(lender: &Record, host: &MountTable) -> Result<Vec<Loan>> {
+    let Some(fuse) = lender.fuse.as_ref().filter(|fuse| !fuse.mounts.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let view = match View::of(lender) {
+        Err(_) if !lender.process.is_running() => return Ok(Vec::new()),
+        view => Rc::new(view?),
+    };
+    let volumes = volumes(&view, lender, host);
+    let is_own = |m: &&Mount| m.is_fuse() && fuse.mounts.iter().any(|own| own.device == m.device);
+    let loans = view.own_mounts().filter(is_own).filter_map(|mount| {
+        let base = view.mounts.ancestors(mount).find(|below| !is_cover(below, lender))?;
+        let volume = volumes.iter().find(|volume| volume.mount == base)?;
+        let path = join(&volume.on_host, mount.mount_point.strip_prefix(&base.mount_point).ok()?);
+        Some(Loan { lender: lender.clone(), view: view.clone(), mount: mount.clone(), path })
+    });
+    Ok(loans.collect())
+}
+
+/// The bare mount point. `None` once the pod has removed it, or put a symlink in its way.
+fn open_bare(host: &MountTable, path: &Path) -> Result<Option<OwnedFd>> {
+    const GONE: [Errno; 3] = [Errno::NOENT, Errno::NOTDIR, Errno::LOOP];
+    let Some(mount) = host.holding(path).filter(|mount| !mount.can_hang()) else { return Ok(None) };
+    let top = fd::open_exact(&mount.mount_point, fd::HANDLE)?;
+    match fd::open_beneath(top, path.strip_prefix(&mount.mount_point)?, fd::HANDLE) {
+        Err(error) if Errno::from_io_error(&error).is_some_and(|e| GONE.contains(&e)) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+fn has_content(bare: &OwnedFd) -> Result<bool> {
+    if fd::cached_stat(bare)?.0 != rustix::fs::FileType::Directory {
+        return Ok(rustix::fs::fstat(bare)?.st_size > 0);
+    }
+    let dir = fd::open_beneath(bare, ".", fd::DIRECTORY | OFlags::NOATIME)?;
+    Ok(tree::entries(&dir)?.next().is_some())
+}
+
+struct Sharing {
+    host: MountTable,
+    loans: Vec<Loan>,
+    history: History,
+}
+
+impl Sharing {
+    /// Also brings the pod's history up to date.
+    fn of(containers: &[Record]) -> Result<Self> {
+        let host = MountTable::of_host()?;
+        let file = containers.iter().find_map(history::file_for);
+        let stored = file.as_deref().map(History::load).transpose()?.unwrap_or_default();
+        let mut loans = Vec::new();
+        for lender in containers {
+            loans.extend(loans_of(lender, &host)?);
+        }
+
+        let mut history = stored.clone();
+        loans.iter().for_each(|loan| history.note_mount(&loan.path, &loan.lender));
+        history.places.retain(|place| !matches!(open_bare(&host, &place.path), Ok(None)));
+        containers.iter().for_each(|record| history.note_container(record));
+        // A full disk must not keep the running containers from their covers.
+        if let Some(Err(error)) = file.filter(|_| history != stored).map(|file| history.save(&file))
+        {
+            let error = error.context("cannot record where its pod has FUSE mounts");
+            containers.first().map(Subject::of).unwrap_or_default().log(Event::WARNED, error);
+        }
+        Ok(Self { host, loans, history })
+    }
+
+    fn update(&self, pod: &LockedPod, record: &mut Record) -> Result<()> {
+        if self.history.is_early(record) || record.empty_dirs().next().is_none() {
+            return Ok(());
+        }
+        borrower::update(pod, self, record)
+    }
+
+    fn warn_of_hidden_files(&self, device: Device) -> Result<()> {
+        for loan in self.loans.iter().filter(|loan| loan.mount.device == device) {
+            if open_bare(&self.host, &loan.path)?.map_or(Ok(false), |bare| has_content(&bare))? {
+                let (inside, outside) = (quoted(&loan.mount.mount_point), quoted(&loan.path));
+                let message = format!(
+                    "the FUSE mount on {inside} hides files that were written there before it; \
+                     they are in {outside} until the pod is deleted"
+                );
+                Subject::of(&loan.lender).log(Event::WARNED, message);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// For a container that is starting, in a pod that asks for FUSE.
+pub fn update_newcomer(pod: &LockedPod, record: &mut Record) -> Result<()> {
+    if record.empty_dirs().next().is_none() {
+        return Ok(());
+    }
+    let mut containers = pod.running_besides(&record.key);
+    containers.insert(0, record.clone());
+    Sharing::of(&containers)?.update(pod, record)
+}
+
+/// For a pod whose FUSE mounts may have changed. One container's trouble does not stop the others.
+pub fn update_pod(pod: &LockedPod, just_mounted: Option<Device>) -> Result<()> {
+    let mut containers = pod.running()?;
+    containers.retain(|record| record.empty_dirs().next().is_some());
+    if containers.is_empty() {
+        return Ok(());
+    }
+    let sharing = Sharing::of(&containers).context("cannot share its pod's FUSE mounts")?;
+    for record in &mut containers {
+        if let Err(error) = sharing.update(pod, record)
+            && record.process.is_running()
+        {
+            let error = error.context("cannot update its copy of its pod's FUSE mount");
+            Subject::of(record).log(Event::WARNED, error);
+        }
+    }
+    just_mounted.map_or(Ok(()), |device| sharing.warn_of_hidden_files(device))
+}
+
+/// A cover for the root of an empty emptyDir that the container is about to mount on, so that its
+/// own writes fail after the unmount. A subdirectory stays bare: as a mount point it could not be
+/// removed, and rclone would refuse it.
+pub fn own_cover(record: &Record, view: &View, target: &OwnedFd) -> Result<Option<OwnedFd>> {
+    let mount = view.mount_of(target)?;
+    let is_volume_root = fd::place(target)?.is_mount_root
+        && fd::cached_stat(target)?.0.is_dir()
+        && volumes(view, record, &MountTable::of_host()?).iter().any(|it| it.mount == mount);
+    if !is_volume_root || has_content(target)? {
+        return Ok(None);
+    }
+    cover::empty(&rustix::fs::fstat(target)?, record).map(Some)
+}

@@ -1,0 +1,62 @@
+//! `make_writable`: lets the container's user write a host file.
+
+use anyhow::{Context, Result};
+use mountwarden_linux::files::if_present;
+use mountwarden_linux::{acl, fd};
+use mountwarden_node::report::journal::Event;
+use mountwarden_node::state::LockedPod;
+use mountwarden_node::state::record::Record;
+use mountwarden_policy::binds::Bind;
+use mountwarden_policy::plan::MakeWritable;
+use mountwarden_policy::text::quoted;
+use rustix::fs::OFlags;
+
+use crate::action::Action;
+use crate::start::Start;
+
+impl Action for MakeWritable {
+    fn apply(&self, start: &mut Start) -> Result<()> {
+        make_writable(start, &self.bind)
+            .with_context(|| format!("cannot make {} writable", quoted(&self.bind.source)))
+    }
+
+    /// Other entries stay, for the container's next start.
+    fn undo(pod: &LockedPod, record: &Record) -> Result<()> {
+        for entry @ (path, uid) in &record.temporary_acls {
+            let in_use = (pod.running()?.iter())
+                .any(|other| other.key != record.key && other.temporary_acls.contains(entry));
+            if !in_use
+                && let Some(file) = if_present(fd::open_exact(path, fd::HANDLE | OFlags::NOFOLLOW))?
+            {
+                acl::forget(&file, *uid)
+                    .with_context(|| format!("revoking access to {}", quoted(path)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn make_writable(start: &mut Start, bind: &Bind) -> Result<()> {
+    let inside = start.container.process.user.uid;
+    // An id-mapped mount shows the host's ids to the container unshifted.
+    let uid = match bind.id_mapped {
+        true => inside,
+        false => {
+            start.process.uid_map()?.to_host(inside).context("its user has no id on the host")?
+        }
+    };
+    let file = fd::open_exact(&bind.source, fd::HANDLE | OFlags::NOFOLLOW)?;
+    acl::check_fit(&file)?;
+    if uid == 0 {
+        return Ok(());
+    }
+    if uid != inside {
+        start.record.temporary_acls.push((bind.source.clone(), uid));
+        start.save()?;
+    }
+    if acl::allow_writing(&file, uid)? {
+        start
+            .log(Event::MADE_WRITABLE, format!("uid {uid} may now write {}", quoted(&bind.source)));
+    }
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! The admission step, and what is done for a container that passes it. Each action has one home,
+//! which holds its part in the hook, its part in the agent, and its undo.
+
+#![forbid(unsafe_code)]
+
+mod action;
+pub mod admission;
+pub mod collect;
+pub mod fuse;
+pub mod heal;
+mod host_log;
+mod leaks;
+pub mod plan;
+mod start;
+pub mod threads;
+pub mod union;
+mod verify;
+mod view;

@@ -1,0 +1,13 @@
+//! Threads for work that a tenant could stall.
+
+use mountwarden_node::report::journal::{Event, Subject};
+
+/// Returns whether the thread started. One that did not is logged.
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {
+    let started = std::thread::Builder::new().stack_size(512 << 10).spawn(work);
+    started
+        .inspect_err(|error| {
+            Subject::default().log(Event::WARNED, format!("cannot start a thread: {error}"))
+        })
+        .is_ok()
+}

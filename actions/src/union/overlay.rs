@@ -1,0 +1,136 @@
+//! Mounts an overlay inside the container, and nowhere else.
+
+use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
+use mountwarden_linux::mounts::{
+    self, Depth, Flags, HARMLESS, NewFileSystem, Propagation, READ_ONLY,
+};
+use mountwarden_linux::{files, tree};
+use mountwarden_node::report::journal::Event;
+use mountwarden_policy::text::quoted;
+use rustix::fs::{Mode, StatVfsMountFlags, fstatvfs, mkdirat};
+
+use super::copy::Copier;
+use super::ownership::Ownership;
+use crate::start::Start;
+
+pub struct Layers<'a> {
+    pub lower: &'a OwnedFd,
+    pub upper: &'a OwnedFd,
+    /// On the mount of `upper`, and outside it.
+    pub work_parent: &'a Path,
+}
+
+/// Recorded before it is made, so that the clean-up finds it whenever the hook is killed.
+fn make_work_dir(start: &mut Start, parent: &Path) -> Result<OwnedFd> {
+    let name =
+        format!(".mountwarden-{}-{}", start.record.key.container, start.record.work_dirs.len());
+    start.record.work_dirs.push(parent.join(&name));
+    start.save()?;
+    files::make_dirs(parent, 0o755)?;
+    let make = || {
+        let parent = fd::open_exact(parent, DIRECTORY)?;
+        tree::remove(&parent, name.as_ref())?;
+        mkdirat(&parent, &name, Mode::RWXU)?;
+        fd::open_beneath(&parent, &name, DIRECTORY)
+    };
+    make().with_context(|| format!("making a work directory in {}", quoted(parent)))
+}
+
+/// An overlay checks access against the image's own owners, and cannot map them. So a user whom
+/// they would hold back gets a layer of copies between the image and the volume.
+fn users_layer(start: &mut Start, layers: &Layers) -> Result<Option<OwnedFd>> {
+    let ownership = Ownership::in_volume(start, layers.upper, false)?;
+    if ownership.keeps_images_owners() {
+        return Ok(None);
+    }
+    let layer = make_work_dir(start, layers.work_parent)?;
+    let mut copier = Copier::of_differences(&ownership, start.container.settings.seed_max_size);
+    copier.copy_content(layers.lower, &layer).context("giving the image's files to its user")?;
+    if let Some(limit) = copier.budget.exceeded {
+        let message = format!("some of the image's files in its union keep their owner: {limit}");
+        start.log(Event::WARNED, message);
+    }
+    Ok(Some(layer))
+}
+
+pub fn make(start: &mut Start, layers: &Layers, flags: Flags) -> Result<OwnedFd> {
+    let (work, users) = (make_work_dir(start, layers.work_parent)?, users_layer(start, layers)?);
+    let lower = users.iter().chain([layers.lower]).map(|dir| fd::proc_path(dir).into_os_string());
+    let overlay = NewFileSystem::open("overlay")?;
+    overlay.set("source", "mountwarden")?;
+    overlay.set("lowerdir", Vec::from_iter(lower).join(":".as_ref()))?;
+    overlay.set("upperdir", fd::proc_path(layers.upper))?;
+    overlay.set("workdir", fd::proc_path(&work))?;
+    // With any of these on, a file in the volume could be a stub that means nothing on the host.
+    overlay.set("index", "off")?;
+    overlay.set("metacopy", "off")?;
+    overlay.set("redirect_dir", "nofollow")?;
+    overlay.label(&start.record.mount_label)?;
+    let mount = overlay.mount(flags | HARMLESS)?;
+    // The kernel falls back to read-only when it cannot use the work directory.
+    ensure!(
+        !fstatvfs(&mount)?.f_flag.contains(StatVfsMountFlags::RDONLY),
+        "the overlay came up read-only"
+    );
+    Ok(mount)
+}
+
+/// Covers `target`, at `path`, and shows the mounts beneath it again. What is covered stays
+/// whole, so that taking the overlay away brings it all back at once.
+pub fn attach(start: &Start, overlay: &OwnedFd, target: &OwnedFd, path: &Path) -> Result<()> {
+    let view = &start.view;
+    let base = view.mount_of(target)?;
+    let mut nested = Vec::new();
+    for child in view.mounts.children(base.id) {
+        let Ok(below) = child.mount_point.strip_prefix(path) else { continue };
+        // One that a later mount hides from above stays hidden.
+        if child.mount_point.parent().and_then(|dir| view.mounts.holding(dir)) != Some(base) {
+            continue;
+        }
+        let handle = view.open_path(&child.mount_point)?;
+        let propagation = match view.mount_of(&handle)? {
+            top if top.peer_group.is_some() => Propagation::SHARED,
+            top if top.master.is_some() => Propagation::DOWNSTREAM,
+            _ => Propagation::PRIVATE,
+        };
+        nested.push((handle, propagation, fd::open_beneath(overlay, below, HANDLE)?));
+    }
+    let unfinished = if nested.is_empty() { Vec::new() } else { not_yet_read_only(start, path)? };
+    view.enter(|inside| {
+        unfinished.iter().try_for_each(|(mount, flags)| mounts::add_flags(mount, *flags))?;
+        let copy = |(handle, propagation, at)| {
+            Ok((mounts::clone(handle, Depth::WithSubmounts, propagation)?, at))
+        };
+        let copies: Vec<_> = nested.into_iter().map(copy).collect::<Result<_>>()?;
+        inside.attach(overlay, target)?;
+        let attached = copies.iter().try_for_each(|(copy, at)| inside.attach(copy, at));
+        if attached.is_err() {
+            inside.detach(overlay)?;
+        }
+        attached
+    })
+}
+
+/// crun gives a read-only mount its flags only after the hook, which would miss a copy of it.
+fn not_yet_read_only(start: &Start, above: &Path) -> Result<Vec<(OwnedFd, Flags)>> {
+    let root = start.view.root()?;
+    let mut last_at = HashMap::new();
+    for asked in &start.container.spec.mounts {
+        let Ok(handle) = root.open(&asked.destination, HANDLE) else { continue };
+        let mount = start.view.mount_of(&handle)?;
+        let is_beneath = mount.mount_point.parent().is_some_and(|dir| dir.starts_with(above));
+        if is_beneath && !mount.has_option("ro") && fd::place(&handle)?.is_mount_root {
+            last_at.insert(mount.id, (handle, asked));
+        }
+    }
+    let read_only = last_at.into_values().filter(|(_, asked)| asked.is_read_only());
+    let flags_in = |options: &[String]| {
+        options.iter().filter_map(|o| mounts::flag_named(o)).collect::<Flags>()
+    };
+    Ok(read_only.map(|(handle, asked)| (handle, flags_in(&asked.options) | READ_ONLY)).collect())
+}

@@ -1,0 +1,110 @@
+//! Who owns a copy of an image's file.
+//!
+//! On the bare volume the container would have made that file itself, and owned it. So a copy goes
+//! to the container's user, unless that is a root which no owner or mode holds back.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use anyhow::Result;
+use mountwarden_linux::process::IdMap;
+use mountwarden_linux::{acl, fd};
+use rustix::fs::{self, FileType, Gid, Mode, Stat, Uid, XattrFlags};
+
+use crate::start::Start;
+
+/// No tenant can read or set an attribute in this namespace.
+const MARK: &str = "trusted.mountwarden.copy";
+
+/// Ids are as the volume stores them.
+pub struct Ownership {
+    user: Option<u32>,
+    is_root: bool,
+    /// The kubelet gives an `fsGroup` to the volume before there are copies in it.
+    fs_group: Option<u32>,
+    /// For an id-mapped volume, which stores the container's ids and not the host's.
+    unshift: Option<(IdMap, IdMap)>,
+}
+
+impl Ownership {
+    pub fn in_volume(start: &Start, volume: &OwnedFd, id_mapped: bool) -> Result<Self> {
+        let root = fs::fstat(volume)?;
+        let is_shared = Mode::from(root.st_mode).contains(Mode::SGID | Mode::WGRP);
+        let maps = || io::Result::Ok((start.process.uid_map()?, start.process.gid_map()?));
+        Ok(Self {
+            user: start.record.user.map(|user| user.in_volume(id_mapped)),
+            is_root: start.container.process.user.uid == 0,
+            fs_group: is_shared.then_some(root.st_gid),
+            unshift: id_mapped.then(maps).transpose()?,
+        })
+    }
+
+    pub fn keeps_images_owners(&self) -> bool {
+        self.user.is_none()
+    }
+
+    pub fn is_users_already(&self, original: &Stat) -> bool {
+        Some(self.images_owner(original).0) == self.user
+            && Mode::from(original.st_mode).contains(Mode::RUSR | Mode::WUSR)
+    }
+
+    fn images_owner(&self, original: &Stat) -> (u32, u32) {
+        let (uid, gid) = (original.st_uid, original.st_gid);
+        self.unshift.as_ref().map_or((uid, gid), |(uids, gids)| {
+            (uids.to_container(uid).unwrap_or(uid), gids.to_container(gid).unwrap_or(gid))
+        })
+    }
+
+    pub fn owner_of_copy(&self, original: &Stat) -> (Uid, Gid) {
+        let (uid, gid) = self.images_owner(original);
+        (Uid::from_raw(self.user.unwrap_or(uid)), Gid::from_raw(self.fs_group.unwrap_or(gid)))
+    }
+
+    pub fn apply(&self, copy: &OwnedFd, original: &Stat) -> Result<()> {
+        let is_dir = FileType::from_raw_mode(original.st_mode).is_dir();
+        let rights = u32::from(full_rights(original));
+        // The volume lies on the host, where an image's setuid file has no place.
+        let mut mode = original.st_mode & if is_dir { 0o3777 } else { 0o777 };
+        if self.user.is_some() {
+            mode |= rights << 6;
+        }
+        if self.fs_group.is_some() {
+            mode |= rights << 3 | if is_dir { Mode::SGID.bits() } else { 0 };
+        }
+        let (uid, gid) = self.owner_of_copy(original);
+        fs::fchown(copy, Some(uid), Some(gid))?;
+        fs::fchmod(copy, Mode::from(mode))?;
+
+        // Root may go on to become the user whom the image has prepared this file for.
+        let (images_uid, _) = self.images_owner(original);
+        if self.is_root && images_uid != uid.as_raw() {
+            // A volume without ACLs still gets its copy.
+            let _ = acl::allow(copy, images_uid, full_rights(original));
+        }
+        mark_as_copy(copy);
+        Ok(())
+    }
+}
+
+/// As one digit of a mode.
+pub fn full_rights(file: &Stat) -> u16 {
+    if FileType::from_raw_mode(file.st_mode).is_dir() { 0o7 } else { 0o6 }
+}
+
+/// Tells a copy from the pod's own files, until the pod gives it another owner or mode. On a file
+/// system without attributes, it passes for one of those.
+pub fn mark_as_copy(file: &OwnedFd) {
+    let _ = fs::fstat(file).and_then(|stat| {
+        fs::setxattr(fd::proc_path(file), MARK, mark_for(&stat).as_bytes(), XattrFlags::empty())
+    });
+}
+
+pub fn is_copy(file: &OwnedFd, stat: &Stat) -> bool {
+    let mut text = [0; 32];
+    let length = fs::getxattr(fd::proc_path(file), MARK, &mut text);
+    length.is_ok_and(|length| &text[..length] == mark_for(stat).as_bytes())
+}
+
+fn mark_for(file: &Stat) -> String {
+    format!("{} {:o}", file.st_uid, file.st_mode)
+}

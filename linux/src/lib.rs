@@ -1,0 +1,12 @@
+//! Linux primitives. Nothing here knows of a policy, a pod or mountwarden's own files.
+
+pub mod acl;
+pub mod deadline;
+pub mod fd;
+pub mod files;
+pub mod mount_table;
+pub mod mounts;
+pub mod process;
+#[allow(unsafe_code)]
+pub mod sys;
+pub mod tree;

@@ -1,0 +1,125 @@
+//! The only `unsafe` in mountwarden: calls for which no crate has a safe form.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::process::{Command, Stdio};
+
+use rustix::mount::{MountAttrFlags, MountPropagationFlags};
+use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
+
+fn checked(result: impl Into<i64>) -> io::Result<i64> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+pub(crate) fn mount_setattr(
+    mount: BorrowedFd,
+    set: MountAttrFlags,
+    clear: MountAttrFlags,
+    propagation: MountPropagationFlags,
+    recursive: bool,
+) -> io::Result<()> {
+    // `struct mount_attr`: set, clear, propagation and a user namespace, which is unused.
+    let attr = [set.bits(), clear.bits(), propagation.bits(), 0].map(u64::from);
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, path, size) = (mount.as_raw_fd(), c"".as_ptr(), size_of_val(&attr));
+    // SAFETY: the kernel only reads the path and `size` bytes of `attr`, and both outlive the call.
+    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, path, flags, attr.as_ptr(), size) })
+        .map(drop)
+}
+
+/// Gives this thread its own root and working directory, which `setns` requires.
+pub(crate) fn unshare_directories() -> io::Result<()> {
+    // SAFETY: only `FILES` could leave other threads with invalid descriptors, and it is not set.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?)
+}
+
+/// Makes this thread, and no other, reach files as the given user.
+pub fn set_file_ids(uid: u32, gid: u32) -> io::Result<()> {
+    // SAFETY: these calls take no pointers. They report no errors, so the second of each pair
+    // reads back what the first has set.
+    let now = unsafe {
+        libc::setfsgid(gid);
+        libc::setfsuid(uid);
+        (libc::setfsuid(uid) as u32, libc::setfsgid(gid) as u32)
+    };
+    if now == (uid, gid) { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+}
+
+/// Keeps writers out of a file until it is closed. Fails with `WouldBlock` if one has it open.
+pub fn take_read_lease(file: impl AsFd) -> io::Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    let fd = file.as_fd().as_raw_fd();
+    // SAFETY: both take integers only. A waiting writer is announced by a signal; SIGURG is
+    // ignored by default, where the usual SIGIO would kill us.
+    unsafe {
+        checked(libc::fcntl(fd, F_SETSIG, libc::SIGURG))?;
+        checked(libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK)).map(drop)
+    }
+}
+
+/// A copy of a descriptor that the parent process passed by its number.
+pub fn inherited(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the kernel checks the number, and the copy that it returns has no other owner.
+    unsafe {
+        let copy = checked(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3))?;
+        Ok(OwnedFd::from_raw_fd(copy as RawFd))
+    }
+}
+
+/// Runs `work` in a copy of this process. Fails if the process has another thread.
+pub fn fork(work: impl FnOnce()) -> io::Result<Pid> {
+    ensure_one_thread()?;
+    // SAFETY: this is the only thread, and nothing else could have started one since. So the child
+    // inherits no held lock, and it leaves by `_exit` without running the parent's destructors.
+    match Pid::from_raw(checked(unsafe { libc::fork() })? as i32) {
+        Some(child) => Ok(child),
+        None => {
+            // A panic must not unwind into the parent's code.
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            // SAFETY: ends the process.
+            unsafe { libc::_exit(0) }
+        }
+    }
+}
+
+fn ensure_one_thread() -> io::Result<()> {
+    // The kernel lists a thread for a moment after it has been joined.
+    for _ in 0..200 {
+        if std::fs::read_dir("/proc/self/task")?.count() == 1 {
+            return Ok(());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    Err(io::Error::other("a process with several threads cannot fork"))
+}
+
+/// Lets go of every inherited file but `keep`, by replacing this process with `command`, whose
+/// standard input `keep` becomes.
+pub fn exec_with_only(keep: OwnedFd, command: &mut Command) -> io::Error {
+    use std::os::unix::process::CommandExt;
+    // SAFETY: takes integers only, and closes nothing before the exec.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    command.stdin(keep).stdout(Stdio::null()).stderr(Stdio::null()).exec()
+}
+
+/// Keeps the C library to one heap, where it would give each busy thread its own.
+pub fn share_one_heap() {
+    // SAFETY: takes integers only.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_process_with_several_threads_does_not_fork() {
+        let (keep_alive, wait) = std::sync::mpsc::channel::<()>();
+        let other = std::thread::spawn(move || wait.recv());
+        let error = super::fork(|| {}).unwrap_err();
+        drop((keep_alive, other));
+        assert!(error.to_string().contains("several threads"), "{error}");
+    }
+}

@@ -1,0 +1,5 @@
+//! The admin's files in `/etc/mountwarden`, and their last valid copies.
+
+pub mod policy_files;
+pub mod policy_store;
+pub mod settings_file;

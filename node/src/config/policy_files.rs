@@ -1,0 +1,127 @@
+//! Finds and reads the files that make up a policy.
+
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use mountwarden_linux::files::{self, Trust, if_present};
+use mountwarden_linux::sys;
+use mountwarden_policy::language::{self, Compiled, MAX_FILE_BYTES, Problem, Source};
+
+const MAX_FILES: usize = 2048;
+const MAX_TOTAL_BYTES: usize = 8 << 20;
+
+fn problem(path: &Path, error: impl ToString) -> Problem {
+    Problem::in_file(&path.to_string_lossy(), error.to_string())
+}
+
+/// `policy.toml` and `policy.d/*.toml` in `dir`.
+pub fn list(dir: &Path, trust: Trust) -> Result<Vec<PathBuf>, Problem> {
+    if !is_trusted_dir(dir, trust)? {
+        return Ok(Vec::new());
+    }
+    let main = dir.join("policy.toml");
+    let exists = if_present(fs::symlink_metadata(&main)).map_err(|error| problem(&main, error))?;
+    let mut paths = Vec::from_iter(exists.map(|_| main));
+    paths.extend(drop_ins(&dir.join("policy.d"), trust)?);
+    Ok(paths)
+}
+
+fn is_trusted_dir(dir: &Path, trust: Trust) -> Result<bool, Problem> {
+    let check = |metadata| if trust == Trust::RootOnly { trust.check(&metadata) } else { Ok(()) };
+    let checked = if_present(fs::metadata(dir).and_then(check));
+    Ok(checked.map_err(|error| problem(dir, error))?.is_some())
+}
+
+fn drop_ins(dir: &Path, trust: Trust) -> Result<Vec<PathBuf>, Problem> {
+    if !is_trusted_dir(dir, trust)? {
+        return Ok(Vec::new());
+    }
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(dir).map_err(|error| problem(dir, error))? {
+        let name = entry.map_err(|error| problem(dir, error))?.file_name();
+        // Editors' backups and locks either end otherwise, or start with one of these.
+        if name.as_bytes().ends_with(b".toml") && !b".#~".contains(&name.as_bytes()[0]) {
+            paths.push(dir.join(name));
+        }
+        if paths.len() > MAX_FILES {
+            return Err(problem(dir, format!("it has more than {MAX_FILES} files")));
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// What `--policy PATH` stands for: a policy directory, a directory of drop-ins, or one file. A
+/// file named `policy.toml` brings the `policy.d` beside it.
+pub fn list_named(path: &Path) -> Result<Vec<PathBuf>, Problem> {
+    if !fs::metadata(path).map_err(|error| problem(path, error))?.is_dir() {
+        let mut paths = vec![path.to_owned()];
+        if path.ends_with("policy.toml") {
+            paths.extend(drop_ins(&path.with_file_name("policy.d"), Trust::AnyOwner)?);
+        }
+        return Ok(paths);
+    }
+    let mut paths = list(path, Trust::AnyOwner)?;
+    if paths.is_empty() {
+        paths = drop_ins(path, Trust::AnyOwner)?;
+        paths.retain(|path| !path.ends_with("node.toml"));
+    }
+    Ok(paths)
+}
+
+/// As they stand, even if a program is still writing one.
+pub fn read(paths: &[PathBuf], trust: Trust) -> Result<Vec<Source>, Problem> {
+    read_each(paths, |path| trust.read(path, MAX_FILE_BYTES))
+}
+
+fn read_each(
+    paths: &[PathBuf],
+    read_file: impl Fn(&Path) -> io::Result<Vec<u8>>,
+) -> Result<Vec<Source>, Problem> {
+    let mut total = 0;
+    let read_one = |path: &PathBuf| {
+        let bytes = read_file(path).map_err(|error| problem(path, error))?;
+        total += bytes.len();
+        if total > MAX_TOTAL_BYTES {
+            return Err(problem(path, "with this file, the policy is over 8 MiB"));
+        }
+        Ok(Source { name: path.to_string_lossy().into_owned(), bytes })
+    };
+    paths.iter().map(read_one).collect()
+}
+
+/// The first half of a policy is often a valid policy, so the node's own files are not read while
+/// they are open for writing. Where leases are not to be had, they are read as they are.
+fn read_finished(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, metadata) = Trust::RootOnly.open(path)?;
+    if sys::take_read_lease(&file).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        return Err(io::Error::other("a program has it open for writing"));
+    }
+    files::read_past(&file, metadata.len(), MAX_FILE_BYTES)
+}
+
+/// The files of `dir` as they were at one moment, even while they are being replaced.
+pub fn snapshot(dir: &Path) -> Result<Vec<Source>, Problem> {
+    const ATTEMPTS: u32 = 8;
+    let read_all = || read_each(&list(dir, Trust::RootOnly)?, read_finished);
+    let mut previous = read_all();
+    for _ in 0..ATTEMPTS {
+        if previous.is_err() {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        let current = read_all();
+        if current == previous {
+            return current;
+        }
+        previous = current;
+    }
+    Err(problem(dir, "its files keep changing"))
+}
+
+/// The policy that `--policy PATH` names.
+pub fn compile_named(path: &Path) -> Result<Compiled, Vec<Problem>> {
+    let sources = list_named(path).and_then(|paths| read(&paths, Trust::AnyOwner));
+    language::compile(&sources.map_err(|problem| vec![problem])?)
+}

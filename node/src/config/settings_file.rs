@@ -1,0 +1,66 @@
+//! Reads `node.toml`. A mistake in it must not cut containers off from their runtime.
+
+use std::path::Path;
+
+use mountwarden_linux::files::{self, Lifetime, Trust};
+use mountwarden_policy::Settings;
+use mountwarden_policy::language::{MAX_FILE_BYTES, Problem, Source};
+
+use crate::paths;
+
+fn read(path: &Path) -> Result<Option<Source>, Problem> {
+    let name = path.to_string_lossy().into_owned();
+    match files::if_present(Trust::RootOnly.read(path, MAX_FILE_BYTES)) {
+        Ok(bytes) => Ok(bytes.map(|bytes| Source { name, bytes })),
+        Err(error) => Err(Problem::in_file(&name, error.to_string())),
+    }
+}
+
+/// The file as it is written now.
+pub fn parse(path: &Path) -> Result<Settings, Problem> {
+    read(path)?.as_ref().map_or_else(|| Ok(Settings::default()), Settings::parse)
+}
+
+pub struct Loaded {
+    pub settings: Settings,
+    /// Set if the file is wrong: what is wrong, and what is used.
+    pub stale: Option<String>,
+    source: Option<Source>,
+}
+
+pub fn load() -> Loaded {
+    let (problem, source) = match read(paths::NODE_SETTINGS.as_ref()) {
+        Ok(None) => return Loaded { settings: Settings::default(), stale: None, source: None },
+        Ok(Some(source)) => match Settings::parse(&source) {
+            Ok(settings) => return Loaded { settings, stale: None, source: Some(source) },
+            Err(problem) => (problem, Some(source)),
+        },
+        Err(problem) => (problem, None),
+    };
+    let last_valid = read(paths::LAST_VALID_SETTINGS.as_ref()).ok().flatten();
+    let (settings, which) = match last_valid.and_then(|source| Settings::parse(&source).ok()) {
+        Some(settings) => (settings, "the last valid ones"),
+        None => {
+            (source.as_ref().map(Settings::salvage_runtimes).unwrap_or_default(), "the defaults")
+        }
+    };
+    let stale = Some(format!("the node's settings are wrong: {problem}; going on with {which}"));
+    Loaded { settings, stale, source }
+}
+
+impl Loaded {
+    /// Keeps valid settings for the day that the file is wrong. Best effort.
+    pub fn remember(&self) {
+        let copy = Path::new(paths::LAST_VALID_SETTINGS);
+        match &self.source {
+            _ if self.stale.is_some() => {}
+            None => drop(std::fs::remove_file(copy)),
+            Some(Source { bytes, .. }) => {
+                if files::read_regular(copy, MAX_FILE_BYTES).ok().as_ref() != Some(bytes) {
+                    let _ = files::make_dirs(paths::LIB_DIR, 0o755)
+                        .and_then(|()| files::replace(copy, bytes, 0o600, Lifetime::Durable));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Writes to journald, or to syslog where there is none. A log that is full or gone costs the
+//! entry and nothing else.
+
+use std::io;
+use std::os::unix::net::UnixDatagram;
+
+use mountwarden_policy::model::Allowance;
+use mountwarden_policy::text::{printable, shortened};
+use mountwarden_policy::{Identity, Keyword, Rule, Verdict};
+
+use crate::report::counters;
+use crate::state::record::Record;
+
+pub const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
+pub const SYSLOG_SOCKET: &str = "/dev/log";
+const MAX_MESSAGE_CHARS: usize = 16 << 10;
+const MAX_NAME_CHARS: usize = 512;
+
+const ERROR: u8 = 3;
+const WARNING: u8 = 4;
+const NOTICE: u8 = 5;
+const INFO: u8 = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Event {
+    pub name: &'static str,
+    pub message_id: &'static str,
+    priority: u8,
+    verdict: Option<Verdict>,
+}
+
+impl Event {
+    pub const DENIED: Self =
+        Self::new("denied", "ac1e8b1d6c8e4d4189a400e45a46cff9", WARNING).with(Verdict::Deny);
+    pub const AUDITED: Self =
+        Self::new("audited", "dd42ace4c20849bb9399868f76146dcf", NOTICE).with(Verdict::Audit);
+    /// Refused because its spec could not be read or its plan not carried out.
+    pub const FAILED: Self =
+        Self::new("failed", "5b3bdb7ae14a4fd6b424f24d4d77f747", ERROR).with(Verdict::Deny);
+    pub const WARNED: Self = Self::new("warned", "8eeb70dae3194c1b91272a81ae17506f", WARNING);
+    pub const CONFIG_WRONG: Self =
+        Self::new("config-wrong", "306f3a6451bf4816bce320f12993f9d8", ERROR);
+    pub const POLICY_CHANGED: Self =
+        Self::new("policy-changed", "4c0f6d1e9a7b4e52b3d8a61f27c95e04", NOTICE);
+    pub const OVERLAID: Self = Self::new("overlaid", "b90372c14640483ea405afdc5ca17a40", INFO);
+    pub const SEEDED: Self = Self::new("seeded", "b1ddbaad8c1d4b5c8aaa5c6b24d14d68", INFO);
+    pub const HANDED_OVER: Self =
+        Self::new("handed-over", "712cbf2a0b3f48158d6dc036db544c0a", INFO);
+    pub const COLLECTING: Self = Self::new("collecting", "2905293cc9044eaaa93e43084474715d", INFO);
+    pub const PRUNED: Self = Self::new("pruned", "8b0853b883b24d6eb04fd3c98b1a9078", NOTICE);
+    pub const MADE_WRITABLE: Self =
+        Self::new("made-writable", "e8fb1489f6cf4362901ea190939e2530", INFO);
+    pub const FUSE_MOUNTED: Self =
+        Self::new("fuse-mounted", "8669637fbb774cd894ceba3a56ce0f8a", INFO);
+    pub const FUSE_REFUSED: Self =
+        Self::new("fuse-refused", "d90e716529e64ace9822f4df7f14fb07", WARNING).with(Verdict::Deny);
+    pub const FUSE_ABORTED: Self =
+        Self::new("fuse-aborted", "16d54c9f78ac446a8d41fd35e8bace07", WARNING);
+    pub const HEALED: Self = Self::new("healed", "b9ef82aa56084953b5483394116145fa", NOTICE);
+    pub const VOLUME_UNWELL: Self =
+        Self::new("volume-unwell", "99f0576e9f2c430cb564b16ab110e6ab", WARNING);
+    pub const LEAK_REMOVED: Self =
+        Self::new("leak-removed", "557bd10b8575437088bbb6693417354e", NOTICE);
+
+    const fn new(name: &'static str, message_id: &'static str, priority: u8) -> Self {
+        Self { name, message_id, priority, verdict: None }
+    }
+
+    const fn with(self, verdict: Verdict) -> Self {
+        Self { verdict: Some(verdict), ..self }
+    }
+}
+
+/// Whom an entry is about, as far as that is known.
+#[derive(Clone, Copy, Default)]
+pub struct Subject<'a> {
+    pub identity: Option<&'a Identity>,
+    pub id: Option<&'a str>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(identity: &'a Identity, id: &'a str) -> Self {
+        Self { identity: Some(identity), id: Some(id) }
+    }
+
+    pub fn of(record: &'a Record) -> Self {
+        Self::new(&record.identity, &record.id)
+    }
+
+    /// Logs `message` after the container's name.
+    pub fn log(self, event: Event, message: impl std::fmt::Display) {
+        self.log_for(None, event, message);
+    }
+
+    pub fn log_for(self, rule: Option<Rule>, event: Event, message: impl std::fmt::Display) {
+        let tag = rule.map(|rule| format!("[{rule}] ")).unwrap_or_default();
+        let name = self.identity.map(|identity| format!("{identity}: ")).unwrap_or_default();
+        self.write(event, &format!("{name}{tag}{message:#}"), rule.as_slice(), None);
+    }
+
+    /// `needs` is what a grant would have to add, for `mountwarden policy suggest`.
+    pub fn write(self, event: Event, message: &str, rules: &[Rule], needs: Option<&Allowance>) {
+        let message = shortened(&printable(message), MAX_MESSAGE_CHARS);
+        let fields = self.fields(event, rules);
+
+        let mut entry = format!(
+            "SYSLOG_IDENTIFIER=mountwarden\nPRIORITY={}\nMESSAGE_ID={}\nMESSAGE={message}\n",
+            event.priority, event.message_id
+        );
+        let needs = needs.and_then(|needs| serde_json::to_string(needs).ok());
+        let needs = needs
+            .filter(|json| json.len() <= 4 * MAX_MESSAGE_CHARS)
+            .map(|json| ("NEEDS", ascii_json(&json)));
+        for (name, value) in fields.iter().chain(&needs) {
+            entry.push_str(&format!("MOUNTWARDEN_{name}={value}\n"));
+        }
+
+        if send(JOURNAL_SOCKET, &entry).is_err() {
+            const DAEMON_FACILITY: u8 = 3 << 3;
+            let (priority, pid) = (DAEMON_FACILITY + event.priority, std::process::id());
+            let tail =
+                fields.iter().map(|(name, value)| format!(" {}={value:?}", name.to_lowercase()));
+            let line =
+                format!("<{priority}>mountwarden[{pid}]: {message}{}", tail.collect::<String>());
+            let _ = send(SYSLOG_SOCKET, &line);
+        }
+        let _ = counters::count(event.name, rules.iter().map(|rule| rule.word()));
+    }
+
+    fn fields(self, event: Event, rules: &[Rule]) -> Vec<(&'static str, String)> {
+        let pod = self.identity.and_then(Identity::pod);
+        let names = [
+            ("VERDICT", event.verdict.map(Verdict::word)),
+            ("NAMESPACE", pod.map(|pod| pod.namespace.as_str())),
+            ("POD", pod.and_then(|pod| pod.name.as_deref())),
+            ("CONTAINER", pod.and_then(|pod| pod.container.as_deref())),
+            ("CONTAINER_ID", self.id),
+            ("STANDALONE", (self.identity == Some(&Identity::Standalone)).then_some("true")),
+        ];
+        let rules = rules.iter().map(|rule| ("RULE", Some(rule.word())));
+        (names.into_iter().chain(rules))
+            .filter_map(|(name, value)| Some((name, printable(&shortened(value?, MAX_NAME_CHARS)))))
+            .collect()
+    }
+}
+
+/// The same JSON, with all that a terminal might act on written as an escape.
+pub fn ascii_json(json: &str) -> String {
+    let unit = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte < 0x7f => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(unit).collect()
+}
+
+fn send(socket: &str, datagram: &str) -> io::Result<usize> {
+    let sender = UnixDatagram::unbound()?;
+    sender.set_nonblocking(true)?;
+    sender.send_to(datagram.as_bytes(), socket)
+}

@@ -1,0 +1,4 @@
+//! What is told to the admin.
+
+pub mod counters;
+pub mod journal;

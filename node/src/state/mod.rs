@@ -1,0 +1,148 @@
+//! The records in `/run/mountwarden/pods`, a directory for each pod, changed under that
+//! directory's lock. One pod's trouble never holds up another's.
+
+pub mod agent_link;
+pub mod record;
+pub mod refusals;
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use mountwarden_linux::files::{self, Lifetime, if_present};
+
+use crate::paths::PODS_DIR;
+use crate::state::record::{FORMAT, Key, Record};
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
+
+fn path_of(key: &Key) -> PathBuf {
+    Path::new(PODS_DIR).join(&key.pod).join(&key.container)
+}
+
+fn name_of(path: &Path) -> Option<String> {
+    path.file_name()?.to_str().filter(|name| !name.starts_with('.')).map(str::to_owned)
+}
+
+fn keys_in(pod_dir: PathBuf) -> impl Iterator<Item = Key> {
+    let pod = name_of(&pod_dir);
+    files::children(pod_dir)
+        .filter_map(move |path| Some(Key { pod: pod.clone()?, container: name_of(&path)? }))
+}
+
+pub fn keys() -> impl Iterator<Item = Key> {
+    files::children(PODS_DIR).flat_map(keys_in)
+}
+
+/// The key of a container whose pod is not known, as after its bundle is gone.
+pub fn find(container: &str) -> Option<Key> {
+    let pod = files::children(PODS_DIR).find(|pod| pod.join(container).exists())?;
+    Some(Key { pod: name_of(&pod)?, container: container.to_owned() })
+}
+
+/// Needs no lock: records are replaced whole.
+pub fn load(key: &Key) -> Result<Option<Record>> {
+    let path = path_of(key);
+    let read = || {
+        let Some(json) = if_present(fs::read(&path))? else { return Ok(None) };
+        let record: Record = serde_json::from_slice(&json)?;
+        ensure!(record.format == FORMAT, "format {} is from a later release", record.format);
+        Ok(Some(record))
+    };
+    read().with_context(|| format!("reading the record {}", path.display()))
+}
+
+/// Every record that can be read.
+pub fn records() -> impl Iterator<Item = Record> {
+    keys().filter_map(|key| load(&key).ok().flatten())
+}
+
+fn all_in(pod_dir: &Path) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for entry in if_present(fs::read_dir(pod_dir))?.into_iter().flatten() {
+        if let Some((pod, container)) = name_of(pod_dir).zip(name_of(&entry?.path())) {
+            records.extend(load(&Key { pod, container })?);
+        }
+    }
+    Ok(records)
+}
+
+/// The records of `key`'s pod. Fails if one cannot be read.
+pub fn pod_records(key: &Key) -> Result<Vec<Record>> {
+    all_in(&Path::new(PODS_DIR).join(&key.pod))
+}
+
+/// Fails if one cannot be read. For whoever takes a missing record as leave to destroy something.
+pub fn all_records() -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for pod in if_present(fs::read_dir(PODS_DIR))?.into_iter().flatten() {
+        records.extend(all_in(&pod?.path())?);
+    }
+    Ok(records)
+}
+
+pub struct LockedPod {
+    dir: PathBuf,
+    lock: File,
+}
+
+impl LockedPod {
+    pub fn lock(key: &Key) -> Result<Self> {
+        let dir = Path::new(PODS_DIR).join(&key.pod);
+        loop {
+            files::make_dirs(&dir, 0o700)?;
+            let Some(lock) = if_present(File::open(&dir))? else { continue };
+            files::lock(&lock, LOCK_TIMEOUT)
+                .with_context(|| format!("locking {}", dir.display()))?;
+            // The last holder removes an empty directory, so this one may be gone.
+            let locked = lock.metadata()?.ino();
+            if fs::metadata(&dir).is_ok_and(|current| current.ino() == locked) {
+                return Ok(Self { dir, lock });
+            }
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> + use<> {
+        keys_in(self.dir.clone())
+    }
+
+    /// The pod's containers that still run. Fails if a record cannot be read.
+    pub fn running(&self) -> Result<Vec<Record>> {
+        let mut records = all_in(&self.dir)?;
+        records.retain(|record| record.process.is_running());
+        Ok(records)
+    }
+
+    /// The pod's other containers that still run, and whose record can be read.
+    pub fn running_besides(&self, key: &Key) -> Vec<Record> {
+        let others = self.keys().filter(|other| other != key);
+        let records = others.filter_map(|other| load(&other).ok().flatten());
+        records.filter(|record| record.process.is_running()).collect()
+    }
+
+    pub fn save(&self, record: &Record) -> Result<()> {
+        let json = serde_json::to_vec(record).context("recording the container")?;
+        files::replace(&path_of(&record.key), &json, 0o600, Lifetime::UntilReboot)
+    }
+
+    pub fn remove(&self, key: &Key) -> Result<()> {
+        if_present(fs::remove_file(path_of(key))).context("removing the container's record")?;
+        Ok(())
+    }
+}
+
+impl Drop for LockedPod {
+    fn drop(&mut self) {
+        let is_leftover = |entry: std::io::Result<fs::DirEntry>| {
+            entry.is_ok_and(|it| name_of(&it.path()).is_none())
+        };
+        if fs::read_dir(&self.dir).is_ok_and(|mut entries| entries.all(is_leftover)) {
+            // Also takes what a writer that was killed has left.
+            let _ = fs::remove_dir_all(&self.dir);
+        }
+        // Closing would not do: a child that is stuck on a volume shares the descriptor.
+        let _ = self.lock.unlock();
+    }
+}

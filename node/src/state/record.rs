@@ -1,0 +1,172 @@
+//! What the hook writes down about a container, for its pod's other containers, the agent and
+//! the clean-up. Containers outlive upgrades, so a field that is added needs a default.
+
+use std::path::{Path, PathBuf};
+
+use mountwarden_linux::mount_table::Device;
+use mountwarden_linux::process::Process;
+use mountwarden_policy::Identity;
+use mountwarden_policy::model::Propagation;
+use mountwarden_policy::text::file_name;
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub key: Key,
+    pub id: String,
+    pub identity: Identity,
+    pub process: Process,
+    pub mount_namespace: u64,
+    pub rootfs_mount: u64,
+    pub user_namespace: bool,
+    pub has_sys_admin: bool,
+    /// `None` for a root whom no owner or mode holds back.
+    #[serde(default)]
+    pub user: Option<User>,
+    /// Whether the shim will announce a `kill`.
+    pub behind_shim: bool,
+    pub mount_label: String,
+    /// Whether the hook has carried out the whole plan.
+    pub ready: bool,
+    pub binds: Vec<TrackedBind>,
+    pub overlays: Vec<Overlay>,
+    pub work_dirs: Vec<PathBuf>,
+    pub collected: Vec<PathBuf>,
+    /// The overlays whose upper directories are `collected`.
+    #[serde(default)]
+    pub collecting: Vec<Overlay>,
+    pub fuse: Option<Fuse>,
+    /// Other containers' FUSE mounts that were copied into this one, and the covers beneath them.
+    pub borrowed: Vec<Device>,
+    pub leaks: Vec<Leak>,
+    /// ACL entries for a user namespace's ids, which pass to another pod after this one.
+    #[serde(rename = "passing_acls")]
+    pub temporary_acls: Vec<(PathBuf, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct User {
+    pub inside: u32,
+    pub on_host: u32,
+}
+
+impl User {
+    /// An id-mapped volume stores the container's ids unshifted.
+    pub fn in_volume(self, id_mapped: bool) -> u32 {
+        if id_mapped { self.inside } else { self.on_host }
+    }
+}
+
+/// A record's place: its pod's directory, and its file there.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub pod: String,
+    pub container: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrackedBind {
+    /// Where it is mounted in the container, with symlinks followed.
+    pub mount_point: PathBuf,
+    pub source: PathBuf,
+    pub content: Content,
+    pub read_only: bool,
+    pub id_mapped: bool,
+    pub propagation: Propagation,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    /// This directory of one of the pod's emptyDirs, by its host path.
+    EmptyDir(PathBuf),
+    Csi {
+        root: PathBuf,
+        sub_path: Option<PathBuf>,
+    },
+    Other,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overlay {
+    pub mount_point: PathBuf,
+    pub upper: PathBuf,
+    pub device: Device,
+    /// Whether it gives way to a second writer. One that was asked for by name does not.
+    pub yields: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Fuse {
+    pub mounts: Vec<FuseMount>,
+    /// Lazily unmounted, so their connections may live on.
+    pub detached: Vec<Device>,
+    /// The SELinux label of the container's processes, if they have one.
+    #[serde(default)]
+    pub process_label: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct FuseMount {
+    pub device: Device,
+    pub owner: u32,
+}
+
+/// A copy that propagation made on the host of a mount beneath a Bidirectional one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leak {
+    pub id: u64,
+    pub parent: u64,
+    pub device: Device,
+    pub root: PathBuf,
+    pub mount_point: PathBuf,
+}
+
+impl Key {
+    pub fn new(identity: &Identity, id: &str, bundle: &Path) -> Self {
+        let container = Self::container_name(id, bundle);
+        let uid = identity.pod().and_then(|pod| pod.uid.as_deref());
+        Self {
+            pod: uid.map_or_else(|| container.clone(), |uid| short_name(uid, uid.as_bytes())),
+            container,
+        }
+    }
+
+    /// Two runtime roots can each have a container of one id, but not of one bundle.
+    pub fn container_name(id: &str, bundle: &Path) -> String {
+        let bundle: PathBuf = bundle.components().collect();
+        short_name(id, &[id.as_bytes(), bundle.as_os_str().as_encoded_bytes()].concat())
+    }
+}
+
+/// Short enough for a socket's path. The hash is FNV-1a, which stays the same across releases.
+fn short_name(readable: &str, distinct: &[u8]) -> String {
+    let hash = distinct.iter().fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
+    format!("{:.36}-{hash:016x}", file_name(readable))
+}
+
+impl Record {
+    pub fn fuse_dir(&self) -> PathBuf {
+        Path::new(crate::paths::FUSE_DIR).join(&self.key.container)
+    }
+
+    pub fn empty_dirs(&self) -> impl Iterator<Item = (&TrackedBind, &Path)> {
+        self.binds.iter().filter_map(|bind| match &bind.content {
+            Content::EmptyDir(dir) => Some((bind, dir.as_path())),
+            _ => None,
+        })
+    }
+
+    pub fn all_overlays(&self) -> impl Iterator<Item = &Overlay> {
+        self.overlays.iter().chain(&self.collecting)
+    }
+
+    pub fn has_csi(&self) -> bool {
+        self.binds.iter().any(|bind| matches!(bind.content, Content::Csi { .. }))
+    }
+}

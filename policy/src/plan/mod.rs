@@ -1,0 +1,90 @@
+//! What the hook is to do for a container.
+
+mod steps;
+mod unions;
+
+use serde::{Serialize, Serializer};
+pub use steps::*;
+
+use crate::binds::VolumeKind;
+use crate::host_log::listed_log;
+use crate::model::{Allowance, Policy, Propagation};
+use crate::rules::Warning;
+use crate::{Container, annotations};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    /// Before a hook can refuse, the runtime has mounted, and may have leaked.
+    pub(crate) fn for_refused(container: &Container) -> Self {
+        let leaks =
+            container.binds.iter().any(|bind| bind.propagation == Propagation::Bidirectional);
+        Self { steps: Vec::from_iter(leaks.then_some(Step::RemoveLeaks(RemoveLeaks))) }
+    }
+
+    pub(crate) fn for_admitted(
+        container: &Container,
+        policy: &Policy,
+        allowance: &Allowance,
+        warnings: &mut Vec<Warning>,
+    ) -> Self {
+        let Self { mut steps } = Self::for_refused(container);
+        let has = |kind| container.binds.iter().any(|bind| bind.volume(kind).is_some());
+
+        let binds = Vec::from_iter(container.binds.iter().filter(|it| it.is_swappable()).cloned());
+        if !binds.is_empty() && !allowance.opens_whole_host() {
+            steps.push(Step::Verify(Verify { binds }));
+        }
+        steps.extend(has(VolumeKind::Csi).then_some(Step::Heal(Heal)));
+
+        let unions = unions::steps(container, policy, warnings);
+        if has(VolumeKind::EmptyDir) && unions::pod_may_have_unions(container, policy) {
+            let own = unions.iter().filter_map(|step| match step {
+                Step::Union(union) => Some(union.path.clone()),
+                _ => None,
+            });
+            steps.push(Step::JoinUnions(JoinUnions { own: own.collect() }));
+        }
+        steps.extend(unions);
+
+        for bind in container.binds.iter().filter(|bind| !bind.read_only) {
+            match listed_log(container, allowance, bind) {
+                Some(Ok(())) => steps.push(Step::MakeWritable(MakeWritable { bind: bind.clone() })),
+                // Another grant, or audit mode, has let the bind through.
+                Some(Err(unfit)) => {
+                    warnings
+                        .push(Warning { rule: None, message: format!("left as it is: {unfit}") });
+                }
+                None => {}
+            }
+        }
+        // A privileged container has the real device, and mounts by itself.
+        if annotations::asks_for_fuse(container) && allowance.allows_fuse() && !container.privileged
+        {
+            steps.push(Step::Fuse(Fuse));
+        }
+        if has(VolumeKind::EmptyDir) && container.annotation(annotations::FUSE).is_some() {
+            steps.push(Step::ShareFuse(ShareFuse));
+        }
+        Self { steps }
+    }
+
+    pub fn supplies(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| step.supplies())
+    }
+
+    /// Whether the container is refused if the hook cannot even begin. Nearly every pod has
+    /// [`JoinUnions`] and nothing to join, and a full `/run` must not stop them all.
+    pub fn is_required(&self) -> bool {
+        self.steps.iter().any(|step| step.is_required() && !matches!(step, Step::JoinUnions(_)))
+    }
+}
+
+impl Serialize for Plan {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_seq(self.supplies())
+    }
+}
