@@ -2,6 +2,7 @@
 
 use h2::RecvStream;
 use h2::server::SendResponse;
+use prost::Message;
 use prost::bytes::Bytes;
 use tokio::net::UnixListener;
 
@@ -13,6 +14,21 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Takes a gRPC method's name and its request, and returns the reply.
 pub type Handler = fn(&str, &[u8]) -> Result<Vec<u8>, String>;
+
+#[derive(Message)]
+struct PluginInfo {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(string, tag = "4")]
+    version: String,
+}
+
+/// The reply to `GetInfo`, by which the kubelet registers a plugin.
+pub fn plugin_info(kind: &str, name: &str, version: &str) -> Vec<u8> {
+    PluginInfo { kind: kind.into(), name: name.into(), version: version.into() }.encode_to_vec()
+}
 
 /// Its socket goes when it is dropped.
 pub struct Plugin {
@@ -68,6 +84,7 @@ async fn answer(
         body.extend(chunk);
     }
     let method = head.uri.path().rsplit('/').next().unwrap().to_owned();
+    let is_watch = method == "ListAndWatch";
     let outcome = tokio::task::spawn_blocking(move || handler(&method, &body[5..])).await?;
 
     let head = http::Response::builder().header("content-type", "application/grpc").body(())?;
@@ -77,6 +94,10 @@ async fn answer(
         Ok(message) => {
             let frame = [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat();
             stream.send_data(frame.into(), false)?;
+            if is_watch {
+                // The kubelet takes the end of this stream for the end of the plugin.
+                std::future::poll_fn(|context| stream.poll_reset(context)).await?;
+            }
             trailers.insert("grpc-status", 0.into());
         }
         Err(error) => {

@@ -5,6 +5,7 @@
 
 mod chart;
 mod differential;
+mod evidence;
 mod features {
     mod csi;
     mod fuse;

@@ -10,16 +10,6 @@ const DRIVER: &str = "bindfs.mountwarden.test";
 const SOCKET: &str = "/var/lib/kubelet/plugins_registry/bindfs@test.sock";
 
 #[derive(Message)]
-struct PluginInfo {
-    #[prost(string, tag = "1")]
-    kind: String,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(string, tag = "4")]
-    version: String,
-}
-
-#[derive(Message)]
 struct NodeInfo {
     #[prost(string, tag = "1")]
     node: String,
@@ -49,10 +39,7 @@ fn mount(volume: &str, target: &str) -> Outcome {
 
 fn driver(method: &str, request: &[u8]) -> Result<Vec<u8>, String> {
     match method {
-        "GetInfo" => {
-            let (kind, version) = ("CSIPlugin".into(), "1.0.0".into());
-            return Ok(PluginInfo { kind, name: DRIVER.into(), version }.encode_to_vec());
-        }
+        "GetInfo" => return Ok(plugin_info("CSIPlugin", DRIVER, "1.0.0")),
         "NodeGetInfo" => return Ok(NodeInfo { node: WORKER_NAME.into() }.encode_to_vec()),
         "NotifyRegistrationStatus" | "NodeGetCapabilities" => {}
         "NodePublishVolume" => {
