@@ -11,7 +11,7 @@ use mountwarden_policy::spec::MAX_BYTES;
 use mountwarden_policy::{Container, Decision, Engine, Settings, decide};
 use serde_json::json;
 
-use crate::commands::keyword;
+use crate::options::keyword;
 use crate::output::{self, Outcome, Tone, paint};
 use crate::policy::Choice;
 

@@ -1,7 +1,7 @@
 //! The command line.
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::Outcome;
 use crate::{check, doctor, explain, install, manual, metrics, policy, scan};
@@ -51,16 +51,8 @@ impl Command {
             Self::Scan(args) => args.run(),
             Self::Policy(command) => command.run(),
             Self::Explain(args) => args.run(),
-            Self::Completions(args) => args.run(),
-            Self::Man(args) => args.run(),
+            Self::Completions(args) => args.run(Cli::command()),
+            Self::Man(args) => args.run(Cli::command()),
         }
     }
-}
-
-/// Parses one of a [`Keyword`](mountwarden_policy::Keyword)'s words, and offers them in the help.
-pub fn keyword<K: mountwarden_policy::Keyword + Send + Sync>()
--> impl clap::builder::TypedValueParser<Value = K> {
-    use clap::builder::{PossibleValuesParser, TypedValueParser};
-    PossibleValuesParser::new(K::ALL.iter().map(|keyword| keyword.word()))
-        .try_map(|word| K::from_word(&word).ok_or("it is not one of the possible values"))
 }

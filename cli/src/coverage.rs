@@ -4,11 +4,12 @@ use anyhow::Result;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Policy, Rule, Settings};
 
+use crate::containers::{Scan, State};
 use crate::edit::{Root, View};
+use crate::engines::definition::{HiddenRule, USE_THE_SHIM};
 use crate::engines::shims::Shims;
 use crate::engines::{self, Guard, Wiring};
-use crate::install::ledger::Registration;
-use crate::scan::{Scan, State};
+use crate::ledger::Registration;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -98,7 +99,7 @@ fn of_registration(
         }
     }
     if known.unfinished && gaps.is_empty() {
-        gaps.push(gap("install", "an install or an uninstall was cut short".into()));
+        gaps.push(gap("install", "an install or an uninstall was interrupted".into()));
     }
     gaps
 }
@@ -109,37 +110,29 @@ pub fn of_config(engine: Engine, wiring: &Wiring, settings: &Settings) -> Vec<Ga
         let fix = "limit who may use it, with an admission policy on its RuntimeClass";
         Gap::new(Kind::Handler, name, format!("the handler {name}: {why}"), fix)
     }));
-    let mut hidden = |name: &str, why: &str, fix: &str| {
-        gaps.push(Gap::new(Kind::Rule, name, format!("the rule {name}: {why}"), fix));
-    };
-    let [sysctls, restore, module] =
-        [Rule::Sysctls, Rule::Restore, Rule::SecurityModule].map(|it| it.to_string());
-    let (by_hook, use_shim) =
-        (wiring.handlers.iter().any(|it| it.guard == Guard::Hook), "install without --hook-only");
-    match engine {
-        Engine::CriO => hidden(
-            &sysctls,
-            "CRI-O sets them itself",
-            "keep the kubelet's allowedUnsafeSysctls empty",
-        ),
-        Engine::Containerd if by_hook => hidden(&sysctls, "the hook sees no sandbox", use_shim),
-        _ => {}
-    }
+    let by_hook = wiring.handlers.iter().any(|it| it.guard == Guard::Hook);
+    let mut hidden = (engines::definition(engine).hidden_rules)(by_hook);
     if by_hook {
-        hidden(&restore, "the hook cannot tell a restore, and sees no exec", use_shim);
+        let why = "the hook cannot tell a restore, and sees no exec";
+        hidden.push(HiddenRule { rule: Rule::Restore, why, fix: USE_THE_SHIM });
     }
     let has_apparmor = std::fs::read("/sys/module/apparmor/parameters/enabled")
         .is_ok_and(|it| it.starts_with(b"Y"));
     if has_apparmor && !settings.apparmor {
         let fix = "if the engine gives each container a profile, set apparmor = true in node.toml";
-        hidden(&module, "a missing AppArmor profile passes", fix);
+        let why = "a missing AppArmor profile passes";
+        hidden.push(HiddenRule { rule: Rule::SecurityModule, why, fix });
     }
+    gaps.extend(hidden.into_iter().map(|HiddenRule { rule, why, fix }| {
+        Gap::new(Kind::Rule, rule, format!("the rule {rule}: {why}"), fix)
+    }));
     gaps
 }
 
 /// Pods older than the install, and handlers that only the running engine knows of.
 pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Result<Vec<Gap>> {
-    let mut gaps = Vec::from_iter(engines::unknown_handlers(wiring).into_iter().map(|name| {
+    let definition = engines::definition(engine);
+    let mut gaps = Vec::from_iter((definition.unknown_handlers)(wiring).into_iter().map(|name| {
         let what = format!("the handler {name}: it is in no file that install has read");
         Gap::new(Kind::Handler, name, what, "list its file under imports, and install again")
     }));
@@ -153,13 +146,8 @@ pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Resul
     }));
     names.dedup();
     if !names.is_empty() {
-        let (things, fix) = match engine {
-            Engine::Containerd if !by_hook => {
-                ("pods", "recreate them; a container's restart is not enough")
-            }
-            Engine::Podman => ("containers", "restart them"),
-            _ => ("pods", "restart their containers"),
-        };
+        let things = if definition.runs_pods() { "pods" } else { "containers" };
+        let fix = (definition.fix_for_older)(by_hook);
         let what = format!("{things} older than the install: {}", listed(&names));
         gaps.push(Gap { kind: Kind::Pod, names, what, fix: fix.into() });
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use mountwarden_policy::{Keyword, Rule};
 use serde_json::json;
 
-use crate::commands::keyword;
+use crate::options::keyword;
 use crate::output::{self, Outcome};
 
 #[derive(clap::Args)]

@@ -9,11 +9,8 @@ use mountwarden_policy::Settings;
 
 use crate::edit::Root;
 use crate::engines::{BIN, Guard, shims};
-use crate::install::ledger::Ledger;
-use crate::install::programs::{self, PROGRAMS};
-
-pub const PROGRAM_FIX: &str =
-    "run mountwarden install --upgrade from the package, or restart the chart's pod";
+use crate::ledger::Ledger;
+use crate::programs::{self, PROGRAMS};
 
 /// One of ours in [`BIN`], or a link to the shim.
 pub struct Program {

@@ -2,6 +2,7 @@
 
 mod check;
 mod commands;
+mod containers;
 mod coverage;
 mod doctor;
 mod edit;
@@ -10,10 +11,13 @@ mod explain;
 mod install;
 mod integrity;
 mod kernel;
+mod ledger;
 mod manual;
 mod metrics;
+mod options;
 mod output;
 mod policy;
+mod programs;
 mod running;
 mod scan;
 mod stopped;
@@ -27,7 +31,10 @@ use output::Outcome;
 
 fn main() -> ExitCode {
     let outcome = Cli::parse().command.run().unwrap_or_else(|error| {
-        output::error(&error);
+        match error.downcast_ref::<policy::Invalid>() {
+            Some(invalid) => invalid.0.iter().for_each(output::note),
+            None => output::error(&error),
+        }
         Outcome::BadInput
     });
     ExitCode::from(outcome as u8)

@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
-use crate::commands::Cli;
 use crate::output::{self, Outcome};
 
 #[derive(clap::Args)]
@@ -20,18 +18,18 @@ pub struct Pages {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<Outcome> {
+    pub fn run(self, mut cli: clap::Command) -> Result<Outcome> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "mountwarden", &mut script);
+        clap_complete::generate(self.shell, &mut cli, "mountwarden", &mut script);
         output::line(String::from_utf8(script)?.trim_end())?;
         Ok(Outcome::Fine)
     }
 }
 
 impl Pages {
-    pub fn run(self) -> Result<Outcome> {
+    pub fn run(self, cli: clap::Command) -> Result<Outcome> {
         std::fs::create_dir_all(&self.dir)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.dir))
+            .and_then(|()| clap_mangen::generate_to(cli, &self.dir))
             .with_context(|| format!("writing man pages into {}", self.dir.display()))?;
         Ok(Outcome::Fine)
     }

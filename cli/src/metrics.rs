@@ -19,8 +19,8 @@ use mountwarden_policy::{Identity, Keyword, Rule, Settings};
 
 use crate::coverage::{self, Kind};
 use crate::edit::Root;
-use crate::install::ledger::Ledger;
 use crate::integrity;
+use crate::ledger::Ledger;
 use crate::output::{self, Outcome};
 
 #[derive(clap::Args)]
@@ -55,11 +55,11 @@ fn events(page: &mut Page) {
         counters.get(event.name).and_then(|by_rule| by_rule.get(rule)).copied().unwrap_or(0)
     };
     let verdicts = [("deny", Event::DENIED), ("audit", Event::AUDITED)];
-    page.family("verdicts_total", "Starts and execs that broke the policy, since boot.");
+    page.family("verdicts_total", "Starts and execs that violated the policy, since boot.");
     for (verdict, event) in verdicts {
         page.sample(&[("verdict", verdict)], count(event, ""));
     }
-    page.family("violations_total", "Rules that were broken. One start can break several.");
+    page.family("violations_total", "Rules that were violated. One start can violate several.");
     for (verdict, event) in verdicts {
         for rule in Rule::ALL {
             page.sample(&[("verdict", verdict), ("rule", rule.word())], count(event, rule.word()));

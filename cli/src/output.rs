@@ -73,10 +73,7 @@ pub fn note(text: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    match error.downcast_ref::<crate::policy::Invalid>() {
-        Some(invalid) => invalid.0.iter().for_each(note),
-        None => note(format!("{error:#}")),
-    }
+    note(format!("{error:#}"));
 }
 
 /// Aligned columns. A row's tone colours its first cell.

@@ -2,13 +2,11 @@
 //! so it works for all of them, and while they are down.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use mountwarden_linux::files::{self, children};
-use mountwarden_linux::process::{ProcDir, Process};
+use mountwarden_linux::process::Process;
 use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
 use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::paths::HOOK;
@@ -16,14 +14,7 @@ use mountwarden_node::runtime;
 use mountwarden_policy::spec::{MAX_BYTES, Spec};
 use mountwarden_policy::{Container, Decision, Policy, Settings, decide};
 
-use crate::engines::daemon::Daemon;
-use crate::engines::shims;
-
-const CONTAINERD_ROOTS: &str = "/run/containerd/runc";
-pub const CONTAINERD_BUNDLES: [&str; 2] = [
-    "/run/containerd/io.containerd.runtime.v2.task",
-    "/run/k3s/containerd/io.containerd.runtime.v2.task",
-];
+use crate::engines::{self, shims};
 
 pub struct Running {
     pub id: String,
@@ -35,19 +26,19 @@ pub fn containers() -> Result<Vec<Running>> {
     ensure!(rustix::process::geteuid().is_root(), "only root can see the running containers");
 
     let id = |dir: &Path| Some(dir.file_name()?.to_str()?.to_owned());
-    let by_runtime =
-        children("/run").chain(children(CONTAINERD_ROOTS)).flat_map(children).filter_map(|dir| {
-            let recorded = runtime::recorded(&dir)?;
-            Some(Running { id: id(&dir)?, pid: recorded.pid, bundle: recorded.bundle })
-        });
+    let roots = engines::definitions().flat_map(|it| it.runtime_roots).flat_map(children);
+    let by_runtime = children("/run").chain(roots).flat_map(children).filter_map(|dir| {
+        let recorded = runtime::recorded(&dir)?;
+        Some(Running { id: id(&dir)?, pid: recorded.pid, bundle: recorded.bundle })
+    });
     // Also those whose runtime keeps its state elsewhere.
-    let by_containerd =
-        CONTAINERD_BUNDLES.iter().flat_map(children).flat_map(children).filter_map(|bundle| {
-            let pid = std::fs::read_to_string(bundle.join("init.pid")).ok()?.trim().parse().ok()?;
-            Some(Running { id: id(&bundle)?, pid, bundle })
-        });
+    let bundle_dirs = engines::definitions().flat_map(|it| it.bundle_dirs);
+    let by_engine = bundle_dirs.flat_map(children).flat_map(children).filter_map(|bundle| {
+        let pid = std::fs::read_to_string(bundle.join("init.pid")).ok()?.trim().parse().ok()?;
+        Some(Running { id: id(&bundle)?, pid, bundle })
+    });
     let live = by_runtime
-        .chain(by_containerd)
+        .chain(by_engine)
         .filter(|found| Process::of(found.pid).is_ok_and(Process::is_running));
     Ok(live.map(|found| (found.pid, found)).collect::<BTreeMap<_, _>>().into_values().collect())
 }
@@ -55,20 +46,14 @@ pub fn containers() -> Result<Vec<Running>> {
 impl Running {
     /// Whether the shim started it, or its spec names the hook.
     pub fn was_judged(&self) -> bool {
-        let read = |name| files::read_regular(&self.bundle.join(name), MAX_BYTES).ok();
-        let is_shim = |path: &Path| shims::name_of(path).is_some();
-        let by_containerd =
-            || read("runtime").is_some_and(|path| is_shim(OsStr::from_bytes(&path).as_ref()));
-        let by_conmon = || {
-            let parent =
-                ProcDir::open(self.pid).ok()?.status().ok()?("PPid").first()?.parse().ok()?;
-            Daemon(Process::of(parent).ok()?).option(&["r"]).filter(|path| is_shim(path))
-        };
+        let mut runtimes =
+            engines::definitions().filter_map(|it| (it.runtime_of)(&self.bundle, self.pid));
         let by_hook = || {
-            let hooks = Spec::parse(&read(CONFIG_NAME)?).ok()?.hooks.create_runtime;
+            let json = files::read_regular(&self.bundle.join(CONFIG_NAME), MAX_BYTES).ok()?;
+            let hooks = Spec::parse(&json).ok()?.hooks.create_runtime;
             hooks.into_iter().find(|hook| hook.path.ends_with(HOOK))
         };
-        by_containerd() || by_conmon().is_some() || by_hook().is_some()
+        runtimes.any(|path| shims::name_of(&path).is_some()) || by_hook().is_some()
     }
 
     /// Its verdict if it started now.

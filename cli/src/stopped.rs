@@ -45,7 +45,7 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// An engine in `expected` is missed aloud if it answers on none of `sockets`.
+    /// An engine in `expected` is reported if it answers on none of `sockets`.
     pub fn run(
         sockets: &BTreeSet<(Engine, PathBuf)>,
         mut expected: BTreeSet<Engine>,
@@ -149,7 +149,7 @@ impl<'a> Search<'a> {
         let Refusal { at, id, identity, bundle: dir, host_namespaces, spec, .. } = refusal;
         let json = spec.to_string().into_bytes();
         let (Some(slot), Ok(spec)) = (slot_of(&identity), Spec::parse(&json)) else { return };
-        let engine = engines::owning(&dir, &identity).unwrap_or(Engine::Containerd);
+        let Some(engine) = engines::owning(&dir, &identity) else { return };
         let bundle = Bundle { config: dir.clone(), dir, json, spec, identity };
         self.add(slot, Stopped { id, engine, was_refused: true, bundle, at }, &host_namespaces);
     }

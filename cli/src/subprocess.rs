@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 use wait_timeout::ChildExt;
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn status(command: &mut Command, limit: Duration) -> Result<ExitStatus> {
     let name = command.get_program().to_string_lossy().into_owned();
@@ -37,7 +37,14 @@ pub fn capture(
 
 /// Like [`capture`], but it must succeed.
 pub fn output(command: &mut Command) -> Result<String> {
-    let (status, printed) = capture(command, None, PATIENCE)?;
+    let (status, printed) = capture(command, None, TIMEOUT)?;
     ensure!(status.success(), "{command:?} failed: {printed}");
     Ok(printed)
+}
+
+/// Its error is all that the program printed, and no more.
+pub fn run(command: &mut Command, input: Option<File>) -> Result<()> {
+    let (status, printed) = capture(command, input, TIMEOUT)?;
+    ensure!(status.success(), "{printed}");
+    Ok(())
 }

@@ -12,8 +12,8 @@ use mountwarden_policy::{Identity, Verdict};
 use rustix::mount::{FsOpenFlags, fsopen};
 
 use super::{Check, Finding};
+use crate::containers::Scan;
 use crate::kernel;
-use crate::scan::Scan;
 
 pub fn kernel() -> Vec<Finding> {
     let check = Check("kernel");

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::process::Command;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 use mountwarden_node::bundle::CONFIG_NAME;
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::facts::now;
@@ -15,14 +15,12 @@ use mountwarden_policy::{Engine, Identity, Keyword, Rule};
 use serde_json::json;
 
 use super::{Check, Finding};
-use crate::engines::{Guard, Handler, cri};
-use crate::install::ledger::Registration;
-use crate::install::programs;
-use crate::{coverage, subprocess};
+use crate::engines::definition::{PROBE_NAME, PROBE_NAMESPACE};
+use crate::engines::{self, Guard, Handler};
+use crate::ledger::Registration;
+use crate::{coverage, programs, subprocess};
 
 const CHECK: Check = Check("refusal");
-const NAMESPACE: &str = "mountwarden-doctor";
-const NAME: &str = "probe";
 
 pub fn refusals(engine: Engine, known: &Registration) -> Vec<Finding> {
     if let Some(finding) = would_be_admitted(engine) {
@@ -30,14 +28,12 @@ pub fn refusals(engine: Engine, known: &Registration) -> Vec<Finding> {
     }
     let prove = |handler: &Handler| {
         let name = &handler.name;
-        let (how, outcome) = match (engine, &handler.guard, &known.wiring.socket) {
-            (_, Guard::Missing(_), _) => return None,
-            (Engine::Podman, ..) => ("through podman", by_podman(handler)),
-            (Engine::Containerd, Guard::Shim(_), Some(socket)) => {
-                ("through containerd", cri::try_host_sandbox(socket, name, NAMESPACE, NAME))
-            }
-            // These see no sandbox, and a container would need an image.
-            (_, guard, _) => ("called directly", directly(engine, guard)),
+        if matches!(handler.guard, Guard::Missing(_)) {
+            return None;
+        }
+        let (how, outcome) = match (engines::definition(engine).probe)(&known.wiring, handler) {
+            Some(outcome) => (format!("through {engine}"), outcome),
+            None => ("called directly".into(), directly(engine, &handler.guard)),
         };
         let fix = coverage::reinstall(engine, known);
         Some(match outcome.map_err(|error| format!("{error:#}")) {
@@ -60,12 +56,13 @@ fn is_our_refusal(reason: &str) -> bool {
 
 fn would_be_admitted(engine: Engine) -> Option<Finding> {
     let pod = Pod {
-        namespace: NAMESPACE.into(),
-        name: Some(NAME.into()),
+        namespace: PROBE_NAMESPACE.into(),
+        name: Some(PROBE_NAME.into()),
         is_sandbox: true,
         ..Pod::default()
     };
-    let identity = if engine == Engine::Podman { Identity::Standalone } else { Identity::Pod(pod) };
+    let runs_pods = engines::definition(engine).runs_pods();
+    let identity = if runs_pods { Identity::Pod(pod) } else { Identity::Standalone };
     let allowance = Store::of_node().load(&identity).policy.allowance_for(&identity, now());
     let is_granted =
         allowance.is_unrestricted() || allowance.host_namespaces.contains(&HostNamespace::Pid);
@@ -80,37 +77,10 @@ fn would_be_admitted(engine: Engine) -> Option<Finding> {
     }
 }
 
-fn run(command: &mut Command, input: Option<File>) -> Result<()> {
-    let (status, printed) = subprocess::capture(command, input, subprocess::PATIENCE)?;
-    ensure!(status.success(), "{printed}");
-    Ok(())
-}
-
-fn by_podman(handler: &Handler) -> Result<()> {
-    let empty = tempfile::tempdir()?;
-    let mut podman = Command::new("podman");
-    // A runtime that was named by its path is the default, and its path has changed.
-    podman.args((!handler.name.starts_with('/')).then(|| format!("--runtime={}", handler.name)));
-    // crun gives only a hook's exit code, which is the same for any failure, unless asked for more.
-    let hook_errors = tempfile::NamedTempFile::new()?;
-    let annotation = format!("--annotation=run.oci.hooks.stderr={}", hook_errors.path().display());
-    podman.args(["run", "--rm", "--network=none", "--pid=host", &annotation, "--rootfs"]);
-    run(podman.arg(empty.path()).arg("/missing"), None).map_err(|error| {
-        let reason = std::fs::read_to_string(&hook_errors).unwrap_or_default();
-        anyhow!("{}", format!("{error:#} {reason}").trim_end())
-    })
-}
-
 fn directly(engine: Engine, guard: &Guard) -> Result<()> {
     let bundle = tempfile::tempdir()?;
-    let keys = match engine {
-        Engine::CriO => ["pod.namespace", "pod.name", "cri-o.ContainerType"],
-        _ => ["cri.sandbox-namespace", "cri.sandbox-name", "cri.container-type"],
-    };
-    let annotations = keys.iter().zip([NAMESPACE, NAME, "sandbox"]);
-    let annotations = serde_json::Value::from_iter(
-        annotations.map(|(key, value)| (format!("io.kubernetes.{key}"), value)),
-    );
+    let annotations =
+        serde_json::Value::from_iter(engines::definition(engine).probe_annotations.iter().copied());
     let spec = json!({
         "ociVersion": "1.0.2",
         "root": {"path": "missing"},
@@ -124,17 +94,17 @@ fn directly(engine: Engine, guard: &Guard) -> Result<()> {
     };
     write(CONFIG_NAME, spec)?;
     if let Guard::Shim(shim) = guard {
-        return run(
-            Command::new(shim).args(["create", "--bundle"]).arg(bundle.path()).arg(NAMESPACE),
+        return subprocess::run(
+            Command::new(shim).args(["create", "--bundle"]).arg(bundle.path()).arg(PROBE_NAMESPACE),
             None,
         );
     }
     let state = write(
         "state.json",
-        json!({"id": NAMESPACE, "bundle": bundle.path(), "pid": std::process::id()}),
+        json!({"id": PROBE_NAMESPACE, "bundle": bundle.path(), "pid": std::process::id()}),
     )?;
     let hook = programs::path_of(HOOK);
-    run(
+    subprocess::run(
         Command::new(hook).args(["create-runtime", "--engine", engine.word()]),
         Some(File::open(state)?),
     )

@@ -10,10 +10,9 @@ use mountwarden_policy::{Engine, Settings};
 use super::{Check, Finding, Status, proof};
 use crate::coverage::{self, Gap, Kind};
 use crate::edit::Root;
-use crate::engines::{self, cri};
-use crate::install::ledger::{Ledger, Registration};
-use crate::install::programs;
-use crate::{integrity, subprocess};
+use crate::engines;
+use crate::ledger::{Ledger, Registration};
+use crate::{integrity, programs, subprocess};
 
 const ENGINE: Check = Check("engine");
 const REGISTRATION: Check = Check("registration");
@@ -38,7 +37,7 @@ pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
         ));
     }
     if findings.is_empty() {
-        findings.push(ENGINE.fail("found no containerd, CRI-O or podman", "install one of them"));
+        findings.push(ENGINE.fail(engines::none_found(), "install one of them"));
     }
     damaged.into_iter().chain(findings).collect()
 }
@@ -46,7 +45,7 @@ pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
 fn damage(root: &Root, ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
     let programs = integrity::programs(root, ledger).into_iter().filter_map(|program| {
         let fault = format!("{} {}", programs::path_of(&program.name).display(), program.fault?);
-        Some(REGISTRATION.fail(fault, integrity::PROGRAM_FIX))
+        Some(REGISTRATION.fail(fault, programs::FIX))
     });
     let runtimes = integrity::runtimes(root, ledger, settings).into_iter();
     let missing = runtimes.filter(|runtime| !runtime.is_there);
@@ -77,14 +76,8 @@ fn one(root: &Root, engine: Engine, known: &Registration, settings: &Settings) -
 }
 
 fn is_up(engine: Engine, known: &Registration) -> Finding {
-    let answer = match &known.wiring.socket {
-        Some(socket) => {
-            cri::status(socket).map(|_| format!("{engine} answers on {}", socket.display()))
-        }
-        None => subprocess::output(Command::new("podman").arg("--version")),
-    };
-    answer.map_or_else(
-        |error| ENGINE.fail(error, format!("see that {engine} runs")),
+    (engines::definition(engine).health)(&known.wiring).map_or_else(
+        |error| ENGINE.fail(error, format!("start {engine}, or read its log")),
         |it| ENGINE.ok(it),
     )
 }

@@ -1,5 +1,6 @@
 //! Changing files that belong to someone else, in a way that can be taken back.
 
+pub mod base_spec;
 mod root;
 mod step;
 mod toml_file;

@@ -12,7 +12,7 @@ use mountwarden_node::runtime::STANDARD_DIRS;
 
 const MAX_BYTES: usize = 16 << 20;
 const LOCK: &str = "/run/mountwarden-install.lock";
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_LINKS: u32 = 40;
 
 pub struct Root {
@@ -37,7 +37,7 @@ impl Root {
     pub fn lock(&self) -> Result<File> {
         let file = if self.is_live { File::create(LOCK) } else { File::open(&self.dir) };
         let file = file.context("opening the installer's lock")?;
-        files::lock(&file, LOCK_PATIENCE).context("another install or uninstall is running")?;
+        files::lock(&file, LOCK_TIMEOUT).context("another install or uninstall is running")?;
         Ok(file)
     }
 

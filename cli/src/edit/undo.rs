@@ -8,12 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use toml_edit::{Item, TableLike};
 
-use super::TomlFile;
 use super::toml_file::meaning;
-use crate::engines::base_spec;
+use super::{TomlFile, base_spec};
 
 /// We add these where they are missing, and what an admin adds later relies on them.
-const SCAFFOLDING: [&str; 2] = ["version", "runtime_type"];
+const KEPT_KEYS: [&str; 2] = ["version", "runtime_type"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,8 +24,9 @@ pub enum Kind {
     Lines,
     /// A file that is all ours, and says so.
     DropIn,
-    /// A file that becomes the admin's when they edit it.
-    Gift,
+    /// A default file, which becomes the admin's when they edit it.
+    #[serde(rename = "gift")]
+    DefaultFile,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ impl Change {
         let before = self.before.as_deref().unwrap_or_default();
         Ok(Some(match self.kind {
             Kind::DropIn => return Ok(None),
-            Kind::Gift => now,
+            Kind::DefaultFile => now,
             Kind::Spec => base_spec::without_hooks(&self.path, &now)?,
             Kind::Lines => {
                 let is_ours = |line: &str| {
@@ -81,7 +81,7 @@ impl Change {
             let mut json = match self.kind {
                 Kind::Toml => TomlFile::parse(&self.path, text).ok()?.get(&[]),
                 Kind::Spec => serde_json::from_str(text).ok()?,
-                Kind::Lines | Kind::DropIn | Kind::Gift => text.into(),
+                Kind::Lines | Kind::DropIn | Kind::DefaultFile => text.into(),
             };
             sort_lists(&mut json);
             Some(json)
@@ -109,7 +109,7 @@ fn undo_table(now: &mut dyn TableLike, before: Option<&Item>, after: &dyn TableL
         // Beside a handler that the admin has added, containerd 1.x needs the default one named.
         let is_a_handler = ours.get("runtime_type").is_some();
         if theirs.is_none() && is_untouched && !is_a_handler {
-            if !SCAFFOLDING.contains(&key) {
+            if !KEPT_KEYS.contains(&key) {
                 now.remove(key);
             }
         } else if let (Some(ours), true) = (ours.as_table_like(), item.is_table_like()) {

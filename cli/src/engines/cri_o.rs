@@ -5,25 +5,64 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mountwarden_node::runtime::STANDARD_DIRS;
-use mountwarden_policy::Engine;
+use mountwarden_policy::{Engine, Rule};
 use toml_edit::{Array, Table};
 
+use super::conmon::{self, hooks_dir};
 use super::daemon::{self, Daemon};
+use super::definition::{Definition, HiddenRule, PROBE_NAME, PROBE_NAMESPACE};
 use super::shims::Shims;
 use super::{Guard, Handler, Request, Wiring};
-use super::{drop_in_change, ensure_last, hooks_dir, is_runc_like, last_with, names_in};
+use super::{cri_health, drop_in_change, ensure_last, is_runc_like, last_with, names_in};
 use super::{new_drop_in, not_runc_like, setting};
 use crate::edit::{TomlFile, View};
 
-pub const CONFIG: &str = "/etc/crio/crio.conf";
-pub const DROP_INS: &str = "/etc/crio/crio.conf.d";
-pub const SOCKET: &str = "/var/run/crio/crio.sock";
+pub const ENGINE: Definition = Definition {
+    program: "crio",
+    config_paths: &[CONFIG, DROP_INS],
+    sockets: &[SOCKET],
+    unit_names: &["crio", "cri-o"],
+    needs_kill_mode: false,
+    wire,
+    hook_files: || {
+        conmon::hook_files(
+            Engine::CriO,
+            include_str!("../../../config/hooks.d/cri-o/mountwarden.json"),
+            include_str!("../../../config/hooks.d/cri-o/mountwarden-poststop.json"),
+        )
+    },
+    // Its status does not show its handlers.
+    confirm: |wiring| wiring.cri_status().map(drop),
+    unknown_handlers: |_| Vec::new(),
+    owns: |bundle, identity| conmon::is_bundle(bundle) && identity.pod().is_some(),
+    runtime_roots: &[],
+    bundle_dirs: &[],
+    runtime_of: conmon::runtime_of,
+    runtime_records: conmon::command_lines,
+    fix_for_older: |_| "restart their containers",
+    hidden_rules: |_| {
+        let fix = "keep the kubelet's allowedUnsafeSysctls empty";
+        vec![HiddenRule { rule: Rule::Sysctls, why: "CRI-O sets them itself", fix }]
+    },
+    health: |wiring| cri_health(Engine::CriO, wiring),
+    // Its sandboxes mostly have no container.
+    probe: |_, _| None,
+    probe_annotations: &[
+        ("io.kubernetes.pod.namespace", PROBE_NAMESPACE),
+        ("io.kubernetes.pod.name", PROBE_NAME),
+        ("io.kubernetes.cri-o.ContainerType", "sandbox"),
+    ],
+};
+
+const CONFIG: &str = "/etc/crio/crio.conf";
+const DROP_INS: &str = "/etc/crio/crio.conf.d";
+const SOCKET: &str = "/var/run/crio/crio.sock";
 const DEFAULT_HOOKS_DIR: &str = "/usr/share/containers/oci/hooks.d";
 
 const RUNTIME: [&str; 2] = ["crio", "runtime"];
 const HANDLERS: [&str; 3] = ["crio", "runtime", "runtimes"];
 
-pub fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
+fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     let daemon = view.root.is_live.then(|| Daemon::named("crio").pop()).flatten();
     let option = |names| daemon.and_then(|daemon| daemon.option(names));
     let main = request.config.clone().or(option(&["c", "config"])).unwrap_or(CONFIG.into());

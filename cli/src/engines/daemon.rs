@@ -66,12 +66,10 @@ impl Daemon {
     }
 
     /// An engine that was started by hand is in some other service's unit, which is not its own.
-    pub fn unit(self) -> Option<String> {
+    pub fn unit(self, names: &[&str]) -> Option<String> {
         let groups = self.words("cgroup");
         let units = groups.iter().filter_map(|line| line.rsplit('/').next());
-        let is_an_engines = |unit: &&str| {
-            ["containerd", "crio", "cri-o", "k3s", "rke2"].iter().any(|name| unit.contains(name))
-        };
+        let is_an_engines = |unit: &&str| names.iter().any(|name| unit.contains(name));
         units.filter(|unit| unit.ends_with(".service")).find(is_an_engines).map(str::to_owned)
     }
 }

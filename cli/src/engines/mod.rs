@@ -1,18 +1,20 @@
-//! What each engine's config must say for its containers to pass through mountwarden. Nothing here
-//! writes: each engine reads a [`View`] and returns the changes that it wants.
+//! All that the commands know of the engines, one module for each. Nothing here writes: an engine
+//! reads a [`View`] and returns the changes that it wants.
 
-pub mod base_spec;
+mod conmon;
 mod containerd;
 pub mod cri;
 mod cri_o;
 pub mod cri_pods;
 pub mod daemon;
+pub mod definition;
 mod podman;
 pub mod shims;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use definition::Definition;
 use mountwarden_policy::{Engine, Identity, Keyword};
 use serde::{Deserialize, Serialize};
 use shims::Shims;
@@ -22,6 +24,18 @@ use crate::edit::{Change, Kind, Root, TomlFile, View};
 /// Engines name only what is in here, so that removing a package takes nothing from under them.
 pub const HOME: &str = "/opt/mountwarden";
 pub const BIN: &str = "/opt/mountwarden/bin";
+
+pub fn definition(engine: Engine) -> &'static Definition {
+    match engine {
+        Engine::Containerd => &containerd::ENGINE,
+        Engine::CriO => &cri_o::ENGINE,
+        Engine::Podman => &podman::ENGINE,
+    }
+}
+
+pub fn definitions() -> impl Iterator<Item = &'static Definition> {
+    Engine::ALL.iter().copied().map(definition)
+}
 
 const DROP_IN_HEADING: &str = "# Written by `mountwarden install`, which overwrites it. `mountwarden uninstall` removes it.\n";
 
@@ -63,11 +77,7 @@ pub struct Wiring {
 }
 
 pub fn wire(engine: Engine, view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
-    let wiring = match engine {
-        Engine::Containerd => containerd::wire(view, request, shims),
-        Engine::CriO => cri_o::wire(view, request, shims),
-        Engine::Podman => podman::wire(view, request, shims),
-    }?;
+    let wiring = (definition(engine).wire)(view, request, shims)?;
     let reasons = Vec::from_iter(wiring.unguarded().map(|(name, why)| format!("{name}: {why}")));
     ensure!(
         reasons.len() < wiring.handlers.len(),
@@ -81,6 +91,14 @@ impl Wiring {
     /// The process that listens on its socket now.
     pub fn daemon(&self) -> Option<daemon::Daemon> {
         daemon::Daemon::listening_on(self.socket.as_ref()?)
+    }
+
+    fn cri_socket(&self) -> Result<&Path> {
+        self.socket.as_deref().context("the engine's socket is not known")
+    }
+
+    fn cri_status(&self) -> Result<serde_json::Value> {
+        cri::status(self.cri_socket()?)
     }
 
     pub fn guarded(&self) -> impl Iterator<Item = &str> {
@@ -115,39 +133,21 @@ pub fn detect(root: &Root) -> Vec<Engine> {
 }
 
 pub fn usual_sockets(engine: Engine) -> impl Iterator<Item = &'static Path> {
-    let sockets: &[&str] = match engine {
-        Engine::Containerd => &containerd::SOCKETS,
-        Engine::CriO => &[cri_o::SOCKET],
-        Engine::Podman => &[],
-    };
-    sockets.iter().map(Path::new)
+    definition(engine).sockets.iter().map(Path::new)
 }
 
 /// `None` for the containers of Docker, ctr or a bare runtime, which no registration reaches.
 pub fn owning(bundle: &Path, identity: &Identity) -> Option<Engine> {
-    match (bundle.ends_with("userdata"), identity) {
-        (true, Identity::Pod(_)) => Some(Engine::CriO),
-        (true, _) => Some(Engine::Podman),
-        (false, Identity::Standalone) => None,
-        (false, _) => Some(Engine::Containerd),
-    }
+    Engine::ALL.iter().copied().find(|&engine| (definition(engine).owns)(bundle, identity))
 }
 
 pub fn present(root: &Root) -> Vec<Engine> {
-    let is_present = |engine: &Engine| {
-        let (program, signs): (_, &[&str]) = match engine {
-            Engine::Containerd => ("containerd", &containerd::SIGNS),
-            Engine::CriO => ("crio", &[cri_o::CONFIG, cri_o::DROP_INS]),
-            Engine::Podman => ("podman", &[]),
-        };
-        root.program(program.as_ref(), &[]).is_some() || signs.iter().any(|sign| root.exists(sign))
+    let is_present = |&engine: &Engine| {
+        let Definition { program, config_paths, .. } = definition(engine);
+        root.program(program.as_ref(), &[]).is_some()
+            || config_paths.iter().any(|path| root.exists(path))
     };
     Engine::ALL.iter().copied().filter(is_present).collect()
-}
-
-/// CRI-O and podman share their default hooks directories, so each gets one of its own.
-pub fn hooks_dir(engine: Engine) -> String {
-    format!("{HOME}/hooks.d/{engine}")
 }
 
 /// Sandboxes and virtual machines take other options, and a hook cannot see into them.
@@ -205,23 +205,19 @@ fn ensure_last(files: &[TomlFile], ours: &Path, keys: &[&str]) -> Result<()> {
 
 /// Fails unless the running engine answers, with every guard that it is able to show.
 pub fn confirm(engine: Engine, wiring: &Wiring) -> Result<()> {
-    let Some(socket) = &wiring.socket else { return podman::confirm(wiring) };
-    let status = cri::status(socket)?;
-    let lacks =
-        |handler: &&Handler| engine == Engine::Containerd && !containerd::shows(&status, handler);
-    let names = Vec::from_iter(wiring.handlers.iter().filter(lacks).map(|handler| &*handler.name));
-    ensure!(
-        names.is_empty(),
-        "the running {engine} does not call mountwarden for {}",
-        names.join(", ")
-    );
-    Ok(())
+    (definition(engine).confirm)(wiring)
 }
 
-/// The handlers that a running containerd has, and that no file of `wiring` gave it.
-pub fn unknown_handlers(wiring: &Wiring) -> Vec<String> {
-    let status =
-        wiring.socket.as_ref().and_then(|socket| cri::status(socket).ok()).unwrap_or_default();
-    let names = status["containerd"]["runtimes"].as_object().into_iter().flat_map(|all| all.keys());
-    names.filter(|name| wiring.handlers.iter().all(|known| known.name != **name)).cloned().collect()
+fn cri_health(engine: Engine, wiring: &Wiring) -> Result<String> {
+    wiring.cri_status()?;
+    Ok(format!("{engine} answers on {}", wiring.cri_socket()?.display()))
+}
+
+pub fn none_found() -> String {
+    format!("found none of the engines {}", mountwarden_policy::text::listed(Engine::ALL))
+}
+
+/// The files of a bundle that can name a runtime or a hook.
+pub fn records_in(bundle: &Path) -> [PathBuf; 3] {
+    ["runtime", "options.json", "config.json"].map(|name| bundle.join(name))
 }

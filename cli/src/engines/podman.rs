@@ -5,18 +5,51 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use mountwarden_policy::Engine;
 use serde_json::Value;
 use toml_edit::Array;
 
+use super::conmon::{self, hooks_dir};
+use super::definition::Definition;
 use super::shims::Shims;
 use super::{Guard, Handler, Request, Wiring};
-use super::{drop_in_change, ensure_last, hooks_dir, is_runc_like, names_in};
+use super::{drop_in_change, ensure_last, is_runc_like, names_in};
 use super::{new_drop_in, not_runc_like, setting};
-use crate::edit::{TomlFile, View};
+use crate::edit::{Root, TomlFile, View};
 use crate::subprocess;
 
+pub const ENGINE: Definition = Definition {
+    program: "podman",
+    config_paths: &[],
+    sockets: &[],
+    unit_names: &[],
+    needs_kill_mode: false,
+    wire,
+    hook_files: || {
+        conmon::hook_files(
+            Engine::Podman,
+            include_str!("../../../config/hooks.d/podman/mountwarden.json"),
+            include_str!("../../../config/hooks.d/podman/mountwarden-poststop.json"),
+        )
+    },
+    confirm,
+    unknown_handlers: |_| Vec::new(),
+    owns: |bundle, identity| conmon::is_bundle(bundle) && identity.pod().is_none(),
+    runtime_roots: &[],
+    bundle_dirs: &[],
+    runtime_of: conmon::runtime_of,
+    runtime_records,
+    fix_for_older: |_| "restart them",
+    hidden_rules: |_| Vec::new(),
+    health: |_| subprocess::output(Command::new("podman").arg("--version")),
+    probe: |_, handler| Some(probe(handler)),
+    probe_annotations: &[],
+};
+
+/// A container names its runtime here by path, if it was given one.
+const DATABASES: [&str; 2] =
+    ["/var/lib/containers/storage/libpod/bolt_state.db", "/var/lib/containers/storage/db.sql"];
 const VENDOR_CONFIG: &str = "/usr/share/containers/containers.conf";
 const CONFIG: &str = "/etc/containers/containers.conf";
 const DROP_INS: &str = "/etc/containers/containers.conf.d";
@@ -28,7 +61,7 @@ const BUILT_IN: [&str; 7] = ["crun", "runc", "kata", "runsc", "youki", "crun-was
 const SEARCH_PATH: [&str; 4] = ["/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"];
 const HANDLERS: [&str; 2] = ["engine", "runtimes"];
 
-pub fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
+fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     let mut sources = vec![VENDOR_CONFIG.into(), request.config.clone().unwrap_or(CONFIG.into())];
     let is_read = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "conf");
     sources.extend(view.children(DROP_INS.as_ref()).into_iter().filter(is_read));
@@ -82,7 +115,7 @@ pub fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring>
 }
 
 /// Fails if podman names another default runtime than the shim. One that cannot say passes.
-pub fn confirm(wiring: &Wiring) -> Result<()> {
+fn confirm(wiring: &Wiring) -> Result<()> {
     let Some(Handler { guard: Guard::Shim(shim), .. }) = wiring.handlers.first() else {
         return Ok(());
     };
@@ -111,5 +144,24 @@ fn hooks_dirs(files: &[TomlFile]) -> Result<Vec<String>> {
         _ if appends => Vec::new(),
         true => DEFAULT_HOOKS_DIRS.map(str::to_owned).into(),
         false => dirs,
+    })
+}
+
+fn runtime_records(root: &Root) -> Vec<PathBuf> {
+    DATABASES.iter().map(|path| root.real(path)).chain(conmon::command_lines(root)).collect()
+}
+
+fn probe(handler: &Handler) -> Result<()> {
+    let empty = tempfile::tempdir()?;
+    let mut podman = Command::new("podman");
+    // A runtime that was named by its path is the default, and its path has changed.
+    podman.args((!handler.name.starts_with('/')).then(|| format!("--runtime={}", handler.name)));
+    // crun gives only a hook's exit code, which is the same for any failure, unless asked for more.
+    let hook_errors = tempfile::NamedTempFile::new()?;
+    let annotation = format!("--annotation=run.oci.hooks.stderr={}", hook_errors.path().display());
+    podman.args(["run", "--rm", "--network=none", "--pid=host", &annotation, "--rootfs"]);
+    subprocess::run(podman.arg(empty.path()).arg("/missing"), None).map_err(|error| {
+        let reason = std::fs::read_to_string(&hook_errors).unwrap_or_default();
+        anyhow!("{}", format!("{error:#} {reason}").trim_end())
     })
 }

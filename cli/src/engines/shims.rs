@@ -44,7 +44,7 @@ pub fn recorded(root: &Root, settings: &Settings) -> Runtimes {
 }
 
 /// Points a dead path at the program of the same name in the first of `dirs` that has one.
-fn mend<'a>(root: &Root, runtime: &mut PathBuf, dirs: impl Iterator<Item = &'a Path>) {
+fn repair<'a>(root: &Root, runtime: &mut PathBuf, dirs: impl Iterator<Item = &'a Path>) {
     let Some(name) = runtime.file_name().filter(|_| !root.has_program(runtime)) else { return };
     let is_real = |path: &PathBuf| root.has_program(path) && name_of(&root.real(path)).is_none();
     let dirs = dirs.chain(STANDARD_DIRS.map(Path::new));
@@ -60,7 +60,7 @@ impl<'a> Shims<'a> {
 
     /// With each one that has moved in its new place, as the shim would find it.
     pub fn into_runtimes(mut self) -> Runtimes {
-        self.runtimes.values_mut().for_each(|runtime| mend(self.root, runtime, [].into_iter()));
+        self.runtimes.values_mut().for_each(|runtime| repair(self.root, runtime, [].into_iter()));
         self.runtimes
     }
 
@@ -77,7 +77,7 @@ impl<'a> Shims<'a> {
             let is_its_own =
                 configured.is_absolute() && configured.file_name() == runtime.file_name();
             let named = configured.parent().filter(|_| is_its_own);
-            mend(
+            repair(
                 self.root,
                 runtime,
                 named.into_iter().chain(search_path.iter().map(PathBuf::as_path)),

@@ -38,9 +38,9 @@ pub fn disabling() -> Step {
 }
 
 /// Tells systemd to start, restart or stop it.
-pub fn tell(root: &Root, verb: &str) {
-    let systemctl = |args: &[&str]| subprocess::output(Command::new("systemctl").args(args));
-    let run = || -> Result<_> { systemctl(&["daemon-reload"]).and(systemctl(&[verb, UNIT])) };
+pub fn systemctl(root: &Root, verb: &str) {
+    let call = |args: &[&str]| subprocess::output(Command::new("systemctl").args(args));
+    let run = || -> Result<_> { call(&["daemon-reload"]).and(call(&[verb, UNIT])) };
     if root.is_live
         && systemd_runs()
         && let Err(error) = run()

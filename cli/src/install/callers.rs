@@ -2,18 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use mountwarden_linux::files::children;
-
-use super::ledger::Ledger;
 use crate::edit::{Root, View};
-use crate::engines::daemon::Daemon;
 use crate::engines::shims::Shims;
 use crate::engines::{self, HOME, Request};
-use crate::running::{self, CONTAINERD_BUNDLES};
-
-/// podman's databases, where a container names its runtime by path if it was given one.
-const PODMAN_STATE: [&str; 2] =
-    ["/var/lib/containers/storage/libpod/bolt_state.db", "/var/lib/containers/storage/db.sql"];
+use crate::ledger::Ledger;
+use crate::running;
 
 fn names_us(real: &Path) -> bool {
     let mention = format!("{HOME}/");
@@ -35,17 +28,11 @@ pub fn configs(root: &Root, ledger: &Ledger) -> Vec<PathBuf> {
 }
 
 pub fn has_containers(root: &Root) -> bool {
-    let tasks = CONTAINERD_BUNDLES.iter().map(|dir| root.real(dir));
-    let mut bundles = Vec::from_iter(tasks.flat_map(children).flat_map(children));
-    let mut files = Vec::from_iter(PODMAN_STATE.map(|path| root.real(path)));
+    let mut files =
+        Vec::from_iter(engines::definitions().flat_map(|it| (it.runtime_records)(root)));
     if root.is_live {
-        bundles.extend(running::containers().into_iter().flatten().map(|found| found.bundle));
-        // A name in /proc is cut to 15 characters.
-        bundles.extend(Daemon::named("containerd-shim").into_iter().map(|shim| shim.path("cwd")));
-        files.extend(Daemon::named("conmon").into_iter().map(|conmon| conmon.path("cmdline")));
-    }
-    for bundle in bundles {
-        files.extend(["runtime", "options.json", "config.json"].map(|name| bundle.join(name)));
+        let running = running::containers().into_iter().flatten();
+        files.extend(running.flat_map(|found| engines::records_in(&found.bundle)));
     }
     files.iter().any(|file| names_us(file))
 }

@@ -3,11 +3,9 @@
 
 mod agent;
 mod callers;
-pub mod ledger;
 mod modes;
 mod node_files;
 mod plan;
-pub mod programs;
 mod restart;
 mod switch;
 pub mod uninstall;
@@ -17,17 +15,17 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use ledger::Ledger;
 use mountwarden_node::paths::AGENT;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Verdict};
 use plan::Plan;
 
-use crate::commands::keyword;
+use crate::containers::{self, Scan};
 use crate::edit::Root;
+use crate::ledger::Ledger;
+use crate::options::keyword;
 use crate::output::{self, Outcome};
-use crate::scan::{self, Scan};
-use crate::{coverage, engines, integrity, kernel};
+use crate::{coverage, engines, integrity, kernel, programs};
 
 /// What `install` and `uninstall` work on.
 #[derive(clap::Args)]
@@ -73,7 +71,7 @@ pub struct Args {
     /// Go on even if the node's containers would be refused at their next start
     #[arg(long)]
     force: bool,
-    /// Only replace the programs of an earlier install, if there is one, and mend its runtimes' paths
+    /// Only replace the programs of an earlier install, if there is one, and repair its runtimes' paths
     #[arg(long, conflicts_with_all = ["engine", "engine_config", "observe", "hook_only", "no_agent"])]
     upgrade: bool,
 }
@@ -142,7 +140,7 @@ impl Args {
     }
 }
 
-/// Those that could not be mended. Another handler's may be yet to come, as a GPU operator's is,
+/// Those that could not be repaired. Another handler's may be yet to come, as a GPU operator's is,
 /// and a machine image may get any of them later.
 fn report_missing_runtimes(root: &Root, ledger: &Ledger) -> Result<Outcome> {
     let settings = node_files::settings(root).unwrap_or_default();
@@ -161,7 +159,7 @@ fn choose_engine(root: &Root, ledger: &Ledger) -> Result<Engine> {
         true => engines::detect(root),
         false => ledger.engines.keys().copied().collect(),
     };
-    ensure!(!found.is_empty(), "found no containerd, CRI-O or podman; name one with --engine");
+    ensure!(!found.is_empty(), "{}; name one with --engine", engines::none_found());
     let [engine] = found[..] else { bail!("found {}; choose one with --engine", listed(found)) };
     Ok(engine)
 }
@@ -175,7 +173,7 @@ fn would_refuse_any(engine: Engine, plan: &Plan) -> Result<bool> {
     if all.is_empty() {
         return Ok(false);
     }
-    scan::print_table(&all)?;
+    containers::print_table(&all)?;
     output::line(format!(
         "\nThese would be refused at their next start, so nothing was changed. Choose one:\n  \
          try it first:      set mode = \"observe\" or \"audit\" under [defaults] in {}\n  \

@@ -53,7 +53,7 @@ impl ValidPolicy {
             let mode = if observe { Mode::Observe } else { Mode::Audit };
             let text = FIRST_POLICY.replace("mode = \"audit\"", &format!("mode = \"{mode}\""));
             sources.insert(0, Source { name: POLICY.into(), bytes: text.clone().into() });
-            Change { path: POLICY.into(), kind: Kind::Gift, before: None, after: text }
+            Change { path: POLICY.into(), kind: Kind::DefaultFile, before: None, after: text }
         });
         let policy = compile(&sources)?;
         ensure!(

@@ -4,15 +4,15 @@ use anyhow::Result;
 use mountwarden_node::paths::AGENT;
 use mountwarden_policy::{Engine, Settings};
 
-use super::ledger::{Ledger, Registration, either};
 use super::node_files::{self, ValidPolicy};
-use super::switch::{Switch, apply_aloud};
-use super::uninstall::Retirement;
-use super::{Args, agent, programs};
+use super::switch::{Switch, apply_and_report};
+use super::uninstall::Removal;
+use super::{Args, agent};
 use crate::edit::{Change, Kind, Root, Step, View};
 use crate::engines::shims::Shims;
 use crate::engines::{self, Request, Wiring};
-use crate::output;
+use crate::ledger::{Ledger, Registration, either};
+use crate::{output, programs};
 
 pub struct Plan {
     pub policy: ValidPolicy,
@@ -20,7 +20,7 @@ pub struct Plan {
     pub wiring: Wiring,
     shared: Vec<Change>,
     /// What must be in place before an engine calls us.
-    groundwork: Vec<Step>,
+    preparation: Vec<Step>,
     pub switch: Switch,
 }
 
@@ -44,25 +44,25 @@ impl Plan {
         }
 
         let shared_view = View::without(root, &ledger.shared)?;
-        let given = ledger.shared.iter().filter(|change| change.kind == Kind::Gift);
+        let default_files = ledger.shared.iter().filter(|change| change.kind == Kind::DefaultFile);
         let is_intact = |change: &&Change| {
             root.read(&change.path).ok().flatten().as_ref() == Some(&change.after)
         };
         let mut shared =
-            Vec::from_iter(policy.first.clone().or(given.rev().find(is_intact).cloned()));
+            Vec::from_iter(policy.first.clone().or(default_files.rev().find(is_intact).cloned()));
         shared.extend(node_files::settings_change(&shared_view, &shims.into_runtimes())?);
         if !args.no_agent && (!root.is_live || agent::systemd_runs()) {
             shared.extend(agent::unit_change(root, &ledger.shared));
         }
-        let mut groundwork = shared_view.steps_to(&shared);
-        groundwork.extend(programs::copies(root, ledger)?);
-        groundwork.extend(programs::shim_links(root, &wiring));
+        let mut preparation = shared_view.steps_to(&shared);
+        preparation.extend(programs::copies(root, ledger)?);
+        preparation.extend(programs::shim_links(root, &wiring));
         if args.hook_only {
-            groundwork.extend(programs::hook_files(engine));
+            preparation.extend(programs::hook_files(engine));
         }
         match (agent::is_in(&ledger.shared), agent::is_in(&shared)) {
-            (_, true) => groundwork.push(agent::enabling()),
-            (true, false) => groundwork.insert(0, agent::disabling()),
+            (_, true) => preparation.push(agent::enabling()),
+            (true, false) => preparation.insert(0, agent::disabling()),
             (false, false) => {}
         }
 
@@ -71,14 +71,14 @@ impl Plan {
         let next =
             Registration { request, wiring: wiring.clone(), restart_command, ..Default::default() };
         let switch = Switch::plan(engine, &view, ledger, Some(next), options)?;
-        Ok(Self { policy, settings, wiring, shared, groundwork, switch })
+        Ok(Self { policy, settings, wiring, shared, preparation, switch })
     }
 
     pub fn show(&self, root: &Root) -> Result<()> {
-        if !self.groundwork.iter().chain(&self.switch.steps).any(|step| step.is_needed(root)) {
+        if !self.preparation.iter().chain(&self.switch.steps).any(|step| step.is_needed(root)) {
             output::line("No file would change.")?;
         }
-        self.groundwork.iter().try_for_each(|step| step.show(root))?;
+        self.preparation.iter().try_for_each(|step| step.show(root))?;
         self.switch.show(root)
     }
 
@@ -86,35 +86,34 @@ impl Plan {
         let is_the_agents =
             |step: &&Step| [AGENT, agent::UNIT].iter().any(|it| step.path().ends_with(it));
         let is_agent_new =
-            self.groundwork.iter().filter(is_the_agents).any(|step| step.is_needed(root));
+            self.preparation.iter().filter(is_the_agents).any(|step| step.is_needed(root));
         // What someone registered by hand is not ours to take away if we fail.
         let is_first = ledger.engines.is_empty()
             && !root.holds_any_program(&programs::path_of(mountwarden_node::paths::SHIM));
 
-        let outcome =
-            self.lay_groundwork(root, ledger).and_then(|()| self.switch.run(root, ledger));
+        let outcome = self.prepare(root, ledger).and_then(|()| self.switch.run(root, ledger));
         if outcome.is_err() && is_first && ledger.engines.is_empty() {
-            let retired = Retirement::plan(root, ledger, ledger.awaits_restart()).run(root, ledger);
-            retired.unwrap_or_else(|error| output::error(&error));
+            let removed = Removal::plan(root, ledger, ledger.awaits_restart()).run(root, ledger);
+            removed.unwrap_or_else(|error| output::error(&error));
         }
         outcome?;
         if agent::is_in(&self.shared) {
-            agent::tell(root, if is_agent_new { "restart" } else { "start" });
+            agent::systemctl(root, if is_agent_new { "restart" } else { "start" });
         }
         Ok(())
     }
 
-    fn lay_groundwork(&self, root: &Root, ledger: &mut Ledger) -> Result<()> {
+    fn prepare(&self, root: &Root, ledger: &mut Ledger) -> Result<()> {
         if agent::is_in(&ledger.shared) && !agent::is_in(&self.shared) {
-            agent::tell(root, "stop");
+            agent::systemctl(root, "stop");
         }
-        ledger.note_dirs(root, &self.groundwork);
+        ledger.note_dirs(root, &self.preparation);
         ledger.shared = either(&ledger.shared, &self.shared);
         ledger.save(root)?;
         self.policy.store(root)?;
-        self.groundwork.iter().try_for_each(|step| apply_aloud(step, root))?;
+        self.preparation.iter().try_for_each(|step| apply_and_report(step, root))?;
         ledger.shared.clone_from(&self.shared);
-        ledger.checksums = programs::checksums(&self.groundwork);
+        ledger.checksums = programs::checksums(&self.preparation);
         Ok(())
     }
 }

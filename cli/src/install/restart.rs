@@ -28,7 +28,7 @@ pub struct Options {
 pub struct Restart {
     engine: Engine,
     pub command: String,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Restart {
@@ -39,7 +39,7 @@ impl Restart {
         options: &Options,
     ) -> Result<Self> {
         let command = command.map_or_else(|| by_systemd(engine, daemon), |it| Ok(it.into()))?;
-        Ok(Self { engine, command, patience: Duration::from_secs(options.restart_timeout) })
+        Ok(Self { engine, command, timeout: Duration::from_secs(options.restart_timeout) })
     }
 
     /// Succeeds once the engine answers with the guards of `wiring`. `replaces` may not be the one
@@ -47,7 +47,7 @@ impl Restart {
     pub fn run(&self, wiring: &Wiring, replaces: Option<Daemon>) -> Result<()> {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &self.command]);
-        let (status, printed) = subprocess::capture(&mut shell, None, self.patience)?;
+        let (status, printed) = subprocess::capture(&mut shell, None, self.timeout)?;
         ensure!(status.success(), "`{}` failed ({status}): {printed}", self.command);
 
         let is_back = || {
@@ -56,7 +56,7 @@ impl Restart {
             engines::confirm(self.engine, wiring)
         };
         let started = Instant::now();
-        while is_back().is_err() && started.elapsed() < self.patience {
+        while is_back().is_err() && started.elapsed() < self.timeout {
             std::thread::sleep(Duration::from_millis(100));
         }
         is_back()
@@ -65,10 +65,12 @@ impl Restart {
 
 fn by_systemd(engine: Engine, daemon: Option<Daemon>) -> Result<String> {
     const ADVICE: &str = "pass --restart-command, or --no-restart and restart it yourself";
-    let unit = (daemon.and_then(Daemon::unit).filter(|_| systemd_runs())).with_context(|| {
-        format!("{engine} must restart, and is not a systemd service; {ADVICE}")
-    })?;
-    if engine == Engine::Containerd {
+    let names = Vec::from_iter(engines::definitions().flat_map(|it| it.unit_names).copied());
+    let unit =
+        (daemon.and_then(|it| it.unit(&names)).filter(|_| systemd_runs())).with_context(|| {
+            format!("{engine} must restart, and is not a systemd service; {ADVICE}")
+        })?;
+    if engines::definition(engine).needs_kill_mode {
         let show = ["show", "--property=KillMode", "--value", &unit];
         let mode = subprocess::output(Command::new("systemctl").args(show))?;
         ensure!(

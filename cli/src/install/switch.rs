@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, anyhow};
 use mountwarden_policy::Engine;
 
-use super::ledger::{Ledger, Registration, either};
 use super::restart::{Options, Restart};
 use crate::edit::{Root, Step, View};
 use crate::engines::daemon::Daemon;
 use crate::engines::{self, Wiring, cri};
+use crate::ledger::{Ledger, Registration, either};
 use crate::output;
 
 pub struct Switch {
@@ -54,16 +54,17 @@ impl Switch {
                 && engines::confirm(engine, &known.wiring).is_err();
         let remembered = known.restart_command.as_deref();
         let command = options.restart_command.as_deref().or(remembered);
-        let was_cut_short = outdated.is_some() && proven.is_none();
+        let was_interrupted = outdated.is_some() && proven.is_none();
         let must_restart = match (daemon, &known.wiring.socket) {
             (_, None) => false,
             _ if options.no_restart || !root.is_live => false,
             (Some(_), _) => is_outdated,
-            (None, _) => was_cut_short && command.is_some(),
+            (None, _) => was_interrupted && command.is_some(),
         };
         if let (true, None, Some(socket)) = (must_restart, &previous, &known.wiring.socket) {
-            cri::status(socket)
-                .with_context(|| format!("{engine} is not well; see to that first"))?;
+            cri::status(socket).with_context(|| {
+                format!("the CRI health check of {engine} failed, so nothing was changed")
+            })?;
         }
         let restart = must_restart.then(|| Restart::new(engine, daemon, command, options));
         let (restart, fallback) = (restart.transpose()?, (proven, back));
@@ -96,8 +97,8 @@ impl Switch {
         // An engine with no daemon goes by its files at once.
         let at_once =
             self.next.as_ref().filter(|next| root.is_live && next.wiring.socket.is_none());
-        let changed =
-            (self.steps.iter().try_for_each(|step| apply_aloud(step, root))).and_then(|()| {
+        let changed = (self.steps.iter().try_for_each(|step| apply_and_report(step, root)))
+            .and_then(|()| {
                 at_once.map_or(Ok(()), |next| engines::confirm(self.engine, &next.wiring))
             });
         if let Err(error) = changed {
@@ -143,11 +144,11 @@ impl Switch {
 }
 
 /// Names each text file that it changes.
-pub fn apply_aloud(step: &Step, root: &Root) -> Result<()> {
-    let is_news = step.is_needed(root);
+pub fn apply_and_report(step: &Step, root: &Root) -> Result<()> {
+    let is_needed = step.is_needed(root);
     step.apply(root)?;
     match step {
-        Step::File { path, text, .. } if is_news => output::line(format!(
+        Step::File { path, text, .. } if is_needed => output::line(format!(
             "{} {}",
             if text.is_some() { "Wrote" } else { "Removed" },
             path.display()

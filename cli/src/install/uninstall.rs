@@ -7,12 +7,13 @@ use mountwarden_node::config::settings_file;
 use mountwarden_node::paths::{CLI, LAST_VALID_POLICY, LAST_VALID_SETTINGS, LIB_DIR};
 use mountwarden_policy::text::listed;
 
-use super::ledger::{self, Ledger};
-use super::switch::{Switch, apply_aloud};
-use super::{Target, agent, callers, node_files, programs};
+use super::switch::{Switch, apply_and_report};
+use super::{Target, agent, callers, node_files};
 use crate::edit::{Root, Step, View};
 use crate::engines::HOME;
+use crate::ledger::{self, Ledger};
 use crate::output::{self, Outcome};
+use crate::programs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +41,7 @@ impl Args {
         let awaits_restart = switches.iter().any(Switch::leaves_restart)
             || !root.is_live && leaving.iter().any(has_socket)
             || ledger.awaits_restart();
-        let mut retirement = Retirement::plan(&root, &ledger, awaits_restart);
+        let mut removal = Removal::plan(&root, &ledger, awaits_restart);
 
         for (switch, engine) in switches.iter().zip(&leaving) {
             if target.dry_run {
@@ -56,23 +57,23 @@ impl Args {
         if !staying.is_empty() {
             output::line(format!("mountwarden stays for {}.", listed(staying)))?;
         } else if target.dry_run {
-            retirement.steps(&root, &ledger)?.iter().try_for_each(|step| step.show(&root))?;
+            removal.steps(&root, &ledger)?.iter().try_for_each(|step| step.show(&root))?;
         } else if leaving.is_empty() && !root.exists(HOME) && !root.exists(ledger::PATH) {
             output::line("mountwarden is not installed.")?;
         } else {
-            retirement.run(&root, &ledger)?;
+            removal.run(&root, &ledger)?;
         }
         Ok(Outcome::Fine)
     }
 }
 
 /// Takes away what the engines shared, once the last of them has gone.
-pub struct Retirement {
+pub struct Removal {
     /// Why a pass-through has to stay.
     in_use: Option<String>,
 }
 
-impl Retirement {
+impl Removal {
     pub fn plan(root: &Root, ledger: &Ledger, awaits_restart: bool) -> Self {
         let configs = callers::configs(root, ledger);
         let in_use = match configs.first() {
@@ -113,9 +114,9 @@ impl Retirement {
     pub fn run(&mut self, root: &Root, ledger: &Ledger) -> Result<()> {
         let steps = self.steps(root, ledger)?;
         if agent::is_in(&ledger.shared) && root.exists(agent::UNIT_FILE) {
-            agent::tell(root, "stop");
+            agent::systemctl(root, "stop");
         }
-        steps.iter().try_for_each(|step| apply_aloud(step, root))?;
+        steps.iter().try_for_each(|step| apply_and_report(step, root))?;
         if self.in_use.is_none() {
             root.remove(ledger::PATH)?;
         } else {
@@ -127,7 +128,7 @@ impl Retirement {
         output::line(match &self.in_use {
             None => format!("Removed the programs in {HOME}."),
             Some(why) => format!(
-                "A pass-through that judges nothing stays in {HOME}, because {why}. \
+                "A pass-through that allows everything stays in {HOME}, because {why}. \
                  To remove it later: {} uninstall",
                 programs::path_of(CLI).display()
             ),

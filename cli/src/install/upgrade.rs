@@ -1,15 +1,15 @@
-//! `mountwarden install --upgrade`: new programs and mended runtime paths, with no engine touched.
+//! `mountwarden install --upgrade`: new programs and repaired runtime paths, with no engine touched.
 
 use anyhow::Result;
 use mountwarden_node::paths::AGENT;
 
-use super::ledger::{Ledger, either};
-use super::switch::apply_aloud;
-use super::{agent, node_files, programs, report_missing_runtimes};
+use super::switch::apply_and_report;
+use super::{agent, node_files, report_missing_runtimes};
 use crate::edit::{Change, Root, Step, View};
-use crate::engines;
 use crate::engines::shims::Shims;
+use crate::ledger::{Ledger, either};
 use crate::output::{self, Outcome};
+use crate::{engines, programs};
 
 pub fn run(root: &Root, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome> {
     if ledger.engines.is_empty() {
@@ -22,34 +22,34 @@ pub fn run(root: &Root, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome> {
         steps.extend(programs::shim_links(root, &known.wiring));
     }
     // The shim goes on with the last valid settings, so a mistake in them must not stop an upgrade.
-    let mended = mend_runtimes(root, ledger).unwrap_or_else(|error| {
+    let repaired = repair_runtimes(root, ledger).unwrap_or_else(|error| {
         output::note(format!("warning: the runtimes' paths were not checked: {error:#}"));
         None
     });
-    steps.extend(mended.iter().map(|it| Step::file(&it.path, Some(it.after.clone()))));
+    steps.extend(repaired.iter().map(|it| Step::file(&it.path, Some(it.after.clone()))));
     steps.retain(|step| step.is_needed(root));
     if dry_run {
         return steps.iter().try_for_each(|step| step.show(root)).map(|()| Outcome::Fine);
     }
 
-    if let Some(mended) = &mended {
-        ledger.shared = either(&ledger.shared, std::slice::from_ref(mended));
+    if let Some(repaired) = &repaired {
+        ledger.shared = either(&ledger.shared, std::slice::from_ref(repaired));
         ledger.save(root)?;
     }
-    steps.iter().try_for_each(|step| apply_aloud(step, root))?;
+    steps.iter().try_for_each(|step| apply_and_report(step, root))?;
     ledger
         .shared
-        .retain(|old| mended.as_ref().is_none_or(|new| old.path != new.path || old == new));
+        .retain(|old| repaired.as_ref().is_none_or(|new| old.path != new.path || old == new));
     ledger.checksums = checksums;
     ledger.save(root)?;
     if agent::is_in(&ledger.shared) && steps.iter().any(|step| step.path().ends_with(AGENT)) {
-        agent::tell(root, "try-restart");
+        agent::systemctl(root, "try-restart");
     }
     output::line(format!("The programs in {} are up to date.", engines::BIN))?;
     report_missing_runtimes(root, ledger)
 }
 
-fn mend_runtimes(root: &Root, ledger: &Ledger) -> Result<Option<Change>> {
+fn repair_runtimes(root: &Root, ledger: &Ledger) -> Result<Option<Change>> {
     let settings = node_files::settings(root)?;
     let mut shims = Shims::new(root, &settings, &[]);
     if shims.runtimes.values().all(|path| root.has_program(path)) {
@@ -62,10 +62,10 @@ fn mend_runtimes(root: &Root, ledger: &Ledger) -> Result<Option<Change>> {
         let _ = View::without(root, &known.wiring.changes)
             .and_then(|view| engines::wire(engine, &view, &known.request, &mut shims));
     }
-    let mut mended = shims.into_runtimes();
-    mended.retain(|name, path| before.get(name).is_some_and(|old| old != path));
-    if mended.is_empty() {
+    let mut repaired = shims.into_runtimes();
+    repaired.retain(|name, path| before.get(name).is_some_and(|old| old != path));
+    if repaired.is_empty() {
         return Ok(None);
     }
-    node_files::settings_change(&View::without(root, &ledger.shared)?, &mended)
+    node_files::settings_change(&View::without(root, &ledger.shared)?, &repaired)
 }

@@ -4,4 +4,5 @@ mod check;
 mod desk;
 mod explain;
 mod limits;
+mod modules;
 mod policy;

@@ -4,27 +4,72 @@
 mod config;
 mod rancher;
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use config::Config;
+use mountwarden_linux::files::{self, children};
+use mountwarden_policy::spec::MAX_BYTES;
+use mountwarden_policy::{Engine, Identity, Rule};
 use rancher::Rancher;
 use serde_json::Value;
 
 use super::daemon::Daemon;
+use super::definition::{Definition, HiddenRule, PROBE_NAME, PROBE_NAMESPACE, USE_THE_SHIM};
 use super::shims::Shims;
-use super::{Guard, Handler, Request, Wiring, base_spec, cri, not_runc_like};
-use crate::edit::{Change, Kind, View};
+use super::{Guard, Handler, Request, Wiring, conmon, cri, cri_health, not_runc_like};
+use crate::edit::{Change, Kind, Root, View, base_spec};
+
+pub const ENGINE: Definition = Definition {
+    program: "containerd",
+    config_paths: &[CONFIG, rancher::DIRS[0], rancher::DIRS[1]],
+    sockets: &SOCKETS,
+    unit_names: &["containerd", "k3s", "rke2"],
+    needs_kill_mode: true,
+    wire,
+    hook_files: || vec![(base_spec::PATH.into(), base_spec::TEXT)],
+    confirm,
+    unknown_handlers,
+    owns: |bundle, identity| !conmon::is_bundle(bundle) && *identity != Identity::Standalone,
+    runtime_roots: &["/run/containerd/runc"],
+    bundle_dirs: &BUNDLE_DIRS,
+    runtime_of,
+    runtime_records,
+    fix_for_older: |by_hook| match by_hook {
+        true => "restart their containers",
+        false => "recreate them; a container's restart is not enough",
+    },
+    hidden_rules: |by_hook| {
+        let why = "the hook sees no sandbox";
+        Vec::from_iter(by_hook.then_some(HiddenRule {
+            rule: Rule::Sysctls,
+            why,
+            fix: USE_THE_SHIM,
+        }))
+    },
+    health: |wiring| cri_health(Engine::Containerd, wiring),
+    probe,
+    probe_annotations: &[
+        ("io.kubernetes.cri.sandbox-namespace", PROBE_NAMESPACE),
+        ("io.kubernetes.cri.sandbox-name", PROBE_NAME),
+        ("io.kubernetes.cri.container-type", "sandbox"),
+    ],
+};
 
 const CONFIG: &str = "/etc/containerd/config.toml";
-pub const SOCKETS: [&str; 2] =
+const SOCKETS: [&str; 2] =
     ["/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock"];
-pub const SIGNS: [&str; 3] = [CONFIG, rancher::DIRS[0], rancher::DIRS[1]];
+const BUNDLE_DIRS: [&str; 2] = [
+    "/run/containerd/io.containerd.runtime.v2.task",
+    "/run/k3s/containerd/io.containerd.runtime.v2.task",
+];
 
 const ANNOTATIONS: &str = "mountwarden/*";
 const RUNC_TYPE: &str = "io.containerd.runc.v2";
 
-pub fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
+fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     let (main, daemon) = locate(view, request)?;
     let rancher = Rancher::owning(&main);
     let mut config = match &rancher {
@@ -130,8 +175,16 @@ fn locate(view: &View, request: &Request) -> Result<(PathBuf, Option<Daemon>)> {
     })
 }
 
+fn confirm(wiring: &Wiring) -> Result<()> {
+    let status = wiring.cri_status()?;
+    let lacking = wiring.handlers.iter().filter(|handler| !shows(&status, handler));
+    let names = Vec::from_iter(lacking.map(|handler| &*handler.name)).join(", ");
+    ensure!(names.is_empty(), "the running containerd does not call mountwarden for {names}");
+    Ok(())
+}
+
 /// Whether a running containerd's status shows this handler's guard.
-pub fn shows(status: &Value, handler: &Handler) -> bool {
+fn shows(status: &Value, handler: &Handler) -> bool {
     let runtime = &status["containerd"]["runtimes"][&handler.name];
     match &handler.guard {
         Guard::Shim(shim) => (runtime["options"].as_object().into_iter().flatten())
@@ -139,4 +192,31 @@ pub fn shows(status: &Value, handler: &Handler) -> bool {
         Guard::Hook => runtime["baseRuntimeSpec"].as_str().is_some_and(|path| !path.is_empty()),
         Guard::Missing(_) => true,
     }
+}
+
+fn unknown_handlers(wiring: &Wiring) -> Vec<String> {
+    let status = wiring.cri_status().unwrap_or_default();
+    let names = status["containerd"]["runtimes"].as_object().into_iter().flat_map(|all| all.keys());
+    names.filter(|name| wiring.handlers.iter().all(|known| known.name != **name)).cloned().collect()
+}
+
+fn runtime_of(bundle: &Path, _pid: i32) -> Option<PathBuf> {
+    let path = files::read_regular(&bundle.join("runtime"), MAX_BYTES).ok()?;
+    Some(OsString::from_vec(path).into())
+}
+
+fn runtime_records(root: &Root) -> Vec<PathBuf> {
+    let tasks = BUNDLE_DIRS.iter().map(|dir| root.real(dir));
+    let mut bundles = Vec::from_iter(tasks.flat_map(children).flat_map(children));
+    if root.is_live {
+        // A name in /proc is cut to 15 characters.
+        bundles.extend(Daemon::named("containerd-shim").into_iter().map(|shim| shim.path("cwd")));
+    }
+    bundles.iter().flat_map(|bundle| super::records_in(bundle)).collect()
+}
+
+/// The hook sees no sandbox.
+fn probe(wiring: &Wiring, handler: &Handler) -> Option<Result<()>> {
+    let socket = wiring.socket.as_ref().filter(|_| matches!(handler.guard, Guard::Shim(_)))?;
+    Some(cri::try_host_sandbox(socket, &handler.name, PROBE_NAMESPACE, PROBE_NAME))
 }

@@ -17,8 +17,8 @@ use mountwarden_policy::{Identity, Policy, capability};
 use serde_json::json;
 
 use super::{Choice, Invalid};
+use crate::containers::{Judged, Scan};
 use crate::output::{self, Outcome};
-use crate::scan::{Judged, Scan};
 
 #[derive(clap::Args)]
 pub struct Args {

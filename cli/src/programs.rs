@@ -7,29 +7,19 @@ use anyhow::{Context, Result, ensure};
 use mountwarden_node::paths::{self, AGENT, CLI, FUSERMOUNT, HOOK, SHIM};
 use mountwarden_policy::{Engine, Settings};
 
-use super::ledger::Ledger;
 use crate::edit::{Root, Step};
-use crate::engines::{BIN, HOME, Wiring, base_spec, hooks_dir, shims};
+use crate::engines::{self, BIN, HOME, Wiring, shims};
+use crate::ledger::Ledger;
+
+pub const FIX: &str =
+    "run mountwarden install --upgrade from the package, or restart the chart's pod";
 
 /// Each comes after those that it calls.
 pub const PROGRAMS: [&str; 5] = [CLI, FUSERMOUNT, AGENT, HOOK, SHIM];
 
 /// The real hook after a removal, when all that is left to do is to clean up.
 const CLEANER: &str = "mountwarden-cleanup";
-const PASSING_HOOK: &str = include_str!("../../../config/pass-through-hook.sh");
-
-macro_rules! hook_files {
-    ($engine:literal) => {
-        [
-            include_str!(concat!("../../../config/hooks.d/", $engine, "/mountwarden.json")),
-            include_str!(concat!(
-                "../../../config/hooks.d/",
-                $engine,
-                "/mountwarden-poststop.json"
-            )),
-        ]
-    };
-}
+const PASSING_HOOK: &str = include_str!("../../config/pass-through-hook.sh");
 
 pub fn path_of(program: &str) -> PathBuf {
     Path::new(BIN).join(program)
@@ -73,7 +63,7 @@ pub fn copies(root: &Root, ledger: &Ledger) -> Result<Vec<Step>> {
                 now.get(name) == written.get(name),
                 "{} is damaged, and this command has no other copy of it; {}",
                 path_of(name).display(),
-                crate::integrity::PROGRAM_FIX
+                FIX
             );
         }
     }
@@ -93,17 +83,8 @@ pub fn shim_links(root: &Root, wiring: &Wiring) -> Vec<Step> {
 
 /// What an engine reads to find the hook.
 pub fn hook_files(engine: Engine) -> Vec<Step> {
-    let texts = match engine {
-        Engine::Containerd => {
-            return vec![Step::file(base_spec::PATH, Some(base_spec::TEXT.into()))];
-        }
-        Engine::CriO => hook_files!("cri-o"),
-        Engine::Podman => hook_files!("podman"),
-    };
-    let file = |(name, text): (&str, &str)| {
-        Step::file(Path::new(&hooks_dir(engine)).join(name), Some(text.into()))
-    };
-    ["mountwarden.json", "mountwarden-poststop.json"].into_iter().zip(texts).map(file).collect()
+    let files = (engines::definition(engine).hook_files)();
+    files.into_iter().map(|(path, text)| Step::file(path, Some(text.into()))).collect()
 }
 
 /// Turns each name of the shim into a link to its runtime, and lets the hook admit everything.
@@ -134,14 +115,17 @@ pub fn removal(root: &Root) -> Vec<Step> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.trim_start_matches('.').starts_with(CLI)
     };
-    let dirs = [hooks_dir(Engine::CriO), hooks_dir(Engine::Podman), BIN.into()];
     // This command goes last, so that a run that is killed can be repeated.
-    let ours = dirs.iter().flat_map(|dir| root.children(dir).into_iter().rev()).filter(is_ours);
-    [base_spec::PATH.into()].into_iter().chain(ours).map(|path| Step::Remove { path }).collect()
+    let programs = root.children(BIN).into_iter().rev().filter(is_ours);
+    all_hook_files().chain(programs).map(|path| Step::Remove { path }).collect()
+}
+
+fn all_hook_files() -> impl Iterator<Item = PathBuf> {
+    engines::definitions().flat_map(|it| (it.hook_files)()).map(|(path, _)| path)
 }
 
 /// Those that are ours whoever made them.
 pub fn dirs() -> impl Iterator<Item = PathBuf> {
-    let hooks = [hooks_dir(Engine::CriO), hooks_dir(Engine::Podman), format!("{HOME}/hooks.d")];
-    hooks.into_iter().chain([BIN.into(), HOME.into()]).map(PathBuf::from)
+    let above = |file: PathBuf| Vec::from_iter(file.ancestors().skip(1).map(Path::to_owned));
+    all_hook_files().flat_map(above).filter(|dir| dir.starts_with(HOME)).chain([BIN.into()])
 }

@@ -1,0 +1,70 @@
+//! All that the commands need to know of an engine. No field has a default, so that a new engine
+//! does not compile until it has said each.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use mountwarden_policy::{Identity, Rule};
+
+use super::shims::Shims;
+use super::{Handler, Request, Wiring};
+use crate::edit::{Root, View};
+
+pub struct Definition {
+    pub program: &'static str,
+    /// Files or directories that show it on a node where its program is not found.
+    pub config_paths: &'static [&'static str],
+    /// Where its CRI service usually answers. Empty for an engine with no daemon and no pods.
+    pub sockets: &'static [&'static str],
+    /// The name of a systemd unit that runs it contains one of these.
+    pub unit_names: &'static [&'static str],
+    /// Whether its containers run in its unit, so that a restart can kill them.
+    pub needs_kill_mode: bool,
+
+    /// The changes to its config that put mountwarden in front of each handler.
+    pub wire: fn(&View, &Request, &mut Shims) -> Result<Wiring>,
+    /// Each file that it reads to find the hook, and the file's text.
+    pub hook_files: fn() -> Vec<(PathBuf, &'static str)>,
+    /// Fails unless it answers, with every guard that it is able to show.
+    pub confirm: fn(&Wiring) -> Result<()>,
+    /// The handlers that it runs with, and that no file of the wiring gave it.
+    pub unknown_handlers: fn(&Wiring) -> Vec<String>,
+
+    pub owns: fn(bundle: &Path, &Identity) -> bool,
+    /// Directories of its runtimes' state directories, besides `/run`.
+    pub runtime_roots: &'static [&'static str],
+    /// Directories that hold each bundle as `NAMESPACE/ID`, with an `init.pid`.
+    pub bundle_dirs: &'static [&'static str],
+    /// The program that it called to start the container with this bundle and pid.
+    pub runtime_of: fn(&Path, i32) -> Option<PathBuf>,
+    /// The real paths of the files in which its containers remember their runtime.
+    pub runtime_records: fn(&Root) -> Vec<PathBuf>,
+    /// How a container that is older than the install comes to be guarded.
+    pub fix_for_older: fn(by_hook: bool) -> &'static str,
+    pub hidden_rules: fn(by_hook: bool) -> Vec<HiddenRule>,
+
+    /// A line that says that it works.
+    pub health: fn(&Wiring) -> Result<String>,
+    /// Asks it for a container in the host's PID namespace. `None` where that would need an image
+    /// or pass the guard by, so that the guard must be called directly.
+    pub probe: fn(&Wiring, &Handler) -> Option<Result<()>>,
+    /// The annotations of the probe's sandbox, for when the guard is called directly.
+    pub probe_annotations: &'static [(&'static str, &'static str)],
+}
+
+impl Definition {
+    pub fn runs_pods(&self) -> bool {
+        !self.sockets.is_empty()
+    }
+}
+
+/// One that the guard cannot enforce under this engine.
+pub struct HiddenRule {
+    pub rule: Rule,
+    pub why: &'static str,
+    pub fix: &'static str,
+}
+
+pub const PROBE_NAMESPACE: &str = "mountwarden-doctor";
+pub const PROBE_NAME: &str = "probe";
+pub const USE_THE_SHIM: &str = "install without --hook-only";
