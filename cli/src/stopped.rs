@@ -183,7 +183,7 @@ fn drop_device(spec: &mut Spec, path: &Path) {
 impl Stopped {
     /// Its verdict if it started now, and what that had to leave out.
     pub fn judge(&self, policy: &Policy, settings: &Settings) -> (Decision, Vec<String>) {
-        let facts = Facts::new(settings, Stage::Starting);
+        let facts = Facts::new(settings, Stage::Stopped);
         let container = Container::new(self.bundle.request(Some(&self.id)), settings, &facts);
         let matters = !policy.allowance_for(container.identity, facts.now()).opens_whole_host();
         let blind_spots = lost_sub_paths(&container).filter(|_| matters).map(|volume| {

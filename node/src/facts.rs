@@ -102,7 +102,7 @@ impl Host for Facts<'_> {
             |pid: &dyn std::fmt::Display| files::identity(format!("/proc/{pid}/ns/{name}"));
         let joined = match self.stage {
             Stage::Offline => None,
-            Stage::Starting => files::identity(path),
+            Stage::Starting | Stage::Stopped => files::identity(path),
             Stage::Running(pid) => of_process(&pid).or_else(|| files::identity(path)),
         }?;
         // The engine itself may run in a namespace of its own.

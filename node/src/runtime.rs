@@ -52,9 +52,23 @@ pub fn behind_shim(called_as: &Path, settings: &Settings) -> Result<PathBuf> {
     }
 }
 
-/// Whether it may edit a spec before it calls runc or crun, as NVIDIA's runtime does.
-pub fn is_wrapper(runtime: &Path) -> bool {
-    !runtime.ends_with("runc") && !runtime.ends_with("crun")
+/// Whether a runtime edits a spec before it starts the container, as far as its name tells.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Edits {
+    No,
+    Perhaps,
+    Yes,
+}
+
+impl Edits {
+    pub fn of(runtime: &Path) -> Self {
+        match runtime.file_name().and_then(OsStr::to_str).unwrap_or_default() {
+            "runc" | "crun" => Self::No,
+            // NVIDIA's, and those that are modelled on it.
+            name if name.contains("-container-runtime") => Self::Yes,
+            _ => Self::Perhaps,
+        }
+    }
 }
 
 /// The state directories that runc and crun use when they are given no `--root`.

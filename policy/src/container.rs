@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::binds::{Bind, Class};
-use crate::engines::{EngineDirs, id_in_cgroup};
 use crate::evidence::Evidence;
 use crate::model::HostNamespace;
 use crate::spec::{Process, Spec};
-use crate::{Engine, Host, Identity, Keyword, Settings, capability, kubelet};
+use crate::{Host, Identity, Keyword, Settings, capability, engines, kubelet};
 
 /// How a container comes to be judged.
 #[derive(Clone, Copy)]
@@ -43,18 +42,14 @@ pub struct Container<'a> {
 impl<'a> Container<'a> {
     pub fn new(request: Request<'a>, settings: &'a Settings, host: &'a dyn Host) -> Self {
         let Request { spec, identity, bundle, id, restoring } = request;
-        let cgroup_id = id_in_cgroup(&spec.linux.cgroups_path);
+        let cgroup_id = engines::id_in_cgroup(&spec.linux.cgroups_path);
         let id = id.unwrap_or(cgroup_id);
         let pod_dirs = kubelet::pod_dirs(identity, &spec.mounts, settings, host);
         let mounts = if identity.is_sandbox() { &[] } else { &spec.mounts[..] };
         let binds = mounts.iter().filter(|mount| mount.is_bind());
         let mut binds: Vec<_> = binds.map(|m| Bind::new(m, bundle, &pod_dirs, host)).collect();
         let mut evidence = Evidence::default();
-        for engine in Engine::of_bundle(bundle) {
-            let dirs = EngineDirs::new(engine, request, host);
-            dirs.classify(&mut binds, &[id, cgroup_id]);
-            evidence.unread_of_engine.extend(dirs.unread());
-        }
+        evidence.unread_of_engine = engines::classify(&mut binds, &[id, cgroup_id], request, host);
         let capabilities = capabilities_of(&spec.process);
         let mut container = Self {
             privileged: is_privileged(spec, &capabilities),

@@ -22,6 +22,8 @@ pub enum Stage {
     Starting,
     /// Its container's first process has this pid.
     Running(i32),
+    /// Its container has ended here, or was refused, and its bundle is gone.
+    Stopped,
 }
 
 /// Each question is asked only when a spec calls for it. None has a default answer, since one that

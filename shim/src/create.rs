@@ -8,13 +8,13 @@ use mountwarden_node::config::settings_file::Loaded;
 use mountwarden_node::facts::Stage;
 use mountwarden_node::paths;
 use mountwarden_node::report::journal::Event;
+use mountwarden_node::runtime::Edits;
 use mountwarden_policy::Verdict;
 
 use crate::command_line::{CommandLine, Verb};
 use crate::spec_edit::Edit;
 
-/// `is_wrapped` says that the runtime behind the shim may add to the spec.
-pub fn judge(line: &CommandLine, node: &Loaded, is_wrapped: bool) -> Result<(), Refused> {
+pub fn judge(line: &CommandLine, node: &Loaded, runtime_edits: Edits) -> Result<(), Refused> {
     if line.asks_for_help() {
         return Ok(());
     }
@@ -35,7 +35,7 @@ pub fn judge(line: &CommandLine, node: &Loaded, is_wrapped: bool) -> Result<(), 
         behind_shim: false,
     };
     admission::admit(node, &candidate, |judged| {
-        match edit_spec(judged, is_wrapped).context("cannot add its hook") {
+        match edit_spec(judged, runtime_edits).context("cannot add its hook") {
             Err(error) if !judged.decision.requires_hook() => {
                 judged.subject().log(Event::WARNED, error)
             }
@@ -45,14 +45,15 @@ pub fn judge(line: &CommandLine, node: &Loaded, is_wrapped: bool) -> Result<(), 
     })
 }
 
-fn edit_spec(judged: &Judged, is_wrapped: bool) -> Result<()> {
+fn edit_spec(judged: &Judged, runtime_edits: Edits) -> Result<()> {
     let Judged { bundle, decision, was_logged, .. } = *judged;
     // A hook that the engine registered too must not log again what was logged here.
     let is_registered =
         bundle.spec.hooks.create_runtime.iter().any(|hook| hook.path.ends_with(paths::HOOK));
     let needs_hook = decision.needs_hook() || was_logged && is_registered;
     // `scan`, and a hook that the engine registered, need the note of what was judged.
-    let needs_note = is_wrapped && !bundle.identity.is_sandbox();
+    let needs_note = !bundle.identity.is_sandbox()
+        && (runtime_edits == Edits::Yes || runtime_edits == Edits::Perhaps && is_registered);
     if decision.verdict == Verdict::Deny || !(needs_hook || needs_note) {
         return Ok(());
     }

@@ -19,6 +19,7 @@ use mountwarden_actions::admission::Refused;
 use mountwarden_linux::files;
 use mountwarden_node::config::settings_file;
 use mountwarden_node::report::journal::Subject;
+use mountwarden_node::runtime::Edits;
 use mountwarden_node::state::agent_link::{self, Notice};
 use mountwarden_node::{paths, runtime};
 
@@ -34,9 +35,9 @@ fn main() -> ExitCode {
 fn run(called_as: &Path, args: &[OsString], line: &CommandLine) -> Result<Infallible> {
     let node = settings_file::load();
     let runtime = runtime::behind_shim(called_as, &node.settings);
-    let is_wrapped = runtime.as_ref().is_ok_and(|path| runtime::is_wrapper(path));
+    let edits = runtime.as_deref().map_or(Edits::No, Edits::of);
     match line.verb {
-        Verb::Create | Verb::Restore => create::judge(line, &node, is_wrapped)?,
+        Verb::Create | Verb::Restore => create::judge(line, &node, edits)?,
         Verb::Exec => exec::judge(line, &node)?,
         Verb::Kill if Path::new(paths::FUSE_DIR).exists() => agent_link::notify(&Notice::Killing),
         Verb::Kill | Verb::Other => {}

@@ -5,4 +5,5 @@ mod desk;
 mod explain;
 mod limits;
 mod modules;
+mod other_nodes;
 mod policy;

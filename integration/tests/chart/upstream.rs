@@ -28,6 +28,7 @@ pub const EXAMPLES: &[(&str, &[Workload])] = &[
     ("gpu-operator.toml", GPU_OPERATOR),
     ("istio-sidecars.toml", ISTIO_SIDECARS),
     ("istio.toml", ISTIO),
+    ("local-path.toml", LOCAL_PATH),
 ];
 
 #[rustfmt::skip]
@@ -152,3 +153,9 @@ const ISTIO: &[Workload] = &[
 
 const ISTIO_SIDECARS: &[Workload] =
     &[workload("bookinfo", "reviews-7d4b-x2x9k", &[], &[("istio-init", "+NET_ADMIN +NET_RAW")])];
+
+#[rustfmt::skip]
+const LOCAL_PATH: &[Workload] = &[
+    workload("local-path-storage", "helper-pod-create-pvc-1", &[], &[("helper-pod", "/opt/local-path-provisioner")]),
+    workload("local-path-storage", "helper-pod-create-pvc-2", &[], &[("helper-pod", "/var/local-path-provisioner")]),
+];

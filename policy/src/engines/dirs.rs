@@ -14,7 +14,37 @@ use crate::pattern::components;
 use crate::text::quoted;
 use crate::{Host, Identity, kubelet};
 
-pub(crate) struct EngineDirs<'a> {
+/// Gives their class to those host paths that the engine bound for this container. Returns the
+/// evidence that was called for and could not be read.
+pub fn classify(
+    binds: &mut [Bind],
+    container_ids: &[&str],
+    request: Request,
+    host: &dyn Host,
+) -> Vec<String> {
+    let dirs_of = |engine| EngineDirs {
+        engine,
+        request,
+        host,
+        linked: OnceCell::new(),
+        resolved: OnceCell::new(),
+    };
+    let engines = Vec::from_iter(Engine::of_bundle(request.bundle).into_iter().map(dirs_of));
+    let mut candidates = Vec::new();
+    for (index, bind) in binds.iter().enumerate().filter(|(_, bind)| bind.class == Class::HostPath)
+    {
+        candidates.extend(engines.iter().filter_map(|it| it.candidate(index, bind, container_ids)));
+    }
+    let inferred = infer(&candidates);
+    for Candidate { engine, index, dir, own } in &candidates {
+        if engine.is_known(dir) || inferred.contains(&dir.as_path()) && engine.may_infer() {
+            binds[*index].class = own.class();
+        }
+    }
+    engines.iter().filter_map(|engine| engine.linked.get()?.clone().err()).collect()
+}
+
+struct EngineDirs<'a> {
     engine: Engine,
     request: Request<'a>,
     host: &'a dyn Host,
@@ -24,37 +54,20 @@ pub(crate) struct EngineDirs<'a> {
 }
 
 /// A bind that is the engine's if `dir` is.
-struct Candidate {
+struct Candidate<'a> {
+    engine: &'a EngineDirs<'a>,
     index: usize,
     dir: PathBuf,
     own: Own,
 }
 
 impl<'a> EngineDirs<'a> {
-    pub fn new(engine: Engine, request: Request<'a>, host: &'a dyn Host) -> Self {
-        Self { engine, request, host, linked: OnceCell::new(), resolved: OnceCell::new() }
-    }
-
-    /// Gives their class to those host paths that the engine bound for this container.
-    pub fn classify(&self, binds: &mut [Bind], container_ids: &[&str]) {
-        let host_paths = binds.iter().enumerate().filter(|(_, bind)| bind.class == Class::HostPath);
-        let candidates: Vec<_> = host_paths
-            .filter_map(|(index, bind)| self.candidate(index, bind, container_ids))
-            .collect();
-        let inferred = infer(&candidates);
-        for Candidate { index, dir, own } in &candidates {
-            if self.is_known(dir) || inferred.contains(dir) && self.may_infer() {
-                binds[*index].class = own.class();
-            }
-        }
-    }
-
-    /// The evidence that was called for and could not be read.
-    pub fn unread(self) -> Option<String> {
-        self.linked.into_inner()?.err()
-    }
-
-    fn candidate(&self, index: usize, bind: &Bind, container_ids: &[&str]) -> Option<Candidate> {
+    fn candidate(
+        &self,
+        index: usize,
+        bind: &Bind,
+        container_ids: &[&str],
+    ) -> Option<Candidate<'_>> {
         let asked = Asked {
             destination: &bind.destination,
             read_only: bind.read_only,
@@ -65,7 +78,12 @@ impl<'a> EngineDirs<'a> {
         let names = components(&bind.source);
         (1..names.len()).find_map(|depth| {
             let own = (self.engine.definition().own_bind)(&names[depth..], &asked)?;
-            Some(Candidate { index, dir: bind.source.iter().take(depth).collect(), own })
+            Some(Candidate {
+                engine: self,
+                index,
+                dir: bind.source.iter().take(depth).collect(),
+                own,
+            })
         })
     }
 
@@ -102,7 +120,7 @@ impl<'a> EngineDirs<'a> {
     fn may_infer(&self) -> bool {
         let has_bundle = self.holding_bundle().is_some()
             && self.linked.get().is_none_or(|linked| linked.is_ok());
-        self.host.stage() == Stage::Offline && !has_bundle
+        matches!(self.host.stage(), Stage::Offline | Stage::Stopped) && !has_bundle
             || self.engine.definition().is_run_by_its_user
                 && *self.request.identity == Identity::Standalone
                 && self.engine.is_named_by(self.request.spec)
@@ -111,9 +129,14 @@ impl<'a> EngineDirs<'a> {
 
 /// The root and state directories on which all of a spec's usual binds agree, unless a tenant is
 /// known to write there.
-fn infer(candidates: &[Candidate]) -> Vec<PathBuf> {
+fn infer<'a>(candidates: &'a [Candidate]) -> Vec<&'a Path> {
+    // One engine wrote the spec, so where two layouts show, one is a copy.
+    let mut layouts = candidates.iter().map(|one| one.engine.engine.definition().usual_dirs);
+    if layouts.next().is_some_and(|first| layouts.any(|other| other != first)) {
+        return Vec::new();
+    }
     let agreed = |own: Own| {
-        let mut dirs = candidates.iter().filter(|one| one.own == own).map(|one| &one.dir);
+        let mut dirs = candidates.iter().filter(|one| one.own == own).map(|one| &*one.dir);
         dirs.next().filter(|first| dirs.all(|dir| dir == *first))
     };
     let is_tenants = |dir: &Path| {
@@ -122,5 +145,5 @@ fn infer(candidates: &[Candidate]) -> Vec<PathBuf> {
             || ["/tmp", "/var/tmp", "/dev"].iter().any(|shared| dir.starts_with(shared))
     };
     let dirs = [Own::UsualInRoot, Own::UsualInState].into_iter().filter_map(agreed);
-    dirs.filter(|dir| !is_tenants(dir)).cloned().collect()
+    dirs.filter(|dir| !is_tenants(dir)).collect()
 }

@@ -9,7 +9,7 @@ mod storage;
 use std::path::Path;
 
 pub(crate) use cri_o::is_image_volume;
-pub(crate) use dirs::EngineDirs;
+pub(crate) use dirs::classify;
 
 use crate::Keyword;
 use crate::binds::Class;

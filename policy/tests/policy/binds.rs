@@ -122,3 +122,41 @@ fn a_standalone_container_binds_anything_until_the_built_in_grants_are_dropped()
     case.passes("");
     case.breaks("builtin = false", &[HostPath]);
 }
+
+#[test]
+fn the_default_storage_classes_of_kind_and_microk8s_pass_for_their_own_namespace() {
+    for volume in [
+        "/var/local-path-provisioner/pvc-1a_shop_data",
+        "/var/snap/microk8s/common/default-storage/shop-data-pvc-1a",
+    ] {
+        binding(volume).passes("");
+        binding(&volume.replace("shop", "bank")).breaks("", &[HostPath]);
+        binding(volume.rsplit_once('/').unwrap().0).breaks("", &[HostPath]);
+    }
+}
+
+#[test]
+fn a_volume_that_is_reached_by_way_of_a_tenants_directory_is_verified() {
+    assert_eq!(verified(&binding(&empty_dir("a")).under("")).len(), 0);
+    let linked = binding("/srv/link")
+        .on(|host| host.symlinks = [("/srv/link".into(), empty_dir("a").into())].into());
+    let climbing = binding(&empty_dir("b/dir/../../a"));
+    for case in [linked, climbing] {
+        assert_eq!(verified(&case.under("")).len(), 1);
+    }
+}
+
+#[test]
+fn a_sub_path_from_a_copy_of_the_kubelets_layout_is_not_taken_for_a_dead_csi_mount() {
+    let source = format!("{POD_DIR}/volume-subpaths/pv/app/0");
+    let from = |origin: &str| {
+        binding(&source).on(|host| {
+            host.mounted_from = [(source.clone().into(), vec![origin.into()])].into();
+            host.stacks =
+                [(format!("{POD_DIR}/volumes/kubernetes.io~csi/pv/mount").into(), 1)].into();
+        })
+    };
+    let other = "/pods/uid-1/volume-subpaths/pv/app/1";
+    from(&format!("/var/lib/kubelet{other}")).passes("");
+    from(&(empty_dir("a").replace("uid-1", "uid-2") + other)).breaks("", &[HostPath]);
+}

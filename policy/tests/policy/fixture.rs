@@ -80,7 +80,7 @@ impl Host for Facts {
     }
 
     fn follow_system_links(&self, path: &Path) -> PathBuf {
-        path.to_owned()
+        clean(path)
     }
 
     fn read_link(&self, path: &Path) -> Result<PathBuf, String> {

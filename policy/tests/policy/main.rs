@@ -2,6 +2,8 @@
 
 mod as_typed;
 mod binds;
+mod engines;
+mod evidence;
 mod fixture;
 mod grants;
 mod identity;

@@ -150,6 +150,18 @@ fn only_container_types_of_selinux_pass() {
 }
 
 #[test]
+fn a_custom_selinux_user_or_role_is_named_even_with_a_container_type() {
+    for (label, named) in [
+        ("unconfined_u:system_r:container_t:s0", "user \"unconfined_u\""),
+        ("system_u:unconfined_r:container_t:s0", "role \"unconfined_r\""),
+    ] {
+        let case = Case::cri_o().set("/process/selinuxLabel", json!(label));
+        assert_contains(&case.reason(""), &["[security-module]", named]);
+        case.passes(&grant("waive = 'security-module'"));
+    }
+}
+
+#[test]
 fn an_apparmor_profile_is_wanted_only_where_the_node_applies_one() {
     for (profile, expected) in
         [("", &[SecurityModule][..]), ("unconfined", &[SecurityModule]), ("crio-default", &[])]
