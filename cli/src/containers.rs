@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
+use mountwarden_policy::spec::Spec;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Decision, Engine, Identity, Keyword, Policy, Settings};
 
@@ -36,6 +37,7 @@ pub struct Judged {
     pub state: State,
     pub identity: Identity,
     pub decision: Decision,
+    pub has_apparmor_profile: bool,
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ impl Scan {
                     id: container.id.clone(),
                     engine: engines::owning(&container.bundle, &bundle.identity),
                     state: State::Running(container),
+                    has_apparmor_profile: has_apparmor_profile(&bundle.spec),
                     identity: bundle.identity,
                     decision,
                 }),
@@ -99,18 +102,27 @@ impl Scan {
         scan.unseen = search.unseen;
         for stopped in search.latest.into_values() {
             let (decision, blind_spots) = stopped.judge(policy, settings);
+            let has_apparmor_profile = has_apparmor_profile(&stopped.bundle.spec);
             let identity = stopped.bundle.identity;
             scan.unseen.extend(blind_spots.iter().map(|it| format!("not seen: {identity}: {it}")));
             let state = if stopped.was_refused { State::Refused } else { State::Finished };
             let (id, engine) = (stopped.id, Some(stopped.engine));
-            scan.all.push(Judged { id, engine, state, identity, decision });
+            scan.all.push(Judged { id, engine, state, identity, decision, has_apparmor_profile });
         }
         scan.all.sort_by_cached_key(Judged::names);
         Ok(scan)
     }
 }
 
+fn has_apparmor_profile(spec: &Spec) -> bool {
+    !["", "unconfined"].contains(&&*spec.process.apparmor_profile)
+}
+
 impl Judged {
+    pub fn was_refused(&self) -> bool {
+        matches!(self.state, State::Refused)
+    }
+
     /// The same for the next attempt, which has another id.
     pub fn key(&self) -> Slot {
         slot_of(&self.identity).unwrap_or_else(|| (self.id.clone(), None))

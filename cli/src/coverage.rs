@@ -5,9 +5,8 @@ use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Policy, Rule, Settings};
 
 use crate::containers::{Scan, State};
-use crate::edit::{Root, View};
+use crate::edit::Root;
 use crate::engines::definition::{HiddenRule, USE_THE_SHIM};
-use crate::engines::shims::Shims;
 use crate::engines::{self, Guard, Wiring};
 use crate::ledger::Registration;
 
@@ -73,11 +72,7 @@ fn of_registration(
     settings: &Settings,
 ) -> Vec<Gap> {
     let gap = |name: &str, what| Gap::new(Kind::Registration, name, what, reinstall(engine, known));
-    let wanted = View::without(root, &known.wiring.changes).and_then(|view| {
-        let mut shims = Shims::new(root, settings, &known.wiring.handlers);
-        engines::wire(engine, &view, &known.request, &mut shims)
-    });
-    let wanted = match wanted {
+    let wanted = match known.rewire(root, engine, settings) {
         Ok(wanted) => wanted,
         Err(error) => return vec![gap("config", format!("{error:#}"))],
     };
@@ -116,10 +111,9 @@ pub fn of_config(engine: Engine, wiring: &Wiring, settings: &Settings) -> Vec<Ga
         let why = "the hook cannot tell a restore, and sees no exec";
         hidden.push(HiddenRule { rule: Rule::Restore, why, fix: USE_THE_SHIM });
     }
-    let has_apparmor = std::fs::read("/sys/module/apparmor/parameters/enabled")
-        .is_ok_and(|it| it.starts_with(b"Y"));
-    if has_apparmor && !settings.apparmor {
-        let fix = "if the engine gives each container a profile, set apparmor = true in node.toml";
+    if engines::apparmor::is_enabled() && !settings.apparmor {
+        let fix = "mountwarden install --upgrade sets apparmor = true in node.toml, or says why not. \
+                   It leaves a value of yours as it is";
         let why = "a missing AppArmor profile passes";
         hidden.push(HiddenRule { rule: Rule::SecurityModule, why, fix });
     }

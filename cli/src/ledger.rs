@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::process::Process;
-use mountwarden_policy::Engine;
+use mountwarden_policy::{Engine, Settings};
 use serde::{Deserialize, Serialize};
 
-use crate::edit::{Change, Root, Step};
-use crate::engines::{Request, Wiring};
+use crate::edit::{Change, Root, Step, View};
+use crate::engines::shims::Shims;
+use crate::engines::{self, Request, Wiring};
 
 pub const PATH: &str = "/var/lib/mountwarden/installed.json";
 const FORMAT: u32 = 1;
@@ -40,6 +41,15 @@ pub struct Registration {
     pub unfinished: bool,
 }
 
+impl Registration {
+    /// What another install would make of the engine's files as they are now.
+    pub fn rewire(&self, root: &Root, engine: Engine, settings: &Settings) -> Result<Wiring> {
+        let view = View::without(root, &self.wiring.changes)?;
+        let mut shims = Shims::new(root, settings, &self.wiring.handlers);
+        engines::wire(engine, &view, &self.request, &mut shims)
+    }
+}
+
 impl Ledger {
     pub fn read(root: &Root) -> Result<Self> {
         let Some(text) = root.read(PATH)? else {
@@ -59,6 +69,14 @@ impl Ledger {
 
     pub fn changes_of(&self, engine: Engine) -> &[Change] {
         self.engines.get(&engine).map_or(&[], |registration| &registration.wiring.changes)
+    }
+
+    /// As the engines' files are now, or else as they were at the install.
+    pub fn wirings(&self, root: &Root, settings: &Settings) -> BTreeMap<Engine, Wiring> {
+        let now = |(&engine, known): (&Engine, &Registration)| {
+            (engine, known.rewire(root, engine, settings).unwrap_or_else(|_| known.wiring.clone()))
+        };
+        self.engines.iter().map(now).collect()
     }
 
     pub fn awaits_restart(&self) -> bool {

@@ -4,6 +4,7 @@ mod check;
 mod commands;
 mod containers;
 mod coverage;
+mod detect;
 mod doctor;
 mod edit;
 mod engines;

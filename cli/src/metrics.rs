@@ -19,9 +19,9 @@ use mountwarden_policy::{Identity, Keyword, Rule, Settings};
 
 use crate::coverage::{self, Kind};
 use crate::edit::Root;
-use crate::integrity;
 use crate::ledger::Ledger;
 use crate::output::{self, Outcome};
+use crate::{detect, integrity};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,6 +37,7 @@ impl Args {
         health(&mut page, node.stale.is_some());
         let ledger = Ledger::read(&root).inspect_err(output::error).unwrap_or_default();
         programs(&mut page, &root, &ledger, &node.settings);
+        settings(&mut page, &root, &ledger, &node.settings);
         gaps(&mut page, &root, &ledger, &node.settings)?;
         let Some(path) = self.output else {
             return output::line(page.text.trim_end()).map(|()| Outcome::Fine);
@@ -143,6 +144,15 @@ fn programs(page: &mut Page, root: &Root, ledger: &Ledger, settings: &Settings) 
         let shim = runtime.shim.file_name().unwrap_or_default().to_string_lossy();
         let labels = [("shim", &*shim), ("path", &*runtime.path.to_string_lossy())];
         page.sample(&labels, u8::from(runtime.is_there));
+    }
+}
+
+fn settings(page: &mut Page, root: &Root, ledger: &Ledger, settings: &Settings) {
+    let node = detect::Node { root, engines: ledger.wirings(root, settings) };
+    let mismatches = node.mismatches(settings);
+    page.family("setting_ok", "0 if this setting of node.toml does not fit the node.");
+    for key in detect::KEYS {
+        page.sample(&[("setting", key)], u8::from(mismatches.iter().all(|it| it.key != key)));
     }
 }
 

@@ -22,6 +22,7 @@ tests:
       - {series: 'mountwarden_unguarded{kind="pod"}', values: 3x1500}
       - {series: mountwarden_policy_stale, values: 1x1500}
       - {series: mountwarden_agent_up, values: 0x1500}
+      - {series: 'mountwarden_setting_ok{setting="apparmor"}', values: 0x1500}
       - {series: 'mountwarden_program_ok{program="mountwarden-shim"}', values: 0x1500}
       - {series: 'mountwarden_runtime_ok{path="/usr/sbin/runc"}', values: 0x1500}
       - {series: mountwarden_metrics_timestamp_seconds, values: 0x1500}
@@ -30,4 +31,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 25h
-        exp_samples: [{labels: "{}", value: 9}]
+        exp_samples: [{labels: "{}", value: 10}]

@@ -20,6 +20,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.path }} is gone from {{ $labels.instance }}. Unless it has only moved, its pods can neither start nor stop. Run mountwarden doctor."
+      - alert: MountwardenSettingWrong
+        expr: mountwarden_setting_ok == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.setting }} in node.toml does not fit {{ $labels.instance }}, so ordinary pods violate the policy. Run mountwarden doctor."
       - alert: MountwardenPolicyStale
         expr: mountwarden_policy_stale == 1
         for: 5m

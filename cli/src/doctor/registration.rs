@@ -9,6 +9,7 @@ use mountwarden_policy::{Engine, Settings};
 
 use super::{Check, Finding, Status, proof};
 use crate::coverage::{self, Gap, Kind};
+use crate::detect::Node;
 use crate::edit::Root;
 use crate::engines;
 use crate::ledger::{Ledger, Registration};
@@ -26,6 +27,9 @@ pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
     for (&engine, known) in &ledger.engines {
         findings.extend(one(root, engine, known, settings));
     }
+    let node = Node { root, engines: ledger.wirings(root, settings) };
+    let mismatches = node.mismatches(settings).into_iter().filter(|_| !ledger.engines.is_empty());
+    findings.extend(mismatches.map(|it| Check("settings").fail(it.what, it.fix)));
     let damaged = damage(root, &ledger, settings);
     for engine in engines::detect(root).into_iter().filter(|it| !ledger.engines.contains_key(it)) {
         let status = if ledger.engines.is_empty() { Status::Fail } else { Status::Warn };

@@ -33,6 +33,6 @@ pub fn runtime_of(_bundle: &Path, pid: i32) -> Option<PathBuf> {
 }
 
 pub fn command_lines(root: &Root) -> Vec<PathBuf> {
-    let all = if root.is_live { Daemon::named("conmon") } else { Vec::new() };
+    let all = if root.is_live { Daemon::of_any_user("conmon") } else { Vec::new() };
     all.into_iter().map(|conmon| conmon.path("cmdline")).collect()
 }

@@ -2,12 +2,14 @@
 //! it repeats every option.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use mountwarden_node::runtime::STANDARD_DIRS;
 use mountwarden_policy::{Engine, Rule};
 use toml_edit::{Array, Table};
 
+use super::apparmor::{self, Profiles};
 use super::conmon::{self, hooks_dir};
 use super::daemon::{self, Daemon};
 use super::definition::{Definition, HiddenRule, PROBE_NAME, PROBE_NAMESPACE};
@@ -15,7 +17,8 @@ use super::shims::Shims;
 use super::{Guard, Handler, Request, Wiring};
 use super::{cri_health, drop_in_change, ensure_last, is_runc_like, last_with, names_in};
 use super::{new_drop_in, not_runc_like, setting};
-use crate::edit::{TomlFile, View};
+use crate::edit::{Root, TomlFile, View};
+use crate::subprocess;
 
 pub const ENGINE: Definition = Definition {
     program: "crio",
@@ -44,6 +47,8 @@ pub const ENGINE: Definition = Definition {
         let fix = "keep the kubelet's allowedUnsafeSysctls empty";
         vec![HiddenRule { rule: Rule::Sysctls, why: "CRI-O sets them itself", fix }]
     },
+    apparmor: profiles,
+    base_spec_config: |_, _| None,
     health: |wiring| cri_health(Engine::CriO, wiring),
     // Its sandboxes mostly have no container.
     probe: |_, _| None,
@@ -159,4 +164,29 @@ fn built_in_handler(name: &str, files: &[TomlFile]) -> Result<Table> {
         table["monitor_cgroup"] = "system.slice".into();
     }
     Ok(table)
+}
+
+fn profiles(root: &Root, wiring: &Wiring) -> Profiles {
+    let Some(daemon) = wiring.daemon() else {
+        return Profiles::Unknown("CRI-O does not answer".into());
+    };
+    let parse = |path: &PathBuf| TomlFile::parse(path, &root.read(path).ok()??).ok();
+    let files = Vec::from_iter(wiring.sources.iter().filter_map(parse));
+    let profile = (daemon.value(&["apparmor-profile"]))
+        .or_else(|| daemon.variable("CONTAINER_APPARMOR_PROFILE"))
+        .or_else(|| setting(&files, &["crio", "runtime", "apparmor_profile"]).ok()?)
+        .filter(|name| !name.is_empty())
+        .unwrap_or("crio-default".into());
+    if profile == "unconfined" {
+        return Profiles::NotAlways("CRI-O has apparmor_profile = \"unconfined\"".into());
+    }
+    // AppArmor can be left out of its build.
+    let version = subprocess::output(Command::new(daemon.path("exe")).arg("version"));
+    let version = version.unwrap_or_default();
+    match version.lines().find_map(|line| line.strip_prefix("AppArmorEnabled:")).map(str::trim) {
+        Some("false") => Profiles::NotAlways("crio version says AppArmorEnabled: false".into()),
+        Some("true") if apparmor::is_loaded(&profile) => Profiles::Always,
+        Some("true") => Profiles::Unknown(format!("CRI-O's profile {profile} is not loaded")),
+        _ => Profiles::Unknown("crio version does not say whether it has AppArmor".into()),
+    }
 }

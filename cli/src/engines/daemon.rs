@@ -1,11 +1,13 @@
 //! An engine's running process: what it was started with, and by which unit.
 
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mountwarden_linux::files::{children, identity};
 use mountwarden_linux::process::Process;
+use rustix::fs::Mode;
 
 use crate::edit::Root;
 use crate::subprocess;
@@ -14,8 +16,21 @@ use crate::subprocess;
 pub struct Daemon(pub Process);
 
 impl Daemon {
-    /// The node's own processes of this name, not those of an engine inside a container.
+    /// Only those that root started: any user can give a process a name and a command line.
     pub fn named(name: &str) -> Vec<Self> {
+        Self::of_any_user(name).into_iter().filter(|daemon| daemon.is_roots()).collect()
+    }
+
+    /// A setuid program can have all of root's ids, and yet a user's name and arguments.
+    fn is_roots(self) -> bool {
+        let ids = self.0.dir().ok().flatten().and_then(|dir| Some(dir.status().ok()?("Uid")));
+        let program = self.path("exe").metadata();
+        ids.is_some_and(|ids| ids == ["0"; 4])
+            && program.is_ok_and(|file| !Mode::from_raw_mode(file.mode()).contains(Mode::SUID))
+    }
+
+    /// The node's own processes of this name, not those inside a container.
+    pub fn of_any_user(name: &str) -> Vec<Self> {
         let place = |dir: &Path| ["root", "ns/pid"].map(|entry| identity(dir.join(entry)));
         let here = place("/proc/self".as_ref());
         let is_it = |dir: &PathBuf| {
@@ -59,10 +74,23 @@ impl Daemon {
         value.filter(|value| !value.is_empty()).map(str::to_owned)
     }
 
+    /// From its environment. An empty one counts as none.
+    pub fn variable(self, name: &str) -> Option<String> {
+        let value = |entry: &String| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+        self.words("environ").iter().find_map(value).filter(|value| !value.is_empty())
+    }
+
     pub fn search_path(self) -> Vec<PathBuf> {
-        let variables = self.words("environ");
-        let path = variables.iter().find_map(|variable| variable.strip_prefix("PATH="));
-        path.into_iter().flat_map(std::env::split_paths).filter(|dir| dir.is_absolute()).collect()
+        let path = self.variable("PATH");
+        path.iter().flat_map(std::env::split_paths).filter(|dir| dir.is_absolute()).collect()
+    }
+
+    /// In seconds since the epoch.
+    pub fn started_at(self) -> Option<i64> {
+        const TICKS_PER_SECOND: u64 = 100;
+        let stat = std::fs::read_to_string("/proc/stat").ok()?;
+        let boot: u64 = stat.lines().find_map(|line| line.strip_prefix("btime "))?.parse().ok()?;
+        (boot + self.0.started / TICKS_PER_SECOND).try_into().ok()
     }
 
     /// An engine that was started by hand is in some other service's unit, which is not its own.

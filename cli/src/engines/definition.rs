@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use mountwarden_policy::{Identity, Rule};
 
+use super::apparmor::Profiles;
 use super::shims::Shims;
 use super::{Handler, Request, Wiring};
 use crate::edit::{Root, View};
@@ -42,6 +43,11 @@ pub struct Definition {
     /// How a container that is older than the install comes to be guarded.
     pub fix_for_older: fn(by_hook: bool) -> &'static str,
     pub hidden_rules: fn(by_hook: bool) -> Vec<HiddenRule>,
+
+    /// Asked only where the kernel has AppArmor enabled.
+    pub apparmor: fn(&Root, &Wiring) -> Profiles,
+    /// The config that a decision must read, to learn of the mounts that every container gets.
+    pub base_spec_config: fn(&Root, &Wiring) -> Option<PathBuf>,
 
     /// A line that says that it works.
     pub health: fn(&Wiring) -> Result<String>,

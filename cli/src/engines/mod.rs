@@ -1,6 +1,7 @@
 //! All that the commands know of the engines, one module for each. Nothing here writes: an engine
 //! reads a [`View`] and returns the changes that it wants.
 
+pub mod apparmor;
 mod conmon;
 mod containerd;
 pub mod cri;

@@ -10,6 +10,7 @@ use mountwarden_policy::Engine;
 use serde_json::Value;
 use toml_edit::Array;
 
+use super::apparmor::Profiles;
 use super::conmon::{self, hooks_dir};
 use super::definition::Definition;
 use super::shims::Shims;
@@ -42,6 +43,11 @@ pub const ENGINE: Definition = Definition {
     runtime_records,
     fix_for_older: |_| "restart them",
     hidden_rules: |_| Vec::new(),
+    // Whatever containers.conf says, and both pass through the shim.
+    apparmor: |_, _| {
+        Profiles::NotAlways("podman gives no profile to builds or to rootless containers".into())
+    },
+    base_spec_config: |_, _| None,
     health: |_| subprocess::output(Command::new("podman").arg("--version")),
     probe: |_, handler| Some(probe(handler)),
     probe_annotations: &[],

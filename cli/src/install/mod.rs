@@ -17,10 +17,11 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail, ensure};
 use mountwarden_node::paths::AGENT;
 use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Verdict};
+use mountwarden_policy::{Engine, Settings, Verdict};
 use plan::Plan;
 
 use crate::containers::{self, Scan};
+use crate::detect::{Node, Updates};
 use crate::edit::Root;
 use crate::ledger::Ledger;
 use crate::options::keyword;
@@ -71,7 +72,7 @@ pub struct Args {
     /// Go on even if the node's containers would be refused at their next start
     #[arg(long)]
     force: bool,
-    /// Only replace the programs of an earlier install, if there is one, and repair its runtimes' paths
+    /// Only replace the programs of an earlier install, if there is one, and update node.toml
     #[arg(long, conflicts_with_all = ["engine", "engine_config", "observe", "hook_only", "no_agent"])]
     upgrade: bool,
 }
@@ -92,6 +93,7 @@ impl Args {
         if self.target.dry_run {
             plan.show(&root)?;
         }
+        plan.remarks.iter().for_each(output::note);
         if root.is_live && !self.force && would_refuse_any(engine, &plan)? {
             return Ok(Outcome::Findings);
         }
@@ -138,6 +140,13 @@ impl Args {
         }
         modes::explain(&plan.policy.policy.mode)
     }
+}
+
+/// What was not set and why, and each of the admin's own settings that does not fit the node.
+fn remarks(node: &Node, settings: &Settings, updates: Updates) -> Vec<String> {
+    let mismatches = node.mismatches(settings).into_iter();
+    let warnings = mismatches.map(|it| format!("warning: {}; correct it in node.toml", it.what));
+    updates.note.into_iter().chain(warnings).collect()
 }
 
 /// Those that could not be repaired. Another handler's may be yet to come, as a GPU operator's is,

@@ -11,6 +11,7 @@ use mountwarden_policy::language::{self, Source};
 use mountwarden_policy::model::Mode;
 use mountwarden_policy::{Policy, Settings};
 
+use crate::detect::Updates;
 use crate::edit::{Change, Kind, Root, TomlFile, View};
 use crate::engines::shims::Runtimes;
 use crate::policy::Invalid;
@@ -84,10 +85,32 @@ pub fn settings(root: &Root) -> Result<Settings> {
     Ok(Settings::parse(&Source { name: NODE_SETTINGS.into(), bytes })?)
 }
 
-/// Adds the runtimes that `node.toml` lacks, and corrects those that have moved.
-pub fn settings_change(view: &View, runtimes: &Runtimes) -> Result<Option<Change>> {
+/// `node.toml` without our changes.
+pub fn admins_settings(view: &View) -> Result<TomlFile> {
+    let path = Path::new(NODE_SETTINGS);
+    TomlFile::parse(path, &view.read(path)?.unwrap_or_default())
+}
+
+/// Those that hold once `change` is made. With none, the file is the admin's alone.
+pub fn settings_after(view: &View, change: Option<&Change>) -> Result<Settings> {
+    let text = change.map_or(admins_settings(view)?.text(), |change| change.after.clone());
+    Ok(Settings::parse(&Source { name: NODE_SETTINGS.into(), bytes: text.into() })?)
+}
+
+/// Adds the runtimes that `node.toml` lacks, corrects those that have moved, and makes `updates`.
+pub fn settings_change(
+    view: &View,
+    runtimes: &Runtimes,
+    updates: &Updates,
+) -> Result<Option<Change>> {
     let path = Path::new(NODE_SETTINGS);
     let mut file = TomlFile::parse(path, &view.root.read(path)?.unwrap_or_default())?;
+    for (key, value) in &updates.values {
+        match value {
+            Some(value) => file.set(&[], key, value.clone())?,
+            None => drop(file.document.remove(key)),
+        }
+    }
     for (name, runtime) in runtimes {
         let (table, key): (&[&str], _) =
             if name.is_empty() { (&[], "runtime") } else { (&["handlers"], name.as_str()) };

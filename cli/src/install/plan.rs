@@ -8,6 +8,7 @@ use super::node_files::{self, ValidPolicy};
 use super::switch::{Switch, apply_and_report};
 use super::uninstall::Removal;
 use super::{Args, agent};
+use crate::detect::Node;
 use crate::edit::{Change, Kind, Root, Step, View};
 use crate::engines::shims::Shims;
 use crate::engines::{self, Request, Wiring};
@@ -17,6 +18,8 @@ use crate::{output, programs};
 pub struct Plan {
     pub policy: ValidPolicy,
     pub settings: Settings,
+    /// On the settings.
+    pub remarks: Vec<String>,
     pub wiring: Wiring,
     shared: Vec<Change>,
     /// What must be in place before an engine calls us.
@@ -50,7 +53,14 @@ impl Plan {
         };
         let mut shared =
             Vec::from_iter(policy.first.clone().or(default_files.rev().find(is_intact).cloned()));
-        shared.extend(node_files::settings_change(&shared_view, &shims.into_runtimes())?);
+        let mut node = Node { root, engines: ledger.wirings(root, &settings) };
+        let added = node.engines.insert(engine, wiring.clone()).is_none().then_some(engine);
+        let admins = node_files::admins_settings(&shared_view)?;
+        let updates = node.updates(&settings, &admins, added, &policy.policy)?;
+        let change = node_files::settings_change(&shared_view, &shims.into_runtimes(), &updates)?;
+        let settings = node_files::settings_after(&shared_view, change.as_ref())?;
+        let remarks = super::remarks(&node, &settings, updates);
+        shared.extend(change);
         if !args.no_agent && (!root.is_live || agent::systemd_runs()) {
             shared.extend(agent::unit_change(root, &ledger.shared));
         }
@@ -71,7 +81,7 @@ impl Plan {
         let next =
             Registration { request, wiring: wiring.clone(), restart_command, ..Default::default() };
         let switch = Switch::plan(engine, &view, ledger, Some(next), options)?;
-        Ok(Self { policy, settings, wiring, shared, preparation, switch })
+        Ok(Self { policy, settings, remarks, wiring, shared, preparation, switch })
     }
 
     pub fn show(&self, root: &Root) -> Result<()> {

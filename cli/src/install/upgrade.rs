@@ -1,12 +1,17 @@
-//! `mountwarden install --upgrade`: new programs and repaired runtime paths, with no engine touched.
+//! `mountwarden install --upgrade`: new programs and an up-to-date `node.toml`, with no engine touched.
+
+use std::path::Path;
 
 use anyhow::Result;
-use mountwarden_node::paths::AGENT;
+use mountwarden_node::paths::{AGENT, NODE_SETTINGS};
+use mountwarden_policy::{Policy, Settings};
 
+use super::node_files::{self, ValidPolicy};
 use super::switch::apply_and_report;
-use super::{agent, node_files, report_missing_runtimes};
+use super::{agent, remarks, report_missing_runtimes};
+use crate::detect::Node;
 use crate::edit::{Change, Root, Step, View};
-use crate::engines::shims::Shims;
+use crate::engines::shims::{Runtimes, Shims};
 use crate::ledger::{Ledger, either};
 use crate::output::{self, Outcome};
 use crate::{engines, programs};
@@ -22,24 +27,27 @@ pub fn run(root: &Root, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome> {
         steps.extend(programs::shim_links(root, &known.wiring));
     }
     // The shim goes on with the last valid settings, so a mistake in them must not stop an upgrade.
-    let repaired = repair_runtimes(root, ledger).unwrap_or_else(|error| {
-        output::note(format!("warning: the runtimes' paths were not checked: {error:#}"));
-        None
-    });
-    steps.extend(repaired.iter().map(|it| Step::file(&it.path, Some(it.after.clone()))));
+    let old = Vec::from_iter(ledger.shared.iter().filter(|it| is_settings(it)).cloned());
+    let new = match update_settings(root, ledger, &old) {
+        Ok((change, settings_steps)) => {
+            steps.extend(settings_steps);
+            Vec::from_iter(change)
+        }
+        Err(error) => {
+            output::note(format!("warning: node.toml was not checked: {error:#}"));
+            old
+        }
+    };
     steps.retain(|step| step.is_needed(root));
     if dry_run {
         return steps.iter().try_for_each(|step| step.show(root)).map(|()| Outcome::Fine);
     }
 
-    if let Some(repaired) = &repaired {
-        ledger.shared = either(&ledger.shared, std::slice::from_ref(repaired));
-        ledger.save(root)?;
-    }
+    ledger.note_dirs(root, &steps);
+    ledger.shared = either(&ledger.shared, &new);
+    ledger.save(root)?;
     steps.iter().try_for_each(|step| apply_and_report(step, root))?;
-    ledger
-        .shared
-        .retain(|old| repaired.as_ref().is_none_or(|new| old.path != new.path || old == new));
+    ledger.shared.retain(|change| !is_settings(change) || new.contains(change));
     ledger.checksums = checksums;
     ledger.save(root)?;
     if agent::is_in(&ledger.shared) && steps.iter().any(|step| step.path().ends_with(AGENT)) {
@@ -49,12 +57,32 @@ pub fn run(root: &Root, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome> {
     report_missing_runtimes(root, ledger)
 }
 
-fn repair_runtimes(root: &Root, ledger: &Ledger) -> Result<Option<Change>> {
-    let settings = node_files::settings(root)?;
-    let mut shims = Shims::new(root, &settings, &[]);
-    if shims.runtimes.values().all(|path| root.has_program(path)) {
-        return Ok(None);
-    }
+fn is_settings(change: &Change) -> bool {
+    change.path == Path::new(NODE_SETTINGS)
+}
+
+/// Our change to `node.toml` in place of `old`, and the steps that make it.
+fn update_settings(
+    root: &Root,
+    ledger: &Ledger,
+    old: &[Change],
+) -> Result<(Option<Change>, Vec<Step>)> {
+    let (settings, view) = (node_files::settings(root)?, View::without(root, old)?);
+    let node = Node { root, engines: ledger.wirings(root, &settings) };
+    // A mistake in the policy must not stop a repair.
+    let policy =
+        ValidPolicy::read(root, true, false).map_or_else(|_| Policy::builtin(), |it| it.policy);
+    let updates = node.updates(&settings, &node_files::admins_settings(&view)?, None, &policy)?;
+    let runtimes = moved_runtimes(root, ledger, &settings);
+    let change = node_files::settings_change(&view, &runtimes, &updates)?;
+    let settings = node_files::settings_after(&view, change.as_ref())?;
+    remarks(&node, &settings, updates).iter().for_each(output::note);
+    let steps = view.steps_to(change.as_slice());
+    Ok((change, steps))
+}
+
+fn moved_runtimes(root: &Root, ledger: &Ledger, settings: &Settings) -> Runtimes {
+    let mut shims = Shims::new(root, settings, &[]);
     let before = shims.runtimes.clone();
     // Each engine's config and PATH say where it would look itself. The standard directories serve
     // where they cannot be read.
@@ -64,8 +92,5 @@ fn repair_runtimes(root: &Root, ledger: &Ledger) -> Result<Option<Change>> {
     }
     let mut repaired = shims.into_runtimes();
     repaired.retain(|name, path| before.get(name).is_some_and(|old| old != path));
-    if repaired.is_empty() {
-        return Ok(None);
-    }
-    node_files::settings_change(&View::without(root, &ledger.shared)?, &repaired)
+    repaired
 }

@@ -9,4 +9,5 @@ mod files;
 mod packages;
 mod podman;
 mod rollout;
+mod settings;
 mod systemd;

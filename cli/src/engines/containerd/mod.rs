@@ -1,6 +1,7 @@
 //! containerd: each runc-compatible handler gets the shim as its `BinaryName`, or the hook in its
 //! `base_runtime_spec`.
 
+mod apparmor;
 mod config;
 mod rancher;
 
@@ -20,7 +21,7 @@ use super::daemon::Daemon;
 use super::definition::{Definition, HiddenRule, PROBE_NAME, PROBE_NAMESPACE, USE_THE_SHIM};
 use super::shims::Shims;
 use super::{Guard, Handler, Request, Wiring, conmon, cri, cri_health, not_runc_like};
-use crate::edit::{Change, Kind, Root, View, base_spec};
+use crate::edit::{Change, Kind, Root, TomlFile, View, base_spec};
 
 pub const ENGINE: Definition = Definition {
     program: "containerd",
@@ -49,6 +50,8 @@ pub const ENGINE: Definition = Definition {
             fix: USE_THE_SHIM,
         }))
     },
+    apparmor: apparmor::profiles,
+    base_spec_config,
     health: |wiring| cri_health(Engine::Containerd, wiring),
     probe,
     probe_annotations: &[
@@ -219,4 +222,16 @@ fn runtime_records(root: &Root) -> Vec<PathBuf> {
 fn probe(wiring: &Wiring, handler: &Handler) -> Option<Result<()>> {
     let socket = wiring.socket.as_ref().filter(|_| matches!(handler.guard, Guard::Shim(_)))?;
     Some(cri::try_host_sandbox(socket, &handler.name, PROBE_NAMESPACE, PROBE_NAME))
+}
+
+/// The main one, if it or an import names a base spec besides ours, which adds only hooks.
+fn base_spec_config(root: &Root, wiring: &Wiring) -> Option<PathBuf> {
+    fn names_one(table: &Value) -> bool {
+        let own = table["base_runtime_spec"].as_str();
+        own.is_some_and(|path| !["", base_spec::PATH].contains(&path))
+            || table.as_object().is_some_and(|table| table.values().any(names_one))
+    }
+    let parse = |path: &PathBuf| TomlFile::parse(path, &root.read(path).ok()??).ok();
+    let has_one = wiring.sources.iter().filter_map(parse).any(|file| names_one(&file.get(&[])));
+    wiring.sources.first().filter(|_| has_one).cloned()
 }

@@ -1,0 +1,23 @@
+//! What the engines look at, to decide whether their containers get an AppArmor profile.
+
+use std::path::Path;
+
+const SECURITY_DIR: &str = "/sys/kernel/security/apparmor";
+
+/// Whether an engine gives a profile to each container that does not ask for none. If not, why.
+pub enum Profiles {
+    Always,
+    NotAlways(String),
+    Unknown(String),
+}
+
+pub fn is_enabled() -> bool {
+    let state = std::fs::read("/sys/module/apparmor/parameters/enabled");
+    state.is_ok_and(|state| state.starts_with(b"Y")) && Path::new(SECURITY_DIR).exists()
+}
+
+/// Some engines put their version after the name.
+pub fn is_loaded(name: &str) -> bool {
+    let all = std::fs::read_to_string(Path::new(SECURITY_DIR).join("profiles"));
+    all.is_ok_and(|all| all.lines().any(|line| line.starts_with(name)))
+}
