@@ -9,13 +9,13 @@ const WRAPPER: &str = "/srv/gpu-container-runtime";
 const CLAIM_UID: &str = "0b5c1c9e-7d1f-4a53-9a3e-6f2d8c4b7a10";
 
 /// One field of a protobuf message, written apart from the code that reads it.
-fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
     let length = u8::try_from(content.as_ref().len()).unwrap();
     assert!(length < 128);
     [&[number << 3 | 2, length], content.as_ref()].concat()
 }
 
-fn allocate(pod_uid: &str, container: &str, response: &[u8]) {
+pub fn allocate(pod_uid: &str, container: &str, response: &[u8]) {
     write("/run/response", response);
     let entry = json!({
         "PodUID": pod_uid, "ContainerName": container, "ResourceName": "example.com/gpu",

@@ -20,6 +20,7 @@ mod kills;
 mod leaks;
 mod ordinary_pods;
 mod races;
+mod races_on_binds;
 mod released;
 mod rules;
 mod shim;

@@ -13,15 +13,15 @@ use mountwarden_integration::*;
 use rustix::fs::{self, CWD, Mode, OFlags, RenameFlags, inotify};
 use serde_json::json;
 
-const CANARY: &str = "/srv/canary";
+pub const CANARY: &str = "/srv/canary";
 /// While this exists, the runtime is in its hooks. The runtime's own races are not our subject.
 const IN_HOOKS: &str = "/run/in-hooks";
 
 /// Files on the host, watched for any access.
-struct Canary(OwnedFd);
+pub struct Canary(OwnedFd);
 
 impl Canary {
-    fn hatch() -> Self {
+    pub fn hatch() -> Self {
         sh(&format!(
             "mkdir -m 777 {CANARY}; cd {CANARY}; mkdir log; echo secret | tee file >log/file"
         ));
@@ -41,7 +41,7 @@ impl Canary {
         inotify::Reader::new(&self.0, &mut [MaybeUninit::uninit(); 1024]).next().is_ok()
     }
 
-    fn assert_unharmed(self) {
+    pub fn assert_unharmed(self) {
         assert!(!self.was_touched());
         assert_eq!(read("/proc/self/mountinfo").matches("canary").count(), 0);
         read(format!("{CANARY}/file"));
@@ -51,7 +51,7 @@ impl Canary {
 
 /// Runs `work` while each path keeps trading places with a symlink to its target. In round 0 they
 /// never do, and in round 1 only once, so that both ends of the race are sure to be tried.
-fn swapping<T>(
+pub fn swapping<T>(
     round: usize,
     links: &[(String, String)],
     when: &str,
@@ -170,95 +170,6 @@ fn symlinks_swapped_into_the_volume_lead_nowhere_on_the_host() {
                 empty(&sub_path);
             }
         }
-        canary.assert_unharmed();
-    });
-}
-
-#[test]
-fn a_bind_whose_source_is_swapped_shows_what_was_judged_or_is_refused() {
-    on_node(|node| {
-        let canary = Canary::hatch();
-        node.grant("host_paths = [{ path = '/srv/open', write = true }]");
-        write("/srv/open/data/file", "granted");
-        let links = [("/srv/open/data".into(), CANARY.into())];
-        let (journal, mut refused) = (Journal::start(node), 0);
-        for way in [Way::ShimCrun, Way::HookCrun] {
-            let mut bundle = Bundle::new(node, way);
-            bundle.bind(mount("/srv/open/data", "/mnt"));
-            for round in 0..rounds(40, 5000) {
-                match swapping(round, &links, "/", || bundle.run("cat /mnt/file; : >/mnt/written"))
-                {
-                    Ok(shown) => assert_eq!(shown, "granted"),
-                    // crun names only the hook, so the journal has the reason.
-                    Err(error) => {
-                        refused += 1;
-                        assert!(round > 0 && error.contains("mountwarden"), "{error}");
-                    }
-                }
-            }
-        }
-        let reasons = journal.messages("MOUNTWARDEN_VERDICT=deny");
-        assert!(refused > 0 && reasons.len() == refused, "{refused}: {reasons:?}");
-        reasons.iter().for_each(|reason| assert_contains(reason, &["[host-path]"]));
-        canary.assert_unharmed();
-    });
-}
-
-/// Has the shim hand over to a runtime that first runs `swap`, and puts a hook that runs `restore`
-/// before ours. So only the runtime sees the swap.
-fn swap_behind_the_shim(bundle: &mut Bundle, runtime: &str, swap: &str, restore: &str) {
-    write("/srv/runtime", format!("#!/bin/sh -e\n{swap}\nexec {runtime} \"$@\""));
-    sh("chmod +x /srv/runtime");
-    write("/etc/mountwarden/node.toml", "runtime = '/srv/runtime'");
-    let args = ["sh", "-ec", &format!("read -r _ || true; {restore}")];
-    let hook = json!({"path": "/bin/sh", "args": args, "env": ["PATH=/usr/bin:/bin"]});
-    bundle.spec["hooks"] = json!({"createRuntime": [hook]});
-}
-
-#[test]
-fn two_granted_sources_that_change_places_make_no_read_only_path_writable() {
-    on_node(|node| {
-        let journal = Journal::start(node);
-        node.grant("host_paths = ['/srv/both', { path = '/srv/both/open', write = true }]");
-        let exchange = "cd /srv/both; mv open other; mv closed open; mv other closed";
-        for (round, runtime) in ["runc", "crun"].into_iter().enumerate() {
-            sh("mkdir -p /srv/both/{open,closed}");
-            let mut bundle = Bundle::new(node, Way::ShimRunc);
-            bundle.bind(mount("/srv/both/open", "/open"));
-            bundle.bind(mount("/srv/both/closed", "/closed").read_only());
-            swap_behind_the_shim(&mut bundle, runtime, "", ":");
-            bundle.run("touch /open/honest; ! touch /closed/honest").unwrap();
-
-            swap_behind_the_shim(&mut bundle, runtime, &format!("({exchange})"), exchange);
-            bundle.run("touch /open/planted").unwrap_err();
-            let reasons = journal.messages("MOUNTWARDEN_VERDICT=deny");
-            assert_contains(&reasons[round], &["[host-path]", "\"/open\"", "changed meanwhile"]);
-
-            // Where the destinations change places too, each source is found where it was judged.
-            let mut bundle = Bundle::new(node, Way::ShimRunc);
-            let volume = bundle.empty_dir("places");
-            bundle.bind(mount(&volume, "/mnt")).bind(mount("/srv/both/open", "/mnt/open/at"));
-            bundle.bind(mount("/srv/both/closed", "/mnt/closed/at").read_only());
-            let both = format!("{exchange}; {}", exchange.replace("/srv/both", &volume));
-            swap_behind_the_shim(&mut bundle, runtime, &format!("({exchange})"), &both);
-            let error = bundle.run("touch /mnt/closed/at/planted").unwrap_err();
-            assert_contains(&error, &["/mnt/closed/at/planted: Read-only"]);
-            assert_eq!(sh("find /srv/both -type f"), "/srv/both/open/honest");
-        }
-    });
-}
-
-#[test]
-fn a_source_that_is_honest_only_while_it_is_judged_is_refused() {
-    on_node(|node| {
-        let canary = Canary::hatch();
-        node.grant("host_paths = [{ path = '/srv/open', write = true }]");
-        let mut bundle = Bundle::new(node, Way::ShimRunc);
-        sh("mkdir -p /srv/open/data");
-        let swap = format!("rmdir /srv/open/data; ln -s {CANARY} /srv/open/data");
-        swap_behind_the_shim(&mut bundle, "runc", &swap, "rm /srv/open/data; mkdir /srv/open/data");
-        let error = bundle.bind(mount("/srv/open/data", "/mnt")).run("cat /mnt/file").unwrap_err();
-        assert_contains(&error, &["[host-path]", "its source changed meanwhile"]);
         canary.assert_unharmed();
     });
 }
