@@ -190,3 +190,20 @@ fn a_granted_path_and_a_sub_path_in_a_btrfs_subvolume_pass() {
         takes_a_union_in_a_sub_path(&namespace);
     });
 }
+
+#[test]
+fn install_finds_out_that_the_engine_uses_apparmor_so_unconfined_is_refused() {
+    on_guarded_worker(|worker| {
+        assert_contains(&worker.sh("cat /etc/mountwarden/node.toml"), &["apparmor = true"]);
+        let namespace = Namespace::new(worker, "apparmor");
+        let start =
+            |name, more| run_once(&namespace, name, "cat /proc/self/attr/current", more, json!([]));
+        let ordinary = start("ordinary", json!({}));
+        let profile = json!({"securityContext": {"appArmorProfile": {"type": "Unconfined"}}});
+        assert_contains(
+            &start("unconfined", profile).warning("mountwarden refused"),
+            &["[security-module]"],
+        );
+        assert_contains(&output_of(&ordinary), &["(enforce)"]);
+    });
+}
