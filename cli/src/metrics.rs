@@ -62,7 +62,7 @@ fn events(page: &mut Page) {
     }
     page.family("violations_total", "Rules that were violated. One start can violate several.");
     for (verdict, event) in verdicts {
-        for rule in Rule::ALL {
+        for rule in Rule::on_a_node() {
             page.sample(&[("verdict", verdict), ("rule", rule.word())], count(event, rule.word()));
         }
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::binds::{Bind, Class};
 use crate::evidence::Evidence;
+use crate::manifest::{Forecast, Manifest};
 use crate::model::HostNamespace;
 use crate::spec::{Process, Spec};
 use crate::{Host, Identity, Keyword, Settings, capability, engines, kubelet};
@@ -37,6 +38,8 @@ pub struct Container<'a> {
     /// Where the kubelet may keep its pod.
     pub pod_dirs: Vec<PathBuf>,
     pub evidence: Evidence,
+    /// Set where it was made from a manifest, and not by an engine.
+    pub manifest: Option<&'a Manifest>,
 }
 
 impl<'a> Container<'a> {
@@ -66,9 +69,39 @@ impl<'a> Container<'a> {
             binds,
             pod_dirs,
             evidence,
+            manifest: None,
         };
         container.host_namespaces =
             HostNamespace::ALL.iter().copied().filter(|&kind| container.shares(kind)).collect();
+        container.excuse_binds_that_come_with_namespaces();
+        container
+    }
+
+    /// A manifest says outright what [`Self::new`] has to work out from a spec.
+    pub fn of_manifest(
+        forecast: &'a Forecast,
+        identity: &'a Identity,
+        settings: &'a Settings,
+        host: &'a dyn Host,
+    ) -> Self {
+        let Forecast { spec, manifest, .. } = forecast;
+        let mut container = Self {
+            spec,
+            identity,
+            settings,
+            host,
+            id: "",
+            restoring: false,
+            process: &spec.process,
+            capabilities: forecast.capabilities.clone(),
+            privileged: forecast.privileged,
+            user_namespace: forecast.user_namespace,
+            host_namespaces: forecast.host_namespaces.clone(),
+            binds: forecast.binds.clone(),
+            pod_dirs: vec![forecast.pod_dir.clone()],
+            evidence: Evidence::default(),
+            manifest: Some(manifest),
+        };
         container.excuse_binds_that_come_with_namespaces();
         container
     }

@@ -4,7 +4,7 @@ use crate::model::{Allowance, Mode, Policy, timestamp};
 use crate::plan::Plan;
 use crate::rules::{Violation, Warning};
 use crate::text::{listed, quoted};
-use crate::{Container, Identity, Keyword, Rule};
+use crate::{Container, Identity, Rule};
 
 keywords! { Verdict { Allow = "allow", Audit = "audit", Deny = "deny" } }
 
@@ -19,10 +19,9 @@ pub struct Decision {
 
 pub fn decide(container: &Container, policy: &Policy) -> Decision {
     let allowance = policy.allowance_for(container.identity, container.host.now());
-    let is_sandbox = container.identity.is_sandbox();
-    let rules = if is_sandbox { &Rule::for_sandboxes() } else { Rule::ALL };
-    let mut decision = Decision::by_rules(rules, container, policy, &allowance);
-    if is_sandbox {
+    let rules = Rule::for_container(container);
+    let mut decision = Decision::by_rules(&rules, container, policy, &allowance);
+    if container.identity.is_sandbox() {
         return decision;
     }
     decision.warnings = rules.iter().filter_map(|rule| rule.warn(container)).collect();

@@ -24,6 +24,7 @@ pub mod identity;
 pub mod judged;
 mod kubelet;
 pub mod language;
+pub mod manifest;
 pub mod model;
 pub mod pattern;
 pub mod plan;

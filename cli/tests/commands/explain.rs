@@ -37,8 +37,8 @@ fn there_is_a_man_page_for_each_command() {
 #[test]
 fn bash_completes_a_rules_name() {
     let desk = Desk::new();
-    let ask = "COMP_WORDS=(mountwarden explain host-p) COMP_CWORD=2
-               _mountwarden mountwarden host-p explain; echo ${COMPREPLY[@]}";
+    let ask = "COMP_WORDS=(mountwarden explain host-pa) COMP_CWORD=2
+               _mountwarden mountwarden host-pa explain; echo ${COMPREPLY[@]}";
     desk.write("complete", desk.run("completions bash", 0).stdout + ask);
     let bash = std::process::Command::new("bash").arg(desk.path("complete")).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&bash.stdout), "host-path\n");

@@ -17,7 +17,9 @@ pub const RULE: Definition = Definition {
     reach: Reach {
         loosest_profile: Profile::Baseline,
         privileged: Privileged::CoveredByContainer,
+        manifest_only: false,
         sandbox: false,
+        pod_fields: false,
         exec: Some(|own, exec| !capabilities_of(exec).is_subset(&capabilities_of(own))),
         waivable: false,
     },
@@ -25,9 +27,17 @@ pub const RULE: Definition = Definition {
     warn: None,
 };
 
+/// Those that need no grant.
+pub fn free(container: &Container, allowance: &Allowance) -> &'static [&'static str] {
+    let is_windows = container.manifest.is_some_and(|manifest| manifest.windows);
+    match allowance.is_restricted() && !is_windows {
+        true => &["NET_BIND_SERVICE"],
+        false => capability::ENGINE_DEFAULT,
+    }
+}
+
 fn check(container: &Container, allowance: &Allowance) -> Finding {
-    let free =
-        if allowance.is_restricted() { &["NET_BIND_SERVICE"] } else { capability::ENGINE_DEFAULT };
+    let free = free(container, allowance);
     let extra: BTreeSet<&str> = container
         .capabilities
         .iter()
@@ -40,10 +50,16 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     let is_known = |name: &&str| capability::KNOWN.contains(name);
     let names = listed(extra.iter().map(|name| match is_known(name) {
         true => (*name).to_owned(),
+        false if name.starts_with("CAP_") => format!("{} (write it without CAP_)", quoted(name)),
         false => format!("{} (no such capability)", quoted(name)),
     }));
     let hint = if extra.contains("SYS_ADMIN") { format!(" ({FUSE_HINT})") } else { String::new() };
-    let message = format!("it has {names}: drop that{hint}, or ask for a grant of capabilities");
+    let has_defaults = container.manifest.is_some_and(|manifest| !manifest.drops_all);
+    let cure = match has_defaults && free != capability::ENGINE_DEFAULT {
+        true => "set capabilities.drop to [ALL]",
+        false => "drop that",
+    };
+    let message = format!("it has {names}: {cure}{hint}, or ask for a grant of capabilities");
     let capabilities = extra.into_iter().filter(is_known).map(str::to_owned).collect();
     Some((message, Allowance { capabilities, ..Allowance::default() }))
 }

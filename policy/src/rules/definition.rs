@@ -28,8 +28,12 @@ pub struct Reach {
     /// It applies under this profile, and under the tighter ones.
     pub loosest_profile: Profile,
     pub privileged: Privileged,
+    /// Whether only a manifest shows what breaks it, so that a node never applies it.
+    pub manifest_only: bool,
     /// Whether a pod's sandbox is judged by it too.
     pub sandbox: bool,
+    /// Whether it also judges a manifest's pod-level fields, which are matched as a sandbox is.
+    pub pod_fields: bool,
     /// Given a container's own process and an exec's, whether the exec adds anything to judge.
     pub exec: Option<fn(&Process, &Process) -> bool>,
     /// Whether `waive` turns it off, for want of a grant key of its own.
@@ -51,6 +55,15 @@ pub type Finding = Option<(String, Allowance)>;
 pub const FUSE_HINT: &str = "FUSE needs only the pod annotation mountwarden/fuse and a fuse grant";
 
 impl Reach {
+    pub fn includes(&self, container: &Container) -> bool {
+        match (container.manifest.is_some(), container.identity.is_sandbox()) {
+            (true, true) => self.pod_fields,
+            (true, false) => true,
+            (false, true) => self.sandbox,
+            (false, false) => !self.manifest_only,
+        }
+    }
+
     pub fn covers(&self, container: &Container, allowance: &Allowance) -> bool {
         let is_covered_by_privileged = match self.privileged {
             Privileged::StillApplies => false,

@@ -1,26 +1,35 @@
 use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
-use crate::model::{Allowance, Profile};
+use crate::model::{Allowance, HostNamespace, Profile};
 use crate::text::listed;
 
 pub const RULE: Definition = Definition {
     guide: Guide {
         guards: "In the host's network, PID, IPC or mount namespace, a container sees and reaches \
                  the node's own services and processes.",
-        instead: "Publish a port with a Service or a hostPort. To see the pod's other processes, \
-                  set shareProcessNamespace.",
+        instead: "Publish a port with a Service. To see the pod's other processes, set \
+                  shareProcessNamespace.",
         grant: "host_namespaces = [\"network\"]",
     },
     reach: Reach {
         loosest_profile: Profile::Baseline,
         privileged: Privileged::StillApplies,
+        manifest_only: false,
         sandbox: true,
+        pod_fields: true,
         exec: None,
         waivable: false,
     },
     check,
     warn: None,
 };
+
+/// Such a container holds the node's ports and reaches its addresses by nature. If it has no grant
+/// for that, this rule says it all.
+pub fn has_host_network(container: &Container, allowance: &Allowance) -> bool {
+    container.host_namespaces.contains(&HostNamespace::Network)
+        || allowance.host_namespaces.contains(&HostNamespace::Network)
+}
 
 fn check(container: &Container, allowance: &Allowance) -> Finding {
     let host_namespaces = &container.host_namespaces - &allowance.host_namespaces;

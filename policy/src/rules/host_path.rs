@@ -23,7 +23,9 @@ pub const RULE: Definition = Definition {
     reach: Reach {
         loosest_profile: Profile::Privileged,
         privileged: Privileged::StillApplies,
+        manifest_only: false,
         sandbox: false,
+        pod_fields: true,
         exec: None,
         waivable: false,
     },
@@ -49,7 +51,8 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         if log == Some(Ok(())) || evidence::vouches_for_bind(container, bind) {
             continue;
         }
-        let path = bind.host_path();
+        // A manifest's own spelling fits every node, wherever its links lead there.
+        let path = container.manifest.map_or_else(|| bind.host_path(), |_| bind.requested.clone());
         // A setting is the cure for these, so no grant is suggested.
         if let Some(root) = kubelet::unknown_root(container, &path) {
             advice.insert(Advice::KubeletRoot(root));
@@ -98,10 +101,14 @@ impl Advice {
     fn text(&self) -> String {
         match self {
             Self::KubeletRoot(root) => kubelet::advice_on_root(root),
-            Self::NoPod => "its annotations give no pod's uid, so no volume counts as its own".into(),
-            Self::Provisioned => "a persistent volume of type hostPath looks like any host path, so \
+            Self::NoPod => {
+                "its annotations give no pod's uid, so no volume counts as its own".into()
+            }
+            Self::Provisioned => {
+                "a persistent volume of type hostPath looks like any host path, so \
                                   ask for a grant of host_paths for its provisioner's directory"
-                .into(),
+                    .into()
+            }
             Self::UseVolume => {
                 "use an emptyDir or a persistent volume, or ask for a grant of host_paths".into()
             }

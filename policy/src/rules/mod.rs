@@ -6,7 +6,10 @@ use std::fmt;
 
 pub use definition::Guide;
 use definition::{Definition, Finding, Reach};
+pub use security_module::SELINUX_TYPES;
 use serde::Serialize;
+pub use sysctls::SAFE_SYSCTLS;
+pub use volume_types::RESTRICTED_VOLUME_TYPES;
 
 use crate::model::Allowance;
 use crate::spec::Process;
@@ -32,17 +35,23 @@ macro_rules! rules {
 // A refusal lists its rules in this order.
 rules! {
     privileged: Privileged = "privileged",
+    host_process: HostProcess = "host-process",
     capabilities: Capabilities = "capabilities",
+    added_capabilities: AddedCapabilities = "added-capabilities",
     host_namespaces: HostNamespaces = "host-namespaces",
+    host_ports: HostPorts = "host-ports",
+    probe_host: ProbeHost = "probe-host",
     host_path: HostPath = "host-path",
     devices: Devices = "devices",
     unmasked_proc: UnmaskedProc = "unmasked-proc",
     sysctls: Sysctls = "sysctls",
     security_module: SecurityModule = "security-module",
+    unconfined_seccomp: UnconfinedSeccomp = "unconfined-seccomp",
     restore: Restore = "restore",
     propagation: Propagation = "propagation",
     mount_leak: MountLeak = "mount-leak",
     fuse: Fuse = "fuse",
+    volume_types: VolumeTypes = "volume-types",
     run_as_root: RunAsRoot = "run-as-root",
     privilege_escalation: PrivilegeEscalation = "privilege-escalation",
     seccomp: Seccomp = "seccomp",
@@ -75,8 +84,12 @@ impl Rule {
         Self::ALL.iter().copied().filter(|rule| has(&rule.definition().reach)).collect()
     }
 
-    pub fn for_sandboxes() -> Vec<Self> {
-        Self::all_where(|reach| reach.sandbox)
+    pub fn on_a_node() -> Vec<Self> {
+        Self::all_where(|reach| !reach.manifest_only)
+    }
+
+    pub fn for_container(container: &Container) -> Vec<Self> {
+        Self::all_where(|reach| reach.includes(container))
     }
 
     /// The rules that `exec` could break, and its container's own process did not already.

@@ -14,7 +14,9 @@ pub const RULE: Definition = Definition {
     reach: Reach {
         loosest_profile: Profile::Restricted,
         privileged: Privileged::CoveredByGrant,
+        manifest_only: false,
         sandbox: false,
+        pod_fields: false,
         exec: Some(|own, exec| own.no_new_privileges && !exec.no_new_privileges),
         waivable: true,
     },

@@ -12,7 +12,9 @@ pub const RULE: Definition = Definition {
     reach: Reach {
         loosest_profile: Profile::Baseline,
         privileged: Privileged::StillApplies,
+        manifest_only: false,
         sandbox: false,
+        pod_fields: false,
         exec: None,
         waivable: false,
     },

@@ -1,6 +1,7 @@
 use super::Rule;
 use super::definition::{Definition, Finding, Guide, Privileged, Reach};
 use crate::Container;
+use crate::manifest::Manifest;
 use crate::model::{Allowance, Profile};
 use crate::spec::Process;
 use crate::text::{listed, quoted};
@@ -17,7 +18,9 @@ pub const RULE: Definition = Definition {
     reach: Reach {
         loosest_profile: Profile::Baseline,
         privileged: Privileged::CoveredByContainer,
+        manifest_only: false,
         sandbox: false,
+        pod_fields: true,
         exec: Some(changes_label),
         waivable: true,
     },
@@ -27,7 +30,7 @@ pub const RULE: Definition = Definition {
 
 const SELINUX_USERS: &[&str] = &["system_u"];
 const SELINUX_ROLES: &[&str] = &["system_r"];
-const SELINUX_TYPES: &[&str] =
+pub const SELINUX_TYPES: &[&str] =
     &["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
 fn changes_label(own: &Process, exec: &Process) -> bool {
@@ -37,6 +40,14 @@ fn changes_label(own: &Process, exec: &Process) -> bool {
 }
 
 fn check(container: &Container, _: &Allowance) -> Finding {
+    let asked = container.manifest.map_or_else(|| in_spec(container), in_manifest);
+    if asked.is_empty() {
+        return None;
+    }
+    Rule::SecurityModule.waived(format!("it runs with {asked}: keep the engine's default"))
+}
+
+fn in_spec(container: &Container) -> String {
     let label = &container.process.selinux_label;
     // The level, which comes last, is the pod's to choose.
     let mut parts = label.split(':');
@@ -44,13 +55,16 @@ fn check(container: &Container, _: &Allowance) -> Finding {
         .into_iter()
         .map(|(part, usual)| (part, usual, parts.next().unwrap_or_default()))
         .filter(|(_, usual, name)| !label.is_empty() && !usual.contains(name))
-        .map(|(part, _, name)| format!("the SELinux {part} {}", quoted(name)));
+        .map(|(part, _, name)| (part, name));
     let unconfined = matches!(&*container.process.apparmor_profile, "" | "unconfined");
-    let apparmor =
-        (container.settings.apparmor && unconfined).then(|| "no AppArmor profile".into());
-    let asked = listed(selinux.chain(apparmor));
-    if asked.is_empty() {
-        return None;
-    }
-    Rule::SecurityModule.waived(format!("it runs with {asked}: keep the engine's default"))
+    describe(selinux, container.settings.apparmor && unconfined)
+}
+
+fn in_manifest(manifest: &Manifest) -> String {
+    describe(manifest.selinux.unusual_parts(), manifest.unconfined_apparmor)
+}
+
+fn describe<'a>(selinux: impl Iterator<Item = (&'a str, &'a str)>, unconfined: bool) -> String {
+    let selinux = selinux.map(|(part, name)| format!("the SELinux {part} {}", quoted(name)));
+    listed(selinux.chain(unconfined.then(|| "no AppArmor profile".into())))
 }

@@ -16,7 +16,9 @@ pub const RULE: Definition = Definition {
     reach: Reach {
         loosest_profile: Profile::Baseline,
         privileged: Privileged::StillApplies,
+        manifest_only: false,
         sandbox: true,
+        pod_fields: true,
         exec: None,
         waivable: false,
     },
@@ -24,7 +26,7 @@ pub const RULE: Definition = Definition {
     warn: None,
 };
 
-const SAFE: &[&str] = &[
+pub const SAFE_SYSCTLS: &[&str] = &[
     "kernel.shm_rmid_forced",
     "net.ipv4.ip_local_port_range",
     "net.ipv4.ip_local_reserved_ports",
@@ -43,13 +45,20 @@ const SAFE: &[&str] = &[
 
 fn check(container: &Container, allowance: &Allowance) -> Finding {
     let sysctls: BTreeSet<_> = (container.spec.linux.sysctl.keys())
-        .map(|name| dotted(name))
-        .filter(|name| !SAFE.contains(&name.as_str()))
+        .map(|name| (name, dotted(name)))
+        // The Pod Security Standards know the safe ones by their spelling with dots alone.
+        .filter(|(spelled, name)| {
+            !SAFE_SYSCTLS.contains(&name.as_str())
+                || container.manifest.is_some() && *spelled != name
+        })
+        .map(|(_, name)| name)
         .filter(|name| !allowance.sysctls.iter().any(|pattern| fits(pattern, name)))
         .collect();
     (!sysctls.is_empty()).then(|| {
+        let is_misspelled = sysctls.iter().any(|name| SAFE_SYSCTLS.contains(&name.as_str()));
+        let hint = if is_misspelled { ", written with dots" } else { "" };
         let message = format!(
-            "it sets {}: keep to Kubernetes' safe sysctls, or ask for a grant of sysctls",
+            "it sets {}: keep to Kubernetes' safe sysctls{hint}, or ask for a grant of sysctls",
             listed(sysctls.iter().map(quoted))
         );
         (message, Allowance { sysctls, ..Allowance::default() })

@@ -18,7 +18,9 @@ pub const RULE: Definition = Definition {
     reach: Reach {
         loosest_profile: Profile::Baseline,
         privileged: Privileged::CoveredByContainer,
+        manifest_only: false,
         sandbox: false,
+        pod_fields: false,
         exec: None,
         waivable: true,
     },
@@ -32,7 +34,17 @@ const MASKED: &[&str] =
 const READ_ONLY: &[&str] =
     &["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
-fn check(container: &Container, _: &Allowance) -> Finding {
+fn check(container: &Container, allowance: &Allowance) -> Finding {
+    if let Some(manifest) = container.manifest {
+        return match (manifest.unmasks_proc, allowance.is_restricted(), container.user_namespace) {
+            (false, ..) | (true, false, true) => None,
+            (true, true, _) => {
+                Rule::UnmaskedProc.waived("it unmasks /proc: keep the default procMount")
+            }
+            (true, false, false) => Rule::UnmaskedProc
+                .waived("it unmasks /proc: keep the default procMount, or set hostUsers: false"),
+        };
+    }
     if container.user_namespace {
         return None;
     }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use mountwarden_policy::language::{compile, writer};
 use mountwarden_policy::model::{Allowance, Mode};
 use mountwarden_policy::text::printable;
-use mountwarden_policy::{Keyword, Policy, Rule, Settings, Verdict, decide};
+use mountwarden_policy::{Policy, Rule, Settings, Verdict, decide};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -151,7 +151,10 @@ fn granting_what_a_violation_needs_cures_all_that_a_grant_can() {
             }
         }
     }
-    assert!(seen.iter().eq(Rule::ALL) || std::env::var_os("FUZZ_ROUNDS").is_some(), "{seen:?}");
+    assert!(
+        seen.iter().eq(&Rule::on_a_node()) || std::env::var_os("FUZZ_ROUNDS").is_some(),
+        "{seen:?}"
+    );
 }
 
 #[rustfmt::skip]

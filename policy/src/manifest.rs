@@ -1,0 +1,57 @@
+//! A container as a Kubernetes manifest describes it, before any engine has made its spec.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use crate::binds::Bind;
+use crate::model::HostNamespace;
+use crate::rules::SELINUX_TYPES;
+use crate::spec::Spec;
+
+/// What a node would find, for one container or for the pod's own fields.
+pub struct Forecast {
+    pub spec: Spec,
+    pub capabilities: BTreeSet<String>,
+    pub privileged: bool,
+    pub user_namespace: bool,
+    pub host_namespaces: BTreeSet<HostNamespace>,
+    pub binds: Vec<Bind>,
+    pub pod_dir: PathBuf,
+    pub manifest: Manifest,
+}
+
+/// What a spec does not show, or does not tell from the engine's defaults.
+#[derive(Default)]
+pub struct Manifest {
+    pub windows: bool,
+    pub host_process: bool,
+    /// As they are spelled.
+    pub added_capabilities: Vec<String>,
+    pub drops_all: bool,
+    pub host_ports: BTreeSet<i64>,
+    pub probe_hosts: BTreeSet<String>,
+    pub unmasks_proc: bool,
+    pub selinux: SeLinux,
+    pub unconfined_apparmor: bool,
+    pub unconfined_seccomp: bool,
+    pub volume_types: BTreeSet<String>,
+    /// It lacks `runAsNonRoot: true`.
+    pub may_run_as_root: bool,
+}
+
+/// A part that is empty is left to the engine.
+#[derive(Clone, Default)]
+pub struct SeLinux {
+    pub user: String,
+    pub role: String,
+    pub kind: String,
+}
+
+impl SeLinux {
+    /// Each part that a pod may not choose so, with its value.
+    pub fn unusual_parts(&self) -> impl Iterator<Item = (&str, &str)> {
+        let kind = if SELINUX_TYPES.contains(&self.kind.as_str()) { "" } else { &self.kind };
+        let parts = [("user", self.user.as_str()), ("role", &self.role), ("type", kind)];
+        parts.into_iter().filter(|(_, value)| !value.is_empty())
+    }
+}
