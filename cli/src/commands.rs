@@ -25,7 +25,7 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Print Prometheus metrics, or write them for node-exporter
     Metrics(metrics::Args),
-    /// Judge config.json files or bundles, changing nothing
+    /// Judge Kubernetes manifests, config.json files or bundles, changing nothing
     Check(check::Args),
     /// Judge the running containers as if they started now
     Scan(scan::Args),

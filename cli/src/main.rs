@@ -9,6 +9,7 @@ mod doctor;
 mod edit;
 mod engines;
 mod explain;
+mod inputs;
 mod install;
 mod integrity;
 mod kernel;

@@ -24,7 +24,7 @@ pub enum Command {
     Lint(lint::Args),
     /// Print the merged policy, with each setting's file
     Show(show::Args),
-    /// Print the narrowest grants that cover the node's containers, or the journal's audit entries
+    /// Print the narrowest grants that cover manifests, the node's containers, or the journal's audit entries
     Suggest(suggest::Args),
     /// Print the policy's JSON Schema, for editors
     Schema,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use mountwarden_policy::Settings;
 use mountwarden_policy::evidence::{Declared, DeclaredDevice};
 use mountwarden_policy::identity::Pod;
+use mountwarden_yaml::{Node, Value, first_document};
 use serde::Deserialize;
 
 use super::claims::{self, Claim};
@@ -83,7 +84,7 @@ fn read_specs(settings: &Settings, unread: &mut Vec<String>) -> Vec<(PathBuf, Sp
             let parse: fn(&[u8]) -> anyhow::Result<Spec> =
                 match path.extension().and_then(|extension| extension.to_str()) {
                     Some("json") => |bytes| Ok(serde_json::from_slice(bytes)?),
-                    Some("yaml") => |bytes| Ok(serde_yaml_ng::from_slice(bytes)?),
+                    Some("yaml") => from_yaml,
                     _ => continue,
                 };
             specs
@@ -91,6 +92,22 @@ fn read_specs(settings: &Settings, unread: &mut Vec<String>) -> Vec<(PathBuf, Sp
         }
     }
     specs
+}
+
+fn from_yaml(bytes: &[u8]) -> anyhow::Result<Spec> {
+    let document = as_json(&first_document(str::from_utf8(bytes)?)?);
+    Ok(serde_json::from_value::<Option<Spec>>(document)?.unwrap_or_default())
+}
+
+/// All that is read of a spec is text, and CDI's library takes a device's `name: 0` for that too.
+fn as_json(node: &Node) -> serde_json::Value {
+    match &node.value {
+        Value::Null | Value::Binary => serde_json::Value::Null,
+        Value::Bool(truth) => truth.to_string().into(),
+        Value::Number(text) | Value::Text(text) => (**text).into(),
+        Value::List(items) => items.iter().map(as_json).collect(),
+        Value::Map(entries) => entries.iter().map(|(key, it)| (&**key, as_json(it))).collect(),
+    }
 }
 
 /// The CDI devices that the kubelet has given to the pod.

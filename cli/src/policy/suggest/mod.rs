@@ -1,23 +1,26 @@
 //! `mountwarden policy suggest`.
 
+mod files;
 mod journal;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_linux::files;
+use mountwarden_linux::files::{read_past, read_regular};
 use mountwarden_node::facts::now;
 use mountwarden_policy::language::{self, BUILTIN_NAME, MAX_FILE_BYTES, Source, writer};
 use mountwarden_policy::model::{Allowance, Grant, HostPath, Match, Sourced};
-use mountwarden_policy::pattern::{beneath, fits, for_namespace};
+use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, beneath, fits, for_namespace};
 use mountwarden_policy::text::printable;
 use mountwarden_policy::{Identity, Policy, capability};
 use serde_json::json;
 
 use super::{Choice, Invalid};
 use crate::containers::{Judged, Scan};
+use crate::inputs::Reading;
 use crate::output::{self, Outcome};
 
 #[derive(clap::Args)]
@@ -39,10 +42,23 @@ pub struct Args {
     /// Print a line of JSON for each grant
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    reading: Reading,
+    /// Cover these, not the node's containers: whatever check takes
+    #[arg(value_name = "INPUT", conflicts_with = "history")]
+    inputs: Vec<PathBuf>,
 }
 
 /// Who needs what.
 type Need = (Identity, Allowance);
+
+#[derive(Default)]
+struct Wanted {
+    by_match: BTreeMap<Match, Allowance>,
+    remarks: BTreeSet<String>,
+}
+
+const NOT_LITERAL: &str = "a name or a path of its own would not be read literally in a policy";
 
 struct Suggestion {
     grants: Vec<Grant>,
@@ -58,20 +74,24 @@ impl Args {
         policy.grants.retain(|old| earlier.iter().all(|new| new.value.name != old.value.name));
         policy.grants.extend(earlier.iter().cloned());
 
-        let scan = match self.journal {
-            true => Scan::default(),
-            false => Scan::of_node(&policy, &self.policy.settings()?, None)?,
+        let mut wanted = Wanted::default();
+        let unseen = match self.inputs.is_empty() {
+            true => self.add_node(&mut wanted, &policy)?,
+            false => {
+                let is_stdin = |path: &PathBuf| path == Path::new("-");
+                ensure!(
+                    !(self.merge.iter().any(is_stdin) && self.inputs.iter().any(is_stdin)),
+                    "standard input can be either --merge's or an input; name a file for the other"
+                );
+                let settings = self.policy.settings()?;
+                files::add(&mut wanted, &self.reading, &self.inputs, &policy, &settings)?
+            }
         };
-        let mut needs = needs_of(&scan.all);
-        if self.journal || self.all {
-            let logged = journal::needs(self.since.as_deref())?.into_iter();
-            needs.extend(logged.filter_map(|need| still_needed(need, &policy, &scan.all)));
-        }
         let earlier = earlier.into_iter().map(|grant| grant.value).collect();
-        let mut suggestion = Suggestion::covering(needs, &policy, earlier, &workload::node_names());
-        suggestion.remarks.extend(scan.unseen.iter().map(|remark| printable(remark)));
+        let mut suggestion = Suggestion::covering(wanted, &policy, earlier);
+        suggestion.remarks.extend(unseen.iter().map(|remark| printable(remark)));
         if !self.json {
-            scan.unseen.iter().for_each(output::note);
+            unseen.iter().for_each(output::note);
             output::line(suggestion.to_toml().trim_end())?;
             return Ok(Outcome::Fine);
         }
@@ -83,14 +103,30 @@ impl Args {
         }
         Ok(Outcome::Fine)
     }
+
+    /// Returns what could not be seen.
+    fn add_node(&self, wanted: &mut Wanted, policy: &Policy) -> Result<Vec<String>> {
+        let scan = match self.journal {
+            true => Scan::default(),
+            false => Scan::of_node(policy, &self.policy.settings()?, None)?,
+        };
+        let mut needs = needs_of(&scan.all);
+        if self.journal || self.all {
+            let logged = journal::needs(self.since.as_deref())?.into_iter();
+            needs.extend(logged.filter_map(|need| still_needed(need, policy, &scan.all)));
+        }
+        let node_names = workload::node_names();
+        needs.into_iter().for_each(|need| wanted.add_container(need, &node_names));
+        Ok(Vec::from_iter(scan.unseen))
+    }
 }
 
 /// Refuses a file with more than grants, since the rest would be missing from the output.
 fn grants_in(path: &Path) -> Result<Vec<Sourced<Grant>>> {
     let name = path.display().to_string();
     let bytes = match name.as_str() {
-        "-" => files::read_past(std::io::stdin(), 0, MAX_FILE_BYTES),
-        _ => files::read_regular(path, MAX_FILE_BYTES),
+        "-" => read_past(std::io::stdin(), 0, MAX_FILE_BYTES),
+        _ => read_regular(path, MAX_FILE_BYTES),
     };
     let source = Source { bytes: bytes.with_context(|| format!("reading {name}"))?, name };
     let mut grants =
@@ -130,37 +166,35 @@ fn still_needed((mut identity, allows): Need, policy: &Policy, node: &[Judged]) 
     (rest != Allowance::default() || rest == allows).then_some((identity, rest))
 }
 
+impl Wanted {
+    fn add_container(&mut self, (identity, allows): Need, node_names: &[String]) {
+        let mut matches = match narrowest(&identity, &allows) {
+            Ok(matches) => matches,
+            Err(why) => return self.leave_out(&identity, why),
+        };
+        if let Some(pod) = identity.pod() {
+            let pattern = workload::pattern(pod, node_names);
+            if workload::is_static(pod) == Some(true) && pattern == pod.name {
+                let name = format!("{}/{}", pod.namespace, pod.name.as_deref().unwrap_or("?"));
+                self.remarks.insert(printable(&format!(
+                    "{name} is a static pod: to fit every node, put * for the node's name"
+                )));
+            }
+            matches.pod = pattern.into_iter().collect();
+        }
+        self.by_match.entry(matches).or_default().absorb(&allows);
+    }
+
+    fn leave_out(&mut self, who: impl Display, why: &str) {
+        self.remarks.insert(printable(&format!("not covered: {who}: {why}")));
+    }
+}
+
 impl Suggestion {
     /// One grant for each container of each workload. A need joins the one in `grants` that has
     /// its match, or else gets a name that `policy` does not have.
-    fn covering(
-        needs: Vec<Need>,
-        policy: &Policy,
-        mut grants: Vec<Grant>,
-        node_names: &[String],
-    ) -> Self {
-        let (mut by_match, mut remarks) = (BTreeMap::<Match, Allowance>::new(), BTreeSet::new());
-        for (identity, allows) in needs {
-            match narrowest(&identity, allows) {
-                Ok(mut grant) => {
-                    if let Some(pod) = identity.pod() {
-                        let pattern = workload::pattern(pod, node_names);
-                        if workload::is_static(pod) == Some(true) && pattern == pod.name {
-                            let name =
-                                format!("{}/{}", pod.namespace, pod.name.as_deref().unwrap_or("?"));
-                            remarks.insert(printable(&format!(
-                                "{name} is a static pod: to fit every node, put * for the node's name"
-                            )));
-                        }
-                        grant.matches.pod = pattern.into_iter().collect();
-                    }
-                    by_match.entry(grant.matches).or_default().absorb(&grant.allows);
-                }
-                Err(why) => {
-                    remarks.insert(printable(&format!("not covered: {identity}: {why}")));
-                }
-            }
-        }
+    fn covering(wanted: Wanted, policy: &Policy, mut grants: Vec<Grant>) -> Self {
+        let Wanted { by_match, remarks } = wanted;
         let mut taken: BTreeSet<_> =
             policy.grants.iter().map(|grant| grant.value.name.clone()).collect();
         for (matches, allows) in &by_match {
@@ -198,8 +232,7 @@ impl Suggestion {
     }
 }
 
-fn narrowest(identity: &Identity, allows: Allowance) -> Result<Grant, &'static str> {
-    const NOT_LITERAL: &str = "a name or a path of its own would not be read literally in a policy";
+fn narrowest(identity: &Identity, allows: &Allowance) -> Result<Match, &'static str> {
     let matches = match identity {
         Identity::Disputed => return Err("remove the annotations that it forges"),
         Identity::Standalone => Match { standalone: true, ..Match::default() },
@@ -210,20 +243,20 @@ fn narrowest(identity: &Identity, allows: Allowance) -> Result<Grant, &'static s
             ..Match::default()
         },
     };
-    if allows == Allowance::default() {
+    if *allows == Allowance::default() {
         return Err("no grant allows what it asks; mountwarden scan --json says what that is");
     }
-    let grant = Grant { name: "suggested".into(), matches, expires: None, allows };
-    // A tenant's `*` or placeholder would widen the grant, and other text may not read back.
+    let grant = Grant { name: "suggested".into(), matches, expires: None, allows: allows.clone() };
+    // A tenant's `*` or placeholder would widen the grant.
     let text = writer::grant(&grant);
-    if text.contains('*') || text.contains(mountwarden_policy::pattern::NAMESPACE_PLACEHOLDER) {
-        return Err(NOT_LITERAL);
-    }
-    let compiled = language::compile(&[Source { name: String::new(), bytes: text.into() }]);
-    if !compiled.is_ok_and(|read| read.policy.grants.iter().any(|back| back.value == grant)) {
-        return Err(NOT_LITERAL);
-    }
-    Ok(grant)
+    let is_literal = !text.contains('*') && !text.contains(NAMESPACE_PLACEHOLDER);
+    if is_literal && reads_back(&grant) { Ok(grant.matches) } else { Err(NOT_LITERAL) }
+}
+
+fn reads_back(grant: &Grant) -> bool {
+    let source = Source { name: String::new(), bytes: writer::grant(grant).into() };
+    let compiled = language::compile(&[source]);
+    compiled.is_ok_and(|read| read.policy.grants.iter().any(|back| back.value == *grant))
 }
 
 /// What `given` does not cover.
@@ -256,7 +289,7 @@ fn without(allows: &Allowance, given: &Allowance, namespace: Option<&str>) -> Al
 
 fn free_name(matches: &Match, taken: &mut BTreeSet<String>) -> String {
     let parts = [&matches.namespace, &matches.pod, &matches.container].into_iter().flatten();
-    let parts: Vec<_> = parts.map(|part| part.trim_end_matches("-*")).collect();
+    let parts: Vec<_> = parts.map(|part| part.trim_end_matches(['-', '*'])).collect();
     let base = if matches.standalone { "standalone".into() } else { parts.join("/") };
     let mut names =
         (1..).map(|attempt| if attempt == 1 { base.clone() } else { format!("{base}-{attempt}") });
@@ -284,8 +317,10 @@ mod tests {
     fn a_tenants_text_neither_widens_a_grant_nor_adds_one() {
         let injection = "/x\"]\nprivileged = true\n#\x1b[2J";
         let needs =
-            vec![needing_path("p", "/*"), needing_path("*", "/data"), needing_path("q", injection)];
-        let suggestion = Suggestion::covering(needs, &Policy::builtin(), Vec::new(), &[]);
+            [needing_path("p", "/*"), needing_path("*", "/data"), needing_path("q", injection)];
+        let mut wanted = Wanted::default();
+        needs.into_iter().for_each(|need| wanted.add_container(need, &[]));
+        let suggestion = Suggestion::covering(wanted, &Policy::builtin(), Vec::new());
         assert_eq!(suggestion.remarks.len(), 2);
 
         let text = suggestion.to_toml();

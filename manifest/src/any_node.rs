@@ -1,0 +1,77 @@
+//! What holds on any node. The machine that runs `check` has no say.
+
+use std::path::{Path, PathBuf};
+
+use mountwarden_policy::Host;
+use mountwarden_policy::evidence::{Declared, Record};
+use mountwarden_policy::host::{DeviceNumber, Stage};
+use mountwarden_policy::identity::Pod;
+use mountwarden_policy::model::HostNamespace;
+
+/// The links that today's distributions share, and where they lead.
+const SYSTEM_LINKS: [(&str, &str); 2] = [("/var/run", "/run"), ("/lib", "/usr/lib")];
+
+pub struct AnyNode {
+    pub now: i64,
+}
+
+pub fn follow_system_links(path: &Path) -> PathBuf {
+    let followed = SYSTEM_LINKS.iter().find_map(|(link, target)| {
+        Some(Path::new(target).iter().chain(path.strip_prefix(link).ok()?).collect())
+    });
+    followed.unwrap_or_else(|| path.to_owned())
+}
+
+impl Host for AnyNode {
+    fn now(&self) -> i64 {
+        self.now
+    }
+
+    fn stage(&self) -> Stage {
+        Stage::Offline
+    }
+
+    fn resolve(&self, path: &Path) -> PathBuf {
+        follow_system_links(path)
+    }
+
+    fn follow_system_links(&self, path: &Path) -> PathBuf {
+        follow_system_links(path)
+    }
+
+    fn read_link(&self, _: &Path) -> Result<PathBuf, String> {
+        Err("a manifest has no bundle".into())
+    }
+
+    fn mounted_from(&self, _: &Path) -> Option<Vec<PathBuf>> {
+        None
+    }
+
+    fn stacked_at(&self, _: &Path) -> usize {
+        0
+    }
+
+    fn is_host_namespace(&self, _: HostNamespace, _: &Path) -> Option<bool> {
+        None
+    }
+
+    fn device_paths(&self, _: DeviceNumber, _: Option<&Path>) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    fn is_device(&self, _: &Path, _: DeviceNumber) -> bool {
+        false
+    }
+
+    fn is_block_volume(&self, _: &Path, _: DeviceNumber) -> bool {
+        false
+    }
+
+    fn declared(&self, _: Record, _: Option<&Pod>) -> Declared {
+        Declared::default()
+    }
+
+    fn unfit_log(&self, _: &Path) -> Option<String> {
+        None
+    }
+}

@@ -1,0 +1,135 @@
+//! The objects of all inputs, each cut down to what bears on a verdict.
+
+use std::fmt;
+use std::rc::Rc;
+
+use mountwarden_policy::text::{printable, quoted, shortened};
+use mountwarden_yaml::{Error, Node, Value};
+
+use crate::field::{Field, Read};
+use crate::storage::Storage;
+use crate::workload::{Kind, Workload};
+use crate::{MAX_BYTES, text};
+
+pub struct Inventory {
+    /// For the objects that name none.
+    namespace: String,
+    pub workloads: Vec<Workload>,
+    /// What could not be read, and so is not judged.
+    pub errors: Vec<Remark>,
+    /// Objects of unknown kinds that seem to hold a pod.
+    pub unjudged: Vec<Remark>,
+    /// How many objects were no workload.
+    pub skipped: usize,
+    pub(crate) storage: Storage,
+}
+
+pub struct Remark {
+    pub file: Rc<str>,
+    pub line: usize,
+    pub message: String,
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}: {}", self.file, self.line, self.message)
+    }
+}
+
+/// An object's API group and kind.
+type Type<'a> = (&'a str, &'a str);
+
+impl Inventory {
+    pub fn new(namespace: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            workloads: Vec::new(),
+            errors: Vec::new(),
+            unjudged: Vec::new(),
+            skipped: 0,
+            storage: Storage::default(),
+        }
+    }
+
+    /// A wrong object costs only itself. Broken YAML costs the rest of its file.
+    pub fn read(&mut self, file: &str, bytes: &[u8]) {
+        let file = Rc::from(file);
+        let read = match bytes.len() > MAX_BYTES {
+            true => {
+                let cause = format!("it is past the limit of {} GiB", MAX_BYTES >> 30);
+                Err(Error { line: 1, cause })
+            }
+            false => text::read_objects(bytes, &mut |node| self.add(&file, &node, ("", ""))),
+        };
+        self.note_error(&file, read);
+    }
+
+    fn note_error(&mut self, file: &Rc<str>, read: Read<()>) {
+        self.errors.extend(read.err().map(|Error { line, cause }| Remark {
+            file: file.clone(),
+            line,
+            message: printable(&shortened(&cause, 600)),
+        }));
+    }
+
+    /// The items of a list such as `PodList` may leave their type to it.
+    fn add(&mut self, file: &Rc<str>, node: &Node, implied: Type) {
+        let text = |key| node.get(key).and_then(Node::text);
+        let group = text("apiVersion").map(|it| it.split_once('/').map_or("", |(group, _)| group));
+        let (group, kind) = (group.unwrap_or(implied.0), text("kind").unwrap_or(implied.1));
+        let items = match &node.value {
+            Value::Null => return,
+            Value::List(_) => Some(node),
+            _ => node.get("items"),
+        };
+        for item in items.map_or(&[][..], Node::items) {
+            self.add(file, item, (group, kind.strip_suffix("List").unwrap_or_default()));
+        }
+        if items.is_none() || node.get("spec").is_some() {
+            let added = self.add_object(file, node, (group, kind));
+            self.note_error(file, added);
+        }
+    }
+
+    fn add_object(&mut self, file: &Rc<str>, node: &Node, (group, kind): Type) -> Read<()> {
+        let object = Field::root(node);
+        let namespace = || {
+            let own = object.get("metadata")?.get("namespace")?.text()?;
+            Ok(if own.is_empty() { self.namespace.clone() } else { own })
+        };
+        if let Some(kind) = Kind::named(group, kind) {
+            self.workloads.push(Workload::read(kind, &object, file.clone(), namespace()?)?);
+            return Ok(());
+        }
+        self.skipped += usize::from(!kind.is_empty());
+        match (group, kind) {
+            ("", "PersistentVolume") => self.storage.add_volume(&object),
+            ("", "PersistentVolumeClaim") => self.storage.add_claim(&object, namespace()?),
+            _ if holds_a_pod(node) => {
+                let name = node.get("metadata").and_then(|it| it.get("name")?.text());
+                let version = node.get("apiVersion").and_then(Node::text);
+                let [kind, name, version] =
+                    [Some(kind), name, version].map(|it| quoted(it.unwrap_or("")));
+                let message = format!(
+                    "{name} seems to hold a pod, and is not judged: kind {kind} of apiVersion \
+                     {version} is no known workload"
+                );
+                self.unjudged.push(Remark { file: file.clone(), line: node.line, message });
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Most kinds have a list of `containers`. Others have steps or templates with an image each.
+fn holds_a_pod(node: &Node) -> bool {
+    let is_container = |it: &Node| it.get("image").and_then(Node::text).is_some();
+    node.items().iter().any(holds_a_pod)
+        || node.entries().iter().any(|(key, value)| match &**key {
+            "containers" => value.items().iter().any(|it| !it.entries().is_empty()),
+            "container" | "script" if is_container(value) => true,
+            "steps" if value.items().iter().any(is_container) => true,
+            _ => holds_a_pod(value),
+        })
+}

@@ -1,0 +1,350 @@
+//! Has each container of a workload's pods judged, and gathers the decisions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mountwarden_policy::manifest::Forecast;
+use mountwarden_policy::model::{Allowance, Grant, Match};
+use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, fits};
+use mountwarden_policy::plan::Step;
+use mountwarden_policy::rules::Violation;
+use mountwarden_policy::text::quoted;
+use mountwarden_policy::{
+    Container, Decision, Identity, Policy, Rule, Settings, Verdict, decide, identity,
+};
+
+use crate::any_node::AnyNode;
+use crate::forecast::{Subject, UID, host_bind, value};
+use crate::pod::Source;
+use crate::{Inventory, Place, Workload, blame, names};
+
+pub struct Judge<'a> {
+    inventory: &'a Inventory,
+    policy: &'a Policy,
+    settings: &'a Settings,
+    node: AnyNode,
+    /// By kind, namespace and name.
+    controllers: BTreeMap<[&'a str; 3], &'a Workload>,
+}
+
+pub struct Judgement<'a> {
+    pub workload: &'a Workload,
+    /// The topmost workload in the input that made this one.
+    pub owner: Option<&'a Workload>,
+    /// The worst of its containers'.
+    pub verdict: Verdict,
+    pub findings: Vec<Finding<'a>>,
+    pub warnings: Vec<Note<'a>>,
+    /// What only the node or the image can settle.
+    pub depends: Vec<Note<'a>>,
+    /// Each step with its container.
+    pub plan: Vec<(&'a str, Step)>,
+}
+
+pub struct Finding<'a> {
+    /// `None` for the pod's own fields.
+    pub container: Option<&'a str>,
+    pub place: Place,
+    pub verdict: Verdict,
+    pub violation: Violation,
+}
+
+#[derive(PartialEq)]
+pub struct Note<'a> {
+    pub container: Option<&'a str>,
+    pub place: Place,
+    pub rule: Option<Rule>,
+    pub message: String,
+    /// What a grant would have to add for the node to agree.
+    pub needs: Option<Box<Allowance>>,
+}
+
+impl<'a> Judge<'a> {
+    /// `now` is in seconds since the epoch.
+    pub fn new(
+        inventory: &'a Inventory,
+        policy: &'a Policy,
+        settings: &'a Settings,
+        now: i64,
+    ) -> Self {
+        let controllers = inventory.workloads.iter().filter(|it| it.kind != "Pod");
+        let controllers =
+            controllers.map(|it| ([it.kind, &*it.namespace, &*it.name], it)).collect();
+        Self { inventory, policy, settings, node: AnyNode { now }, controllers }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Judgement<'a>> {
+        self.inventory.workloads.iter().map(|workload| self.judge(workload))
+    }
+
+    /// Whether its owner's judgement says all that this one does. An injected sidecar, a debug
+    /// container or an older revision can make a pod differ.
+    pub fn repeats_its_owner(&self, own: &Judgement) -> bool {
+        own.owner.map(|owner| self.judge(owner)).is_some_and(|owner| {
+            own.findings.iter().all(|it| owner.findings.iter().any(|other| other.says(it)))
+                && (own.warnings.iter())
+                    .all(|it| owner.warnings.iter().any(|other| other.message == it.message))
+        })
+    }
+
+    fn judge(&self, workload: &'a Workload) -> Judgement<'a> {
+        let listed = |(kind, name): &'a (String, String)| {
+            self.controllers.get(&[&**kind, &*workload.namespace, &**name]).copied()
+        };
+        let mut judgement = Judgement {
+            workload,
+            owner: workload.owners.iter().rev().find_map(listed),
+            verdict: Verdict::Allow,
+            findings: Vec::new(),
+            warnings: Vec::new(),
+            depends: Vec::new(),
+            plan: Vec::new(),
+        };
+        let all_names = workload.naming.pods_of(&workload.name);
+        let by_name = Vec::from_iter(self.grants_by_pod_name(workload));
+        // Names that the same grants fit get the same decisions.
+        let mut seen = BTreeSet::new();
+        let distinct = Vec::from_iter(all_names.iter().filter(|name| {
+            seen.insert(Vec::from_iter(by_name.iter().map(|grant| fits_pod(grant, name))))
+        }));
+        let containers = workload.pod.containers.iter().map(Some);
+        for container in std::iter::once(None).chain(containers) {
+            let subject = Subject { pod: &workload.pod, container };
+            let mut forecast = subject.forecast();
+            let identities =
+                Vec::from_iter(distinct.iter().map(|it| identity(workload, it, subject)));
+            for (index, identity) in identities.iter().enumerate() {
+                judgement.absorb(subject, self.decide(&forecast, identity), index == 0);
+            }
+            self.note_what_depends(&mut judgement, subject, &identities[0]);
+            self.note_claims(&mut judgement, subject, &mut forecast, &identities);
+        }
+        if !judgement.findings.is_empty() {
+            judgement.note_partial_grants(&by_name, &all_names);
+        }
+        if judgement.verdict == Verdict::Deny {
+            judgement.plan.clear();
+        }
+        judgement
+    }
+
+    fn decide(&self, forecast: &Forecast, identity: &Identity) -> Decision {
+        decide(&Container::of_manifest(forecast, identity, self.settings, &self.node), self.policy)
+    }
+
+    fn grants_by_pod_name(&self, workload: &Workload) -> impl Iterator<Item = &'a Grant> {
+        self.policy.grants.iter().map(|grant| &grant.value).filter(|grant| {
+            let Match { namespace, pod, .. } = &grant.matches;
+            !pod.is_empty()
+                && !grant.has_expired(self.node.now)
+                && namespace.iter().any(|pattern| fits(pattern, &workload.namespace))
+        })
+    }
+
+    fn note_what_depends(
+        &self,
+        judgement: &mut Judgement<'a>,
+        subject: Subject<'a>,
+        identity: &Identity,
+    ) {
+        let Some(container) = subject.container else { return };
+        let allowance = self.policy.allowance_for(identity, self.node.now);
+        if allowance.is_unrestricted() {
+            return;
+        }
+        let is_broken = |rule| {
+            let mut findings = judgement.findings.iter();
+            findings.any(|it| it.container == Some(&container.name) && it.violation.rule == rule)
+        };
+        let mut notes = Vec::new();
+        let mut volumes = subject.mounts().filter_map(|(_, volume)| volume);
+        if let Some(volume) = volumes.find(|it| matches!(it.value, Source::HostPath(_)))
+            && !allowance.opens_whole_host()
+            && !is_broken(Rule::HostPath)
+        {
+            let message = "the node judges a host path by where its symlinks lead there";
+            notes.push(note(subject, &volume.place, Rule::HostPath, message.into()));
+        }
+        if let Some(place) = &container.devices {
+            let message = "the node allows the devices and mounts that it has on record for this \
+                           container, and judges any others";
+            notes.push(note(subject, place, Rule::Devices, message.into()));
+        }
+        if let Some(non_root) = subject.effective(|it| &it.non_root).filter(|it| it.value)
+            && allowance.is_restricted()
+            && value(subject.effective(|it| &it.user)).is_none()
+        {
+            let message =
+                "without runAsUser, it starts only if the image's user is a number, and not 0";
+            notes.push(note(subject, &non_root.place, Rule::RunAsRoot, message.into()));
+        }
+        let mut grants = self.policy.grants_for(identity);
+        if let Some(grant) =
+            grants.find(|it| !it.matches.image.is_empty() && !it.has_expired(self.node.now))
+        {
+            let message = format!(
+                "grant {} holds if the node's engine reports the image as {}",
+                quoted(&grant.name),
+                quoted(container.image.as_deref().unwrap_or_default())
+            );
+            notes.push(Note {
+                rule: None,
+                ..note(subject, &container.place, Rule::Devices, message)
+            });
+        }
+        judgement.depends.extend(notes);
+    }
+
+    /// The admin made a PersistentVolume, so a claim breaks no rule. But a node sees only the bind.
+    fn note_claims(
+        &self,
+        judgement: &mut Judgement<'a>,
+        subject: Subject<'a>,
+        forecast: &mut Forecast,
+        identities: &[Identity],
+    ) {
+        let Workload { namespace, name, .. } = judgement.workload;
+        for (mount, volume) in subject.mounts().filter_map(|(mount, it)| Some((&mount.value, it?)))
+        {
+            let storage = &self.inventory.storage;
+            let Some(paths) = storage.host_paths(namespace, name, &mount.volume, &volume.value)
+            else {
+                if !self.policy.allowance_for(&identities[0], self.node.now).opens_whole_host() {
+                    let message = format!(
+                        "the input lacks the PersistentVolume of {}. If its type is hostPath, the \
+                         node wants a grant of host_paths",
+                        quoted(&mount.volume)
+                    );
+                    judgement.depends.push(note(subject, &volume.place, Rule::HostPath, message));
+                }
+                continue;
+            };
+            if paths.is_empty() {
+                continue;
+            }
+            forecast.binds = paths.iter().map(|path| host_bind(path, mount)).collect();
+            if let Source::Claim { read_only: true, .. } = volume.value {
+                forecast.binds.iter_mut().for_each(|bind| bind.read_only = true);
+            }
+            let refusal = identities.iter().find_map(|identity| {
+                let Decision { verdict, violations, .. } = self.decide(forecast, identity);
+                Some((verdict, violations.into_iter().find(|it| it.rule == Rule::HostPath)?.needs))
+            });
+            judgement.warnings.extend(refusal.map(|(verdict, needs)| {
+                let paths = needs.host_paths.iter().map(|it| quoted(&it.path));
+                let message = format!(
+                    "{} claims a PersistentVolume that is the host's {}. A node cannot tell that \
+                     from a hostPath volume, and {} the container without a grant of host_paths",
+                    quoted(&mount.volume),
+                    mountwarden_policy::text::listed(paths),
+                    if verdict == Verdict::Deny { "refuses" } else { "would refuse" },
+                );
+                Note {
+                    needs: Some(needs.into()),
+                    ..note(subject, &volume.place, Rule::HostPath, message)
+                }
+            }));
+        }
+    }
+}
+
+fn note<'a>(subject: Subject<'a>, place: &Place, rule: Rule, message: String) -> Note<'a> {
+    let container = subject.container.map(|container| container.name.as_str());
+    Note { container, place: place.clone(), rule: Some(rule), message, needs: None }
+}
+
+fn fits_pod(grant: &Grant, name: &str) -> bool {
+    grant.matches.pod.iter().any(|pattern| fits(pattern, name))
+}
+
+fn identity(workload: &Workload, pod: &str, subject: Subject) -> Identity {
+    Identity::Pod(identity::Pod {
+        namespace: workload.namespace.clone(),
+        name: Some(pod.into()),
+        uid: Some(UID.into()),
+        container: subject.container.map(|container| container.name.clone()),
+        image: subject.container.and_then(|container| container.image.clone()),
+        is_sandbox: subject.container.is_none(),
+        ..identity::Pod::default()
+    })
+}
+
+impl Finding<'_> {
+    /// Whether `other` adds nothing to this one.
+    fn says(&self, other: &Finding) -> bool {
+        let is_for_its_container = self.container == other.container
+            || self.container.is_none() && self.place == other.place;
+        is_for_its_container && self.verdict >= other.verdict && self.violation == other.violation
+    }
+}
+
+impl<'a> Judgement<'a> {
+    /// The plan and the warnings are those of the workload's first pod.
+    fn absorb(&mut self, subject: Subject<'a>, decision: Decision, is_first_pod: bool) {
+        let Decision { verdict, violations, warnings, plan, .. } = decision;
+        let container = subject.container.map(|container| container.name.as_str());
+        self.verdict = self.verdict.max(verdict);
+        for violation in violations {
+            let place = blame::place(subject, violation.rule, &violation.needs);
+            let finding = Finding { container, place, verdict, violation };
+            if !self.findings.iter().any(|earlier| earlier.says(&finding)) {
+                self.findings.push(finding);
+            }
+        }
+        let Some(own) = subject.container.filter(|_| is_first_pod) else { return };
+        self.plan.extend(plan.steps.into_iter().filter(Step::supplies).map(|it| (&*own.name, it)));
+        self.warnings.extend(warnings.into_iter().map(|warning| {
+            let blamed =
+                warning.rule.map(|rule| blame::place(subject, rule, &Allowance::default()));
+            let place = blamed.unwrap_or_else(|| subject.pod.place.clone());
+            Note { container, place, rule: warning.rule, message: warning.message, needs: None }
+        }));
+    }
+
+    fn note_partial_grants(&mut self, grants: &[&Grant], pods: &[String]) {
+        for grant in grants {
+            let may_fit = |pod: &String| grant.matches.pod.iter().any(|it| names::may_fit(it, pod));
+            if let Some(missed) = pods.iter().find(|pod| !fits_pod(grant, pod))
+                && pods.iter().any(may_fit)
+            {
+                let message = format!(
+                    "grant {} fits only some of its pods' names: it must also fit {}",
+                    quoted(&grant.name),
+                    quoted(names::shown(missed))
+                );
+                let place = Place { line: self.workload.line, field: "metadata.name".into() };
+                self.warnings.push(Note {
+                    container: None,
+                    place,
+                    rule: None,
+                    message,
+                    needs: None,
+                });
+            }
+        }
+    }
+
+    /// The narrowest grant that gives one of its containers, or the whole pod, what it `needs`.
+    /// `None` if no grant would help, or if the pod's own text would be read as a pattern.
+    pub fn grant(&self, container: Option<&str>, needs: &Allowance) -> Option<Grant> {
+        let Workload { namespace, name, owners, .. } = self.workload;
+        let own = [namespace, name].into_iter().chain(owners.iter().map(|(_, name)| name));
+        let asked = needs.host_paths.iter().map(|open| &open.path).chain(&needs.sysctls);
+        let mut texts = own.chain(asked).map(String::as_str).chain(container);
+        let is_literal = !texts.any(|it| it.contains('*') || it.contains(NAMESPACE_PLACEHOLDER));
+        (is_literal && *needs != Allowance::default()).then(|| {
+            let pod = self.workload.pod_pattern();
+            let parts = [namespace.as_str(), pod.trim_end_matches(['-', '*'])];
+            Grant {
+                name: Vec::from_iter(parts.into_iter().chain(container)).join("/"),
+                matches: Match {
+                    namespace: [namespace.clone()].into(),
+                    pod: [pod].into(),
+                    container: container.into_iter().map(str::to_owned).collect(),
+                    ..Match::default()
+                },
+                expires: None,
+                allows: needs.clone(),
+            }
+        })
+    }
+}

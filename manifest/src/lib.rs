@@ -1,0 +1,29 @@
+//! Kubernetes manifests, judged by the rules that a node applies. No I/O.
+//!
+//! An [`Inventory`] reads the objects of every input. A [`Judge`] then turns each workload's pod
+//! into the containers that a node would see, and has `decide` judge those.
+
+#![forbid(unsafe_code)]
+
+mod any_node;
+mod blame;
+mod field;
+mod forecast;
+pub mod image;
+mod inventory;
+mod judge;
+pub mod names;
+mod pod;
+mod storage;
+mod text;
+mod workload;
+
+pub use field::Place;
+pub use inventory::{Inventory, Remark};
+pub use judge::{Finding, Judge, Judgement, Note};
+pub use workload::Workload;
+
+/// Of one file, or of standard input.
+pub const MAX_BYTES: usize = 2 << 30;
+/// In one pod, of all kinds together.
+pub const MAX_CONTAINERS: usize = 1000;

@@ -1,0 +1,73 @@
+//! From an input's bytes to its objects, in each form that kubectl takes.
+
+use std::borrow::Cow;
+
+use mountwarden_yaml::{Error, Node, Reader};
+use serde::de::IgnoredAny;
+
+pub const UNRENDERED: &str =
+    "it is a template that was not rendered: check the output of helm template instead";
+
+pub fn read_objects(bytes: &[u8], found: &mut dyn FnMut(Node)) -> Result<(), Error> {
+    let text = with_plain_line_breaks(decoded(bytes));
+    let (mut reader, mut line) = (Reader::of_objects(), 1);
+    let mut parts = json_values(&text).unwrap_or_else(|| vec![&text]).into_iter().peekable();
+    while let Some(part) = parts.next() {
+        reader.read(part, line, &mut |node| found(node)).map_err(|it| blame_template(it, &text))?;
+        line += parts.peek().map_or(0, |_| part.matches('\n').count());
+    }
+    Ok(())
+}
+
+/// PowerShell writes UTF-16.
+fn decoded(bytes: &[u8]) -> Cow<'_, str> {
+    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
+        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
+        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
+        _ => {
+            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+            return str::from_utf8(bytes)
+                .map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
+        }
+    };
+    let units = rest.as_chunks().0.iter().copied().map(unit);
+    String::from_utf16_lossy(&Vec::from_iter(units)).into()
+}
+
+/// For kubectl these end a line, and so a comment. Files that were joined keep their marks.
+fn with_plain_line_breaks(mut text: Cow<str>) -> Cow<str> {
+    if text.is_ascii() {
+        return text;
+    }
+    for other in ["\u{85}", "\u{2028}", "\u{2029}", "\n\u{feff}"] {
+        if text.contains(other) {
+            text = text.replace(other, "\n").into();
+        }
+    }
+    text
+}
+
+/// JSON objects may follow each other with nothing between them, which is no YAML.
+fn json_values(text: &str) -> Option<Vec<&str>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut parts, mut start) = (Vec::new(), 0);
+    while text[start..].trim_start().starts_with('{') {
+        stream.next()?.ok()?;
+        parts.push(&text[start..stream.byte_offset()]);
+        start = stream.byte_offset();
+    }
+    text[start..].trim().is_empty().then_some(parts)
+}
+
+/// A parser notices a template's action at its line, or a few lines on.
+fn blame_template(error: Error, text: &str) -> Error {
+    const LINES_BACK: usize = 3;
+    let before =
+        (1..).zip(text.lines()).take(error.line).skip(error.line.saturating_sub(LINES_BACK));
+    let mut actions = before.filter(|&(number, line)| {
+        let line = line.trim_start();
+        line.starts_with("{{") || number == error.line && line.contains("{{") && line.contains("}}")
+    });
+    let action = actions.next();
+    action.map_or(error, |(line, _)| Error { line, cause: UNRENDERED.into() })
+}
