@@ -30,6 +30,8 @@ impl Shop {
     pub fn take_order(&self, order: &str) {
         let (web, uploader) = (self.namespace.pod("nginx"), self.namespace.pod("fuse"));
         web.wait_until_ready();
+        // After a restart of containerd, the kubelet takes a moment to reach it again.
+        wait_until("exec works", || web.container("nginx").try_sh("true").is_ok());
         web.container("nginx").sh(&format!("wget -qO- 127.0.0.1:8080/{order}"));
         uploader.container("app").wait_for_fuse("/data");
         uploader.container("app").sh(&format!("echo {order} >>/data/orders"));
