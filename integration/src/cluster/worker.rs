@@ -139,7 +139,9 @@ impl Worker {
     #[track_caller]
     pub fn install_package_of(&self, tree: &Path, programs: &Path) {
         let deb = sh(&format!(
-            "out=$(mktemp -d); MOUNTWARDEN_BIN='{}' '{}/scripts/package' --no-build $out >&2
+            "export MOUNTWARDEN_BIN='{}'
+             out=/var/tmp/package-$(cat \"$MOUNTWARDEN_BIN\"/* | cksum | tr -d ' ')
+             [ -e $out/SHA256SUMS ] || '{}/scripts/package' --no-build $out >&2
              ls $out/*.deb",
             programs.display(),
             tree.display()
