@@ -20,7 +20,8 @@ spec:
           try 'echo >/tmp/file'
           try 'cat /var/run/secrets/kubernetes.io/serviceaccount/token'
           cd /var/log
-          stat -c '%a %u %g' .
+          # A union clears a Memory volume's sticky bit, so that any user can replace the image's files.
+          printf '%o %s\n' $((0$(stat -c %a .) & ~01000)) "$(stat -c '%u %g' .)"
           grep -qs image app/old.log && echo 'union' >/dev/termination-log
           try 'ls -R'
           try 'echo one >new.log && echo two >>new.log && grep -q one new.log'
