@@ -149,13 +149,20 @@ pub fn current() -> Option<Node> {
 
 /// [`on_node`] for a program.
 pub fn main_on_node(work: impl FnOnce(&Node) -> bool) -> std::process::ExitCode {
+    main_on_node_within(3600, work)
+}
+
+pub fn main_on_node_within(
+    seconds: u32,
+    work: impl FnOnce(&Node) -> bool,
+) -> std::process::ExitCode {
     let fine = if is_on_node() {
         work(&Node(()))
     } else if let Some(why) = obstacle() {
         eprintln!("cannot run: {why}");
         false
     } else {
-        again_on_node(3600).args(std::env::args_os().skip(1)).status().unwrap().success()
+        again_on_node(seconds).args(std::env::args_os().skip(1)).status().unwrap().success()
     };
     u8::from(!fine).into()
 }

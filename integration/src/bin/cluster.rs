@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use mountwarden_integration::cluster::{ControlPlane, Emulator, Worker, api};
-use mountwarden_integration::node::main_on_node;
+use mountwarden_integration::node::main_on_node_within;
 
 fn main() -> ExitCode {
     let args = Vec::from_iter(std::env::args().skip(1));
@@ -15,7 +15,7 @@ fn main() -> ExitCode {
         eprintln!("usage: cluster EMULATOR_DIR GUEST_DIR COMMAND...");
         return 2.into();
     };
-    main_on_node(|node| {
+    main_on_node_within(3 * 3600, |node| {
         let started = Instant::now();
         let _emulator = Emulator::start(node, Path::new(emulator), Path::new(guest));
         let Some(mut control_plane) = ControlPlane::start(node) else { return false };
