@@ -29,7 +29,7 @@ pub enum Command {
     Check(check::Args),
     /// Judge the running containers as if they started now
     Scan(scan::Args),
-    /// Lint, show or suggest a policy
+    /// Lint, show, suggest or export a policy
     #[command(subcommand)]
     Policy(policy::Command),
     /// Say what a rule guards, and the narrower way to meet the need

@@ -62,6 +62,7 @@ need_control_plane() {
   need_tool etcd etcd
   need_tool helm kubernetes-helm
   need_tool kube-apiserver kubernetes-server
+  need_tool kubectl kubernetes-client
 }
 
 # run_on_node NAME ARG...: builds one of the integration crate's programs, and runs it as root.

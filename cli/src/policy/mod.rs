@@ -1,5 +1,6 @@
 //! `mountwarden policy`, and the `--policy` option that other commands share.
 
+mod export;
 mod lint;
 mod show;
 mod suggest;
@@ -26,6 +27,9 @@ pub enum Command {
     Show(show::Args),
     /// Print the narrowest grants that cover manifests, the node's containers, or the journal's audit entries
     Suggest(suggest::Args),
+    /// Compile the policy for another gate
+    #[command(subcommand)]
+    Export(export::Command),
     /// Print the policy's JSON Schema, for editors
     Schema,
 }
@@ -36,6 +40,7 @@ impl Command {
             Self::Lint(args) => args.run(),
             Self::Show(args) => args.run(),
             Self::Suggest(args) => args.run(),
+            Self::Export(command) => command.run(),
             Self::Schema => {
                 output::line(include_str!("../../../config/policy.schema.json").trim_end())?;
                 Ok(Outcome::Fine)

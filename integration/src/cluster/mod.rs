@@ -3,6 +3,7 @@
 //! `src/bin/cluster.rs` starts both, and runs the tests beside them. So one boot serves every test,
 //! and a test says through [`on_guarded_worker`] and its kin what state it needs the worker in.
 
+pub mod admission;
 pub mod api;
 mod control_plane;
 mod guest;

@@ -1,5 +1,6 @@
 //! `scripts/bench`: each figure beside its baseline, taken in turns on one throwaway node.
 
+mod admission;
 mod agent;
 mod fuse;
 mod measure;
@@ -13,8 +14,13 @@ use mountwarden_integration::*;
 
 type Part = (&'static str, fn(&Node));
 
-const PARTS: [Part; 4] =
-    [("start", start::run), ("unions", unions::run), ("fuse", fuse::run), ("agent", agent::run)];
+const PARTS: [Part; 5] = [
+    ("start", start::run),
+    ("unions", unions::run),
+    ("fuse", fuse::run),
+    ("agent", agent::run),
+    ("admission", admission::run),
+];
 
 fn main() -> ExitCode {
     let chosen = Vec::from_iter(std::env::args().skip(1));

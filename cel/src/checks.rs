@@ -1,0 +1,478 @@
+//! Each rule, as CEL.
+//!
+//! A check lists what a pod asks for beyond the policy's defaults, and says which grants allow one
+//! such thing. Its expressions see `variables.spec`, the container `c`, a grant's record `g`, and
+//! the thing asked for, `x`.
+
+use mountwarden_policy::model::{HostNamespace, Policy, Profile, Propagation};
+use mountwarden_policy::rules::{RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, SELINUX_TYPES};
+use mountwarden_policy::{Keyword, Rule, annotations, capability};
+
+use crate::Variable;
+use crate::grants::{BASELINE_PROFILE, FUSE, PRIVILEGED, PRIVILEGED_PROFILE, SYSTEM_LINKS};
+use crate::syntax::{string, strings, with};
+
+pub struct Check {
+    pub rule: Rule,
+    /// The field, worded so that the things asked for can follow it.
+    pub field: String,
+    pub advice: String,
+    /// Lists of strings, in which an empty one stands for the field itself.
+    pub pod_asks: Option<String>,
+    pub container_asks: Option<String>,
+    /// Words of a grant's `allows`, any of which allows all that is asked.
+    words: Vec<&'static str>,
+    allows_one: Option<String>,
+    /// While this holds for a container's `grants`, another rule says the same.
+    pub superseded: Option<String>,
+    /// It applies under this profile, and under the tighter ones.
+    loosest_profile: Profile,
+}
+
+impl Check {
+    fn new(rule: Rule, loosest_profile: Profile, field: &str, advice: &str) -> Self {
+        let words = match loosest_profile {
+            Profile::Restricted => vec![BASELINE_PROFILE, PRIVILEGED_PROFILE],
+            Profile::Baseline => vec![PRIVILEGED_PROFILE],
+            Profile::Privileged => Vec::new(),
+        };
+        let mut check = Self {
+            rule,
+            field: field.into(),
+            advice: advice.into(),
+            pod_asks: None,
+            container_asks: None,
+            words,
+            allows_one: None,
+            superseded: None,
+            loosest_profile,
+        };
+        check.words.extend(Rule::waivable().contains(&rule).then(|| rule.word()));
+        check
+    }
+
+    fn pod(self, asks: impl Into<String>) -> Self {
+        Self { pod_asks: Some(asks.into()), ..self }
+    }
+
+    fn container(self, asks: impl Into<String>) -> Self {
+        Self { container_asks: Some(asks.into()), ..self }
+    }
+
+    /// For what the rule `privileged` has already said of a privileged container.
+    fn unprivileged_container(self, asks: impl AsRef<str>) -> Self {
+        self.container(format!("{IS_PRIVILEGED} ? [] : {}", asks.as_ref()))
+            .allowed_by(&[PRIVILEGED])
+    }
+
+    fn allowed_by(mut self, words: &[&'static str]) -> Self {
+        self.words.extend(words);
+        self
+    }
+
+    fn allowed_where(self, condition: impl Into<String>) -> Self {
+        Self { allows_one: Some(condition.into()), ..self }
+    }
+
+    fn superseded_under_restricted(self, policy: &Policy, condition: &str) -> Self {
+        let looser = strings([BASELINE_PROFILE, PRIVILEGED_PROFILE]);
+        let superseded = format!(
+            "{condition} && !variables.windows && !grants.exists(g, sets.intersects(g.allows, {looser}))"
+        );
+        let is_restricted = policy.profile.value == Profile::Restricted;
+        Self { superseded: is_restricted.then_some(superseded), ..self }
+    }
+
+    /// Whether the grant `g` allows `x`.
+    pub fn allowed(&self) -> String {
+        let by_word = format!("sets.intersects(g.allows, {})", strings(&self.words));
+        match &self.allows_one {
+            _ if self.words.is_empty() => "false".into(),
+            Some(condition) => format!("{by_word} || {condition}"),
+            None => by_word,
+        }
+    }
+}
+
+const CONTAINER: &str = "c.?securityContext";
+const POD: &str = "variables.spec.?securityContext";
+const IS_PRIVILEGED: &str = "c.?securityContext.?privileged.orValue(false)";
+const ADDED: &str = "c.?securityContext.?capabilities.?add.orValue([])";
+const HOST_NETWORK: &str = "variables.spec.?hostNetwork.orValue(false)";
+const USER_NAMESPACE: &str = "!variables.spec.?hostUsers.orValue(true)";
+const CONFINING: &str = "['RuntimeDefault', 'Localhost']";
+
+fn when(condition: impl AsRef<str>) -> String {
+    format!("{} ? [''] : []", condition.as_ref())
+}
+
+/// An optional: the container's own setting, or else its pod's.
+fn effective(field: &str) -> String {
+    format!("{CONTAINER}.?{field}.or({POD}.?{field})")
+}
+
+/// The checks that apply under the policy's defaults. Grants only loosen those.
+pub fn of_policy(policy: &Policy) -> Vec<Check> {
+    let checks = Rule::ALL.iter().flat_map(|&rule| of_rule(rule, policy));
+    checks.filter(|check| policy.profile.value <= check.loosest_profile).collect()
+}
+
+fn of_rule(rule: Rule, policy: &Policy) -> Vec<Check> {
+    let baseline = |field, advice| Check::new(rule, Profile::Baseline, field, advice);
+    let restricted = |field, advice| Check::new(rule, Profile::Restricted, field, advice);
+    let network = HostNamespace::Network.word();
+    match rule {
+        Rule::Privileged => vec![
+            baseline(
+                "securityContext.privileged is true",
+                "ask only for the capabilities that it uses (FUSE needs only the pod annotation \
+                 mountwarden/fuse and a fuse grant), or for a grant of privileged",
+            )
+            .container(when(IS_PRIVILEGED))
+            .allowed_by(&[PRIVILEGED]),
+        ],
+        Rule::HostProcess => vec![
+            baseline(
+                "securityContext.windowsOptions.hostProcess is true",
+                "run it as an ordinary container, or ask for a grant of privileged",
+            )
+            .pod(when(format!("{POD}.?windowsOptions.?hostProcess.orValue(false)")))
+            .container(when(format!("{}.orValue(false)", effective("windowsOptions.?hostProcess"))))
+            .allowed_by(&[PRIVILEGED]),
+        ],
+        Rule::Capabilities => capabilities(),
+        Rule::AddedCapabilities => vec![
+            baseline(
+                "securityContext.capabilities.add has",
+                "remove that, since a container has it by default, or ask for a grant of \
+                 capabilities",
+            )
+            .unprivileged_container(format!(
+                "{ADDED}.filter(name, name.upperAscii() in {} && \
+                 (name != name.upperAscii() || name == 'NET_RAW'))",
+                strings(capability::ENGINE_DEFAULT)
+            ))
+            .allowed_by(&[capability::ALL])
+            .allowed_where(
+                "x.upperAscii() in g.allows || x.upperAscii() == 'NET_RAW' && 'NET_ADMIN' in g.allows",
+            )
+            .superseded_under_restricted(policy, "x.upperAscii() != 'NET_BIND_SERVICE'"),
+        ],
+        Rule::HostNamespaces => vec![
+            baseline(
+                "spec sets",
+                "use the pod's own namespace, or ask for a grant of host_namespaces",
+            )
+            .pod("variables.hostNamespaces")
+            .container("variables.hostNamespaces")
+            .allowed_where("x.substring(size('host')).lowerAscii() in g.allows"),
+        ],
+        Rule::HostPorts => vec![
+            baseline("ports has the hostPort", "use a Service, or ask to waive host-ports")
+                .container(format!(
+                    "!has(c.ports) || {HOST_NETWORK} ? [] : \
+                     c.ports.map(port, port.?hostPort.orValue(0) != 0, string(port.hostPort))"
+                ))
+                .allowed_by(&[network, PRIVILEGED]),
+        ],
+        Rule::ProbeHost => vec![
+            baseline("host is set in", "remove it to reach the pod itself, or ask to waive probe-host")
+                .container(probe_hosts())
+                .allowed_by(&[network, PRIVILEGED]),
+        ],
+        Rule::HostPath => host_paths(),
+        Rule::UnmaskedProc => {
+            let unmasked = format!("{CONTAINER}.?procMount.orValue('Default') != 'Default'");
+            let field = "securityContext.procMount is not Default";
+            vec![
+                baseline(field, "keep the default, or set hostUsers: false")
+                    .unprivileged_container(when(format!("{unmasked} && !({USER_NAMESPACE})"))),
+                restricted(field, "keep the default, or ask to waive unmasked-proc")
+                    .unprivileged_container(when(format!("{unmasked} && {USER_NAMESPACE}"))),
+            ]
+        }
+        Rule::Sysctls => vec![
+            baseline(
+                "spec.securityContext.sysctls sets",
+                "keep to Kubernetes' safe sysctls, or ask for a grant of sysctls",
+            )
+            .pod(format!(
+                "{POD}.?sysctls.orValue([]).map(sysctl, !(sysctl.name in {}), sysctl.name)",
+                strings(SAFE_SYSCTLS)
+            ))
+            .allowed_where("has(g.sysctls) && x.replace('/', '.').matches(g.sysctls[0])"),
+        ],
+        Rule::SecurityModule => security_modules(),
+        Rule::UnconfinedSeccomp => {
+            let unconfined = |kind| when(format!("!({kind}.orValue('Localhost') in {CONFINING})"));
+            vec![
+                baseline(
+                    "securityContext.seccompProfile is Unconfined",
+                    "use RuntimeDefault or a Localhost profile, or ask to waive unconfined-seccomp",
+                )
+                .pod(unconfined(format!("{POD}.?seccompProfile.?type")))
+                .container(unconfined(effective("seccompProfile.?type")))
+                .allowed_by(&[Rule::Seccomp.word(), PRIVILEGED])
+                .superseded_under_restricted(policy, "has(s.container.name)"),
+            ]
+        }
+        Rule::Propagation => propagation(policy.propagation.value),
+        Rule::Fuse => vec![
+            baseline(
+                "the annotation mountwarden/fuse asks for FUSE",
+                "remove it, or ask for a grant of fuse",
+            )
+            .container(when("'*' in variables.fuse || c.name in variables.fuse"))
+            .allowed_by(&[FUSE]),
+        ],
+        Rule::VolumeTypes => {
+            let unusual = is_unusual_volume();
+            vec![
+                restricted(
+                    "spec.volumes names its storage directly in",
+                    "use a persistentVolumeClaim, or ask to waive volume-types",
+                )
+                .pod(format!("variables.spec.?volumes.orValue([]).map(v, {unusual}, v.name)")),
+            ]
+        }
+        Rule::RunAsRoot => {
+            let root = |user, non_root| {
+                when(format!("({user}.orValue(1) == 0 || !{non_root}) && !({USER_NAMESPACE})"))
+            };
+            vec![
+                restricted(
+                    "securityContext.runAsUser is 0, or runAsNonRoot is not true",
+                    "set runAsNonRoot: true with another user, or hostUsers: false",
+                )
+                .pod(root(format!("{POD}.?runAsUser"), format!("{POD}.?runAsNonRoot.orValue(true)")))
+                .container(root(effective("runAsUser"), effective("runAsNonRoot") + ".orValue(false)")),
+            ]
+        }
+        Rule::PrivilegeEscalation => vec![
+            restricted("securityContext.allowPrivilegeEscalation is not false", "set it to false")
+                .container(when(format!(
+                    "{CONTAINER}.?allowPrivilegeEscalation.orValue(true) && !variables.windows"
+                )))
+                .allowed_by(&[PRIVILEGED]),
+        ],
+        Rule::Seccomp => vec![
+            restricted("securityContext.seccompProfile names no profile", "set it to RuntimeDefault")
+                .container(when(format!(
+                    "!({}.orValue('') in {CONFINING}) && !variables.windows",
+                    effective("seccompProfile.?type")
+                )))
+                .allowed_by(&[PRIVILEGED]),
+        ],
+        // Only a node can see these.
+        Rule::Devices | Rule::Restore | Rule::MountLeak => Vec::new(),
+    }
+}
+
+fn capabilities() -> Vec<Check> {
+    let (default, beyond) = capability::KNOWN.split_at(capability::ENGINE_DEFAULT.len());
+    let droppable = strings(default.iter().filter(|name| **name != "NET_BIND_SERVICE"));
+    let (default, beyond) = (strings(default), strings(beyond));
+    let added = |body: String| {
+        let body = with("added", &format!("{ADDED}.map(name, name.upperAscii())"), &body);
+        format!("size({ADDED}) == 0 ? [] : {body}")
+    };
+    let check = |profile, field, advice, asks: String| {
+        Check::new(Rule::Capabilities, profile, field, advice)
+            .unprivileged_container(asks)
+            .allowed_by(&[capability::ALL])
+            .allowed_where("x in g.allows")
+    };
+    vec![
+        check(
+            Profile::Baseline,
+            "securityContext.capabilities.add has",
+            "drop that, or ask for a grant of capabilities",
+            added(format!(
+                "('ALL' in added ? {beyond} : []) + \
+                 added.filter(name, name != 'ALL' && !(name in {default}))"
+            )),
+        ),
+        check(
+            Profile::Restricted,
+            "securityContext.capabilities leaves it",
+            "drop ALL and add no more than NET_BIND_SERVICE, or ask for a grant of capabilities",
+            format!(
+                "variables.windows ? [] : \
+                 !('ALL' in {CONTAINER}.?capabilities.?drop.orValue([])) ? {droppable} : {}",
+                added(format!("{droppable}.filter(name, name in added || 'ALL' in added)"))
+            ),
+        ),
+    ]
+}
+
+/// Each field that holds a handler, and whether that names a host.
+pub fn probes_with_a_host() -> [(&'static str, String); 5] {
+    ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart", "lifecycle.preStop"]
+        .map(|field| {
+            let (top, handler) =
+                (field.split('.').next().unwrap_or(field), field.replace('.', ".?"));
+            let hosts = ["httpGet", "tcpSocket"]
+                .map(|kind| format!("c.{handler}.?{kind}.?host.hasValue()"));
+            (field, format!("has(c.{top}) && ({})", hosts.join(" || ")))
+        })
+}
+
+fn probe_hosts() -> String {
+    let each =
+        probes_with_a_host().map(|(field, has_host)| format!("({has_host} ? ['{field}'] : [])"));
+    format!("{HOST_NETWORK} ? [] : {}", each.join(" + "))
+}
+
+/// Of the volume `v`. The rule `host-path` judges a hostPath.
+pub fn is_unusual_volume() -> String {
+    let usual = RESTRICTED_VOLUME_TYPES.iter().chain(&["hostPath"]);
+    format!("!({})", Vec::from_iter(usual.map(|kind| format!("has(v.{kind})"))).join(" || "))
+}
+
+/// A path with no `.` or spare slash, past the system's links. The API server refuses a `..`.
+fn clean(path: &str) -> String {
+    let links = SYSTEM_LINKS.map(|(link, target)| {
+        format!(
+            "(path + '/').startsWith('{link}/') ? '{target}' + path.substring({}) : ",
+            link.len()
+        )
+    });
+    let path = format!("'/' + ({path}).findAll('[^/]{{2,}}|[^/.]').join('/')");
+    with("path", &path, &format!("{}path", links.concat()))
+}
+
+fn host_paths() -> Vec<Check> {
+    let source = "variables.hostVolumes[variables.hostVolumeNames.indexOf(m.name)].hostPath.path";
+    // A subPath ends in a slash, by which it is none of `make_writable`'s files.
+    let path = format!(
+        "{} + (has(m.subPath) || has(m.subPathExpr) ? '/' : '')",
+        clean(&format!("{source} + '/' + m.?subPath.orValue('')"))
+    );
+    let comes_with_host_ipc = format!(
+        "variables.spec.?hostIPC.orValue(false) && [{path}].exists(path, \
+         path in ['/dev/shm', '/dev/mqueue'] && path == {})",
+        clean("m.mountPath")
+    );
+    let mounts = |read_only: bool| {
+        format!(
+            "size(variables.hostVolumes) == 0 ? [] : c.?volumeMounts.orValue([]).map(m, \
+             m.?readOnly.orValue(false) == {read_only} && m.name in variables.hostVolumeNames && \
+             !({comes_with_host_ipc}), {path})"
+        )
+    };
+    let fits = |key: &str| {
+        format!("has(g.{key}) && x.matches(g.{key}[0].replace('{{namespace}}', request.namespace))")
+    };
+    let check = |field| {
+        let advice = "use an emptyDir or a persistent volume, or ask for a grant of host_paths";
+        Check::new(Rule::HostPath, Profile::Baseline, field, advice)
+    };
+    let readable = format!("{} || {}", fits("reads"), fits("writes"));
+    let unmounted = format!(
+        "variables.hostVolumes.map(v, !(v.name in variables.mountedNames), {})",
+        clean("v.hostPath.path")
+    );
+    vec![
+        check("spec.volumes has the hostPath").pod(unmounted).allowed_where(&readable),
+        check("volumeMounts reads the hostPath").container(mounts(true)).allowed_where(readable),
+        check("volumeMounts writes the hostPath")
+            .container(mounts(false))
+            .allowed_where(fits("writes")),
+    ]
+}
+
+fn security_modules() -> Vec<Check> {
+    let check = |field| {
+        let advice = "keep the engine's default, or ask to waive security-module";
+        Check::new(Rule::SecurityModule, Profile::Baseline, field, advice)
+    };
+    let selinux = |options: String| {
+        when(format!(
+            "{options}.optMap(label, has(label.user) || has(label.role) || \
+             has(label.type) && !(label.type in {})).orValue(false)",
+            strings(SELINUX_TYPES)
+        ))
+    };
+    let unconfined = |context| {
+        format!("!({context}.?appArmorProfile.?type.orValue('Localhost') in {CONFINING})")
+    };
+    let annotation =
+        "variables.annotations[?('container.apparmor.security.beta.kubernetes.io/' + c.name)]";
+    let apparmor = format!(
+        "{} || {annotation}.optMap(name, \
+         !(name in ['', 'runtime/default'] || name.startsWith('localhost/')))\
+         .orValue({} && !{CONTAINER}.?appArmorProfile.hasValue())",
+        unconfined(CONTAINER),
+        unconfined(POD)
+    );
+    vec![
+        check(
+            "securityContext.seLinuxOptions sets a user, a role or a type that is no container's",
+        )
+        .pod(selinux(format!("{POD}.?seLinuxOptions")))
+        .unprivileged_container(selinux(effective("seLinuxOptions"))),
+        check("securityContext.appArmorProfile, or its annotation, is Unconfined")
+            .pod(when(unconfined(POD)))
+            .unprivileged_container(when(apparmor)),
+    ]
+}
+
+fn propagation(most: Propagation) -> Vec<Check> {
+    let check = |field, advice, condition: &str| {
+        Check::new(Rule::Propagation, Profile::Privileged, field, advice).container(format!(
+            "!has(c.volumeMounts) ? [] : \
+             c.volumeMounts.map(m, has(m.mountPropagation) && {condition}, m.mountPath)"
+        ))
+    };
+    let advice = "lower it (CSI healing and a FUSE sidecar need none), or ask for a grant of \
+                  propagation";
+    let [host_to_container, bidirectional] =
+        [Propagation::HostToContainer, Propagation::Bidirectional].map(Keyword::word);
+    // What no grant can cure, the API server refuses itself.
+    let mut checks = Vec::new();
+    if most < Propagation::HostToContainer {
+        let field = "mountPropagation is HostToContainer on";
+        let check = check(field, advice, "m.mountPropagation == 'HostToContainer'");
+        checks.push(check.allowed_by(&[host_to_container, bidirectional]));
+    }
+    if most < Propagation::Bidirectional {
+        let field = "mountPropagation is Bidirectional on";
+        let check = check(field, advice, "m.mountPropagation == 'Bidirectional'");
+        checks.push(check.allowed_by(&[bidirectional]));
+    }
+    checks
+}
+
+/// What the checks work out once for a pod.
+///
+/// CEL charges `in` by a list's length only where it knows that it has a list. So these are `dyn`.
+pub fn variables() -> Vec<Variable> {
+    let space = string(r"[\s\v\x{85}\p{Z}]*");
+    let fuse = string(annotations::FUSE);
+    vec![
+        Variable::new("windows", "variables.spec.?os.?name.orValue('') == 'windows'"),
+        Variable::new(
+            "hostNamespaces",
+            "['hostNetwork', 'hostPID', 'hostIPC'].filter(key, variables.spec[?key].orValue(false))",
+        ),
+        Variable::new(
+            "hostVolumes",
+            "variables.spec.?volumes.orValue([]).filter(v, has(v.hostPath))",
+        ),
+        Variable::new("hostVolumeNames", "dyn(variables.hostVolumes.map(v, v.name))"),
+        Variable::new(
+            "mountedNames",
+            "dyn(variables.containers.map(c, c.?volumeMounts.orValue([]).map(m, m.name).join(' '))\
+             .join(' ').split(' '))",
+        ),
+        // With no loop, since an annotation can hold 100,000 names.
+        Variable::new(
+            "fuse",
+            format!(
+                "dyn(!({fuse} in variables.annotations) ? [] :\n  \
+                 (',' + variables.annotations[{fuse}].replace(',', ',,') + ',')\n  \
+                 .findAll(',' + {space} + '[a-z0-9*-]+' + {space} + ',').join().findAll('[a-z0-9*-]+'))"
+            ),
+        ),
+    ]
+}
