@@ -18,6 +18,13 @@ policy: {}
 # Take a new policy even on a node where it would newly refuse running or finished containers.
 force: false
 
+# Gives the API server the policy too, so that kubectl apply refuses or warns at once.
+admission:
+  enabled: false
+  # Where the Job that writes it runs. An empty nodeSelector is the one below.
+  nodeSelector: {}
+  tolerations: []
+
 # "containerd" or "cri-o". Empty detects it.
 engine: ""
 # A shell command that restarts the engine, run on the node. Empty uses systemctl.

@@ -15,6 +15,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if and .Values.startupTaint.enabled (not .Values.uninstall) }}true{{ end }}
 {{- end }}
 
+{{- /* Not empty if the API server is to have the policy. With --reuse-values, the key may be missing. */}}
+{{- define "mountwarden.admits" -}}
+{{ if and (.Values.admission).enabled (not .Values.uninstall) }}true{{ end }}
+{{- end }}
+
 {{- define "mountwarden.container" -}}
 {{- $repository := required "set image.repository to where you pushed the image that scripts/image builds" .Values.image.repository -}}
 image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
@@ -28,6 +33,26 @@ resources: {{- toYaml .Values.resources | nindent 2 }}
 securityContext:
   privileged: true
   readOnlyRootFilesystem: true
+{{- end }}
+
+{{- define "mountwarden.unprivilegedContainer" -}}
+{{ include "mountwarden.container" . }}
+securityContext:
+  runAsUser: 65534
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
+{{- define "mountwarden.apiVolume" -}}
+- name: api
+  projected:
+    sources:
+      - serviceAccountToken:
+          path: token
+      - configMap:
+          name: kube-root-ca.crt
 {{- end }}
 
 {{- define "mountwarden.engineEnv" -}}

@@ -49,13 +49,7 @@ spec:
         # A DaemonSet's pod may not end.
         - name: uninstalled
           command: [/bin/sleep, inf]
-          {{- include "mountwarden.container" . | nindent 10 }}
-          securityContext:
-            runAsUser: 65534
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          {{- include "mountwarden.unprivilegedContainer" . | nindent 10 }}
       {{- else }}
       initContainers:
         - name: install
@@ -103,12 +97,6 @@ spec:
         - name: progress
           emptyDir: {}
         {{- if $removesTaint }}
-        - name: api
-          projected:
-            sources:
-              - serviceAccountToken:
-                  path: token
-              - configMap:
-                  name: kube-root-ca.crt
+        {{- include "mountwarden.apiVolume" . | nindent 8 }}
         {{- end }}
       {{- end }}

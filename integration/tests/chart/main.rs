@@ -1,5 +1,6 @@
 //! The Helm chart, its image and the example grants.
 
+mod admission;
 mod cluster;
 mod daemon_pod;
 mod examples;
