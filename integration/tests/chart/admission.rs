@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 const POLICY: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/mountwarden-refuse";
+/// How long helm waits for a Job whose pod has failed.
+const TIMEOUT: &str = "--timeout=60s";
 
 fn in_namespace(resource: &str) -> String {
     format!("/api/v1/namespaces/{NAMESPACE}/{resource}")
@@ -110,8 +112,9 @@ fn the_api_server_keeps_in_step_with_the_charts_policy_until_that_is_turned_off(
             checkout().display()
         ));
         [NAMESPACE, "shop"].into_iter().for_each(|name| add_namespace(name, json!({})));
-        let deploy =
-            |values: &Value| helm.on_chart(&["upgrade", "--install", "mountwarden"], values);
+        let deploy = |values: &Value| {
+            helm.on_chart(&["upgrade", "--install", "mountwarden", TIMEOUT], values)
+        };
         let enforcing = |policy: &str| {
             json!({
                 "admission": {"enabled": true}, "startupTaint": {"enabled": true},
@@ -143,7 +146,7 @@ fn the_api_server_keeps_in_step_with_the_charts_policy_until_that_is_turned_off(
         assert_contains(&log, &["chart-apps.toml:1", "grnt"]);
         assert_eq!(try_privileged("shop").code, 201);
 
-        with_job(|| helm.run(&["rollback", "mountwarden", "1"]), |_| ()).unwrap();
+        with_job(|| helm.run(&["rollback", "mountwarden", "1", TIMEOUT]), |_| ()).unwrap();
         assert_eq!(try_privileged("shop").code, 403);
 
         deploy(&json!({"mode": "enforce"})).unwrap();
