@@ -117,6 +117,8 @@ impl<'a> Field<'a> {
         match self.node.map(|node| &node.value) {
             None => Ok(String::new()),
             Some(Value::Text(text)) if text.contains("{{") => self.wrong(UNRENDERED),
+            // It would pass for the unknown part of a generated name.
+            Some(Value::Text(text)) if text.contains('\0') => self.wrong("it holds a NUL"),
             Some(Value::Text(text)) => Ok(text.to_string()),
             Some(Value::Bool(_) | Value::Number(_)) => {
                 self.expected("text: put the value in quotes")

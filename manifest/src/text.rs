@@ -13,7 +13,9 @@ pub fn read_objects(bytes: &[u8], found: &mut dyn FnMut(Node)) -> Result<(), Err
     let (mut reader, mut line) = (Reader::of_objects(), 1);
     let mut parts = json_values(&text).unwrap_or_else(|| vec![&text]).into_iter().peekable();
     while let Some(part) = parts.next() {
-        reader.read(part, line, &mut |node| found(node)).map_err(|it| blame_template(it, &text))?;
+        reader
+            .read(part, line, &mut |node| found(node))
+            .map_err(|it| blame_tab(blame_template(it, &text), &text))?;
         line += parts.peek().map_or(0, |_| part.matches('\n').count());
     }
     Ok(())
@@ -70,4 +72,15 @@ fn blame_template(error: Error, text: &str) -> Error {
     });
     let action = actions.next();
     action.map_or(error, |(line, _)| Error { line, cause: UNRENDERED.into() })
+}
+
+/// For a tab in the indentation, the parser names the value before it.
+fn blame_tab(error: Error, text: &str) -> Error {
+    let mut lines = (1..).zip(text.lines()).skip(error.line.saturating_sub(1));
+    match lines.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t')) {
+        Some((line, _)) if error.cause.ends_with("found a tab") => {
+            Error { line, cause: "it is indented with a tab: use spaces".into() }
+        }
+        _ => error,
+    }
 }

@@ -5,6 +5,7 @@ mod cluster;
 mod daemon_pod;
 mod examples;
 mod manifests;
+mod pod_security;
 mod rollout;
 mod taint;
 mod upstream;

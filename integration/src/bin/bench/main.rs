@@ -3,6 +3,7 @@
 mod admission;
 mod agent;
 mod fuse;
+mod manifests;
 mod measure;
 mod start;
 mod unions;
@@ -14,12 +15,13 @@ use mountwarden_integration::*;
 
 type Part = (&'static str, fn(&Node));
 
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 6] = [
     ("start", start::run),
     ("unions", unions::run),
     ("fuse", fuse::run),
     ("agent", agent::run),
     ("admission", admission::run),
+    ("manifests", manifests::run),
 ];
 
 fn main() -> ExitCode {
