@@ -4,12 +4,13 @@
 //! such thing. Its expressions see `variables.spec`, the container `c`, a grant's record `g`, and
 //! the thing asked for, `x`.
 
+use mountwarden_policy::manifest::SYSTEM_LINKS;
 use mountwarden_policy::model::{HostNamespace, Policy, Profile, Propagation};
 use mountwarden_policy::rules::{RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, SELINUX_TYPES};
 use mountwarden_policy::{Keyword, Rule, annotations, capability};
 
 use crate::Variable;
-use crate::grants::{BASELINE_PROFILE, FUSE, PRIVILEGED, PRIVILEGED_PROFILE, SYSTEM_LINKS};
+use crate::grants::{BASELINE_PROFILE, FUSE, PRIVILEGED, PRIVILEGED_PROFILE};
 use crate::syntax::{string, strings, with};
 
 pub struct Check {
@@ -212,7 +213,7 @@ fn of_rule(rule: Rule, policy: &Policy) -> Vec<Check> {
                 )
                 .pod(unconfined(format!("{POD}.?seccompProfile.?type")))
                 .container(unconfined(effective("seccompProfile.?type")))
-                .allowed_by(&[Rule::Seccomp.word(), PRIVILEGED])
+                .allowed_by(&[Rule::Seccomp.word(), Rule::SecurityModule.word(), PRIVILEGED])
                 .superseded_under_restricted(policy, "has(s.container.name)"),
             ]
         }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use mountwarden_policy::Keyword;
+use mountwarden_policy::manifest::SYSTEM_LINKS;
 use mountwarden_policy::model::{
     Allowance, Grant, Match, Mode, Policy, Profile, Sourced, timestamp,
 };
@@ -210,9 +211,6 @@ fn record(grant: &Grant, namespace: Option<&String>) -> String {
         Vec::from_iter(fields.map(|(key, list)| format!("'{key}': {list}"))).join(", ")
     )
 }
-
-/// Where the links that every node has lead.
-pub const SYSTEM_LINKS: [(&str, &str); 2] = [("/var/run", "/run"), ("/lib", "/usr/lib")];
 
 fn unlinked(pattern: &str) -> String {
     let followed = SYSTEM_LINKS.iter().find_map(|(link, target)| {

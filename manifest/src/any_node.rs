@@ -6,10 +6,8 @@ use mountwarden_policy::Host;
 use mountwarden_policy::evidence::{Declared, Record};
 use mountwarden_policy::host::{DeviceNumber, Stage};
 use mountwarden_policy::identity::Pod;
+use mountwarden_policy::manifest::SYSTEM_LINKS;
 use mountwarden_policy::model::HostNamespace;
-
-/// The links that today's distributions share, and where they lead.
-const SYSTEM_LINKS: [(&str, &str); 2] = [("/var/run", "/run"), ("/lib", "/usr/lib")];
 
 pub struct AnyNode {
     pub now: i64,

@@ -8,6 +8,10 @@ use crate::model::HostNamespace;
 use crate::rules::SELINUX_TYPES;
 use crate::spec::Spec;
 
+/// The links that today's distributions share, and where they lead.
+pub const SYSTEM_LINKS: [(&str, &str); 3] =
+    [("/var/run", "/run"), ("/lib", "/usr/lib"), ("/dev/log", "/run/systemd/journal/dev-log")];
+
 /// What a node would find, for one container or for the pod's own fields.
 pub struct Forecast {
     pub spec: Spec,

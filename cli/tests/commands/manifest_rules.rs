@@ -92,6 +92,11 @@ fn a_grant_that_is_enough_for_a_node_covers_what_comes_with_it() {
             with_context(json!({"capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}})),
         ),
         ("waive = 'seccomp'", with_context(json!({"seccompProfile": {"type": "Unconfined"}}))),
+        (
+            "waive = 'security-module'",
+            with_context(json!({"seccompProfile": {"type": "Unconfined"}})),
+        ),
+        ("host_paths = '/run/systemd/journal'", host_path("/dev/log", json!({"readOnly": true}))),
         ("host_paths = '/run/app'", host_path("/var/run/app/", json!({"readOnly": true}))),
         ("host_paths = '/srv/a'", host_path("/srv", json!({"readOnly": true, "subPath": "a"}))),
         ("make_writable = '/var/log/app.log'", host_path("/var/log/app.log", json!({}))),

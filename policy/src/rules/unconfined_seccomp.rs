@@ -28,10 +28,10 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     let is_for_seccomp_to_judge = allowance.is_restricted()
         && !container.identity.is_sandbox()
         && !container.spec.has_seccomp();
-    if !container.manifest?.unconfined_seccomp
-        || is_for_seccomp_to_judge
-        || allowance.waive.contains(&Rule::Seccomp)
-    {
+    // Add-ons that turn AppArmor off turn seccomp off with it, and a node asks only for that waiver.
+    let is_waived =
+        [Rule::Seccomp, Rule::SecurityModule].iter().any(|it| allowance.waive.contains(it));
+    if !container.manifest?.unconfined_seccomp || is_for_seccomp_to_judge || is_waived {
         return None;
     }
     Rule::UnconfinedSeccomp.waived("it turns seccomp off: set seccompProfile to RuntimeDefault")
