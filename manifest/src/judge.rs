@@ -1,12 +1,10 @@
-//! Has each container of a workload's pods judged, and gathers the decisions.
+//! Has each container of a workload's pods judged.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use mountwarden_policy::manifest::Forecast;
-use mountwarden_policy::model::{Allowance, Grant, Match};
-use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, fits};
-use mountwarden_policy::plan::Step;
-use mountwarden_policy::rules::Violation;
+use mountwarden_policy::model::{Grant, Sourced};
+use mountwarden_policy::pattern::fits;
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{
     Container, Decision, Identity, Policy, Rule, Settings, Verdict, decide, identity,
@@ -14,8 +12,10 @@ use mountwarden_policy::{
 
 use crate::any_node::AnyNode;
 use crate::forecast::{Subject, UID, host_bind, value};
+use crate::judgement::{Judgement, Note, fits_pod};
 use crate::pod::Source;
-use crate::{Inventory, Place, Workload, blame, names};
+use crate::storage::Storage;
+use crate::{Inventory, Place, Workload};
 
 pub struct Judge<'a> {
     inventory: &'a Inventory,
@@ -24,38 +24,6 @@ pub struct Judge<'a> {
     node: AnyNode,
     /// By kind, namespace and name.
     controllers: BTreeMap<[&'a str; 3], &'a Workload>,
-}
-
-pub struct Judgement<'a> {
-    pub workload: &'a Workload,
-    /// The topmost workload in the input that made this one.
-    pub owner: Option<&'a Workload>,
-    /// The worst of its containers'.
-    pub verdict: Verdict,
-    pub findings: Vec<Finding<'a>>,
-    pub warnings: Vec<Note<'a>>,
-    /// What only the node or the image can settle.
-    pub depends: Vec<Note<'a>>,
-    /// Each step with its container.
-    pub plan: Vec<(&'a str, Step)>,
-}
-
-pub struct Finding<'a> {
-    /// `None` for the pod's own fields.
-    pub container: Option<&'a str>,
-    pub place: Place,
-    pub verdict: Verdict,
-    pub violation: Violation,
-}
-
-#[derive(PartialEq)]
-pub struct Note<'a> {
-    pub container: Option<&'a str>,
-    pub place: Place,
-    pub rule: Option<Rule>,
-    pub message: String,
-    /// What a grant would have to add for the node to agree.
-    pub needs: Option<Box<Allowance>>,
 }
 
 impl<'a> Judge<'a> {
@@ -100,7 +68,20 @@ impl<'a> Judge<'a> {
             plan: Vec::new(),
         };
         let all_names = workload.naming.pods_of(&workload.name);
-        let by_name = Vec::from_iter(self.grants_by_pod_name(workload));
+        let in_namespace = Vec::from_iter(self.policy.grants.iter().filter(|grant| {
+            let patterns = &grant.value.matches.namespace;
+            patterns.is_empty() || patterns.iter().any(|it| fits(it, &workload.namespace))
+        }));
+        let policy = self.narrowed(&in_namespace, &all_names);
+        let context = Context {
+            policy: &policy,
+            settings: self.settings,
+            node: &self.node,
+            storage: &self.inventory.storage,
+        };
+        let in_force =
+            in_namespace.iter().map(|it| &it.value).filter(|it| !it.has_expired(self.node.now));
+        let by_name = Vec::from_iter(in_force.filter(|grant| !grant.matches.pod.is_empty()));
         // Names that the same grants fit get the same decisions.
         let mut seen = BTreeSet::new();
         let distinct = Vec::from_iter(all_names.iter().filter(|name| {
@@ -113,10 +94,10 @@ impl<'a> Judge<'a> {
             let identities =
                 Vec::from_iter(distinct.iter().map(|it| identity(workload, it, subject)));
             for (index, identity) in identities.iter().enumerate() {
-                judgement.absorb(subject, self.decide(&forecast, identity), index == 0);
+                judgement.absorb(subject, context.decide(&forecast, identity), index == 0);
             }
-            self.note_what_depends(&mut judgement, subject, &identities[0]);
-            self.note_claims(&mut judgement, subject, &mut forecast, &identities);
+            context.note_what_depends(&mut judgement, subject, &identities[0]);
+            context.note_claims(&mut judgement, subject, &mut forecast, &identities);
         }
         if !judgement.findings.is_empty() {
             judgement.note_partial_grants(&by_name, &all_names);
@@ -127,20 +108,36 @@ impl<'a> Judge<'a> {
         judgement
     }
 
+    /// Each decision goes through every grant, so those for other pods are left out beforehand.
+    fn narrowed(&self, grants: &[&Sourced<Grant>], pods: &[String]) -> Policy {
+        let Policy { mode, profile, propagation, unions, grants: _ } = self.policy;
+        let may_match = |grant: &Grant| {
+            grant.matches.pod.is_empty() || pods.iter().any(|pod| fits_pod(grant, pod))
+        };
+        Policy {
+            mode: mode.clone(),
+            profile: profile.clone(),
+            propagation: propagation.clone(),
+            grants: grants.iter().filter(|it| may_match(&it.value)).map(|&it| it.clone()).collect(),
+            unions: unions.clone(),
+        }
+    }
+}
+
+/// What one workload is judged in.
+struct Context<'a> {
+    policy: &'a Policy,
+    settings: &'a Settings,
+    node: &'a AnyNode,
+    storage: &'a Storage,
+}
+
+impl Context<'_> {
     fn decide(&self, forecast: &Forecast, identity: &Identity) -> Decision {
-        decide(&Container::of_manifest(forecast, identity, self.settings, &self.node), self.policy)
+        decide(&Container::of_manifest(forecast, identity, self.settings, self.node), self.policy)
     }
 
-    fn grants_by_pod_name(&self, workload: &Workload) -> impl Iterator<Item = &'a Grant> {
-        self.policy.grants.iter().map(|grant| &grant.value).filter(|grant| {
-            let Match { namespace, pod, .. } = &grant.matches;
-            !pod.is_empty()
-                && !grant.has_expired(self.node.now)
-                && namespace.iter().any(|pattern| fits(pattern, &workload.namespace))
-        })
-    }
-
-    fn note_what_depends(
+    fn note_what_depends<'a>(
         &self,
         judgement: &mut Judgement<'a>,
         subject: Subject<'a>,
@@ -195,7 +192,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The admin made a PersistentVolume, so a claim breaks no rule. But a node sees only the bind.
-    fn note_claims(
+    fn note_claims<'a>(
         &self,
         judgement: &mut Judgement<'a>,
         subject: Subject<'a>,
@@ -205,8 +202,8 @@ impl<'a> Judge<'a> {
         let Workload { namespace, name, .. } = judgement.workload;
         for (mount, volume) in subject.mounts().filter_map(|(mount, it)| Some((&mount.value, it?)))
         {
-            let storage = &self.inventory.storage;
-            let Some(paths) = storage.host_paths(namespace, name, &mount.volume, &volume.value)
+            let Some(paths) =
+                self.storage.host_paths(namespace, name, &mount.volume, &volume.value)
             else {
                 if !self.policy.allowance_for(&identities[0], self.node.now).opens_whole_host() {
                     let message = format!(
@@ -252,10 +249,6 @@ fn note<'a>(subject: Subject<'a>, place: &Place, rule: Rule, message: String) ->
     Note { container, place: place.clone(), rule: Some(rule), message, needs: None }
 }
 
-fn fits_pod(grant: &Grant, name: &str) -> bool {
-    grant.matches.pod.iter().any(|pattern| fits(pattern, name))
-}
-
 fn identity(workload: &Workload, pod: &str, subject: Subject) -> Identity {
     Identity::Pod(identity::Pod {
         namespace: workload.namespace.clone(),
@@ -266,85 +259,4 @@ fn identity(workload: &Workload, pod: &str, subject: Subject) -> Identity {
         is_sandbox: subject.container.is_none(),
         ..identity::Pod::default()
     })
-}
-
-impl Finding<'_> {
-    /// Whether `other` adds nothing to this one.
-    fn says(&self, other: &Finding) -> bool {
-        let is_for_its_container = self.container == other.container
-            || self.container.is_none() && self.place == other.place;
-        is_for_its_container && self.verdict >= other.verdict && self.violation == other.violation
-    }
-}
-
-impl<'a> Judgement<'a> {
-    /// The plan and the warnings are those of the workload's first pod.
-    fn absorb(&mut self, subject: Subject<'a>, decision: Decision, is_first_pod: bool) {
-        let Decision { verdict, violations, warnings, plan, .. } = decision;
-        let container = subject.container.map(|container| container.name.as_str());
-        self.verdict = self.verdict.max(verdict);
-        for violation in violations {
-            let place = blame::place(subject, violation.rule, &violation.needs);
-            let finding = Finding { container, place, verdict, violation };
-            if !self.findings.iter().any(|earlier| earlier.says(&finding)) {
-                self.findings.push(finding);
-            }
-        }
-        let Some(own) = subject.container.filter(|_| is_first_pod) else { return };
-        self.plan.extend(plan.steps.into_iter().filter(Step::supplies).map(|it| (&*own.name, it)));
-        self.warnings.extend(warnings.into_iter().map(|warning| {
-            let blamed =
-                warning.rule.map(|rule| blame::place(subject, rule, &Allowance::default()));
-            let place = blamed.unwrap_or_else(|| subject.pod.place.clone());
-            Note { container, place, rule: warning.rule, message: warning.message, needs: None }
-        }));
-    }
-
-    fn note_partial_grants(&mut self, grants: &[&Grant], pods: &[String]) {
-        for grant in grants {
-            let may_fit = |pod: &String| grant.matches.pod.iter().any(|it| names::may_fit(it, pod));
-            if let Some(missed) = pods.iter().find(|pod| !fits_pod(grant, pod))
-                && pods.iter().any(may_fit)
-            {
-                let message = format!(
-                    "grant {} fits only some of its pods' names: it must also fit {}",
-                    quoted(&grant.name),
-                    quoted(names::shown(missed))
-                );
-                let place = Place { line: self.workload.line, field: "metadata.name".into() };
-                self.warnings.push(Note {
-                    container: None,
-                    place,
-                    rule: None,
-                    message,
-                    needs: None,
-                });
-            }
-        }
-    }
-
-    /// The narrowest grant that gives one of its containers, or the whole pod, what it `needs`.
-    /// `None` if no grant would help, or if the pod's own text would be read as a pattern.
-    pub fn grant(&self, container: Option<&str>, needs: &Allowance) -> Option<Grant> {
-        let Workload { namespace, name, owners, .. } = self.workload;
-        let own = [namespace, name].into_iter().chain(owners.iter().map(|(_, name)| name));
-        let asked = needs.host_paths.iter().map(|open| &open.path).chain(&needs.sysctls);
-        let mut texts = own.chain(asked).map(String::as_str).chain(container);
-        let is_literal = !texts.any(|it| it.contains('*') || it.contains(NAMESPACE_PLACEHOLDER));
-        (is_literal && *needs != Allowance::default()).then(|| {
-            let pod = self.workload.pod_pattern();
-            let parts = [namespace.as_str(), pod.trim_end_matches(['-', '*'])];
-            Grant {
-                name: Vec::from_iter(parts.into_iter().chain(container)).join("/"),
-                matches: Match {
-                    namespace: [namespace.clone()].into(),
-                    pod: [pod].into(),
-                    container: container.into_iter().map(str::to_owned).collect(),
-                    ..Match::default()
-                },
-                expires: None,
-                allows: needs.clone(),
-            }
-        })
-    }
 }

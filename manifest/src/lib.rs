@@ -12,6 +12,7 @@ mod forecast;
 pub mod image;
 mod inventory;
 mod judge;
+mod judgement;
 pub mod names;
 mod pod;
 mod storage;
@@ -20,7 +21,8 @@ mod workload;
 
 pub use field::Place;
 pub use inventory::{Inventory, Remark};
-pub use judge::{Finding, Judge, Judgement, Note};
+pub use judge::Judge;
+pub use judgement::{Finding, Judgement, Note};
 pub use workload::Workload;
 
 /// Of one file, or of standard input.

@@ -139,6 +139,7 @@ fn containers(spec: &Field) -> Read<Vec<Container>> {
             containers.push(Container::read(&container)?);
         }
     }
+    containers.shrink_to_fit();
     Ok(containers)
 }
 

@@ -146,11 +146,14 @@ impl<'a> Subject<'a> {
 
 /// The same JSON, with all that a terminal might act on written as an escape.
 pub fn ascii_json(json: &str) -> String {
-    let unit = |unit: u16| match u8::try_from(unit) {
-        Ok(byte) if byte < 0x7f => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    json.encode_utf16().map(unit).collect()
+    let mut ascii = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte < 0x7f => ascii.push(byte.into()),
+            _ => ascii += &format!("\\u{unit:04x}"),
+        }
+    }
+    ascii
 }
 
 fn send(socket: &str, datagram: &str) -> io::Result<usize> {

@@ -1,0 +1,128 @@
+//! The decisions on a workload's containers, gathered into one result.
+
+use mountwarden_policy::model::{Allowance, Grant, Match};
+use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, fits};
+use mountwarden_policy::plan::Step;
+use mountwarden_policy::rules::Violation;
+use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Decision, Rule, Verdict};
+
+use crate::forecast::Subject;
+use crate::{Place, Workload, blame, names};
+
+pub struct Judgement<'a> {
+    pub workload: &'a Workload,
+    /// The topmost workload in the input that made this one.
+    pub owner: Option<&'a Workload>,
+    /// The worst of its containers'.
+    pub verdict: Verdict,
+    pub findings: Vec<Finding<'a>>,
+    pub warnings: Vec<Note<'a>>,
+    /// What only the node or the image can settle.
+    pub depends: Vec<Note<'a>>,
+    /// Each step with its container.
+    pub plan: Vec<(&'a str, Step)>,
+}
+
+pub struct Finding<'a> {
+    /// `None` for the pod's own fields.
+    pub container: Option<&'a str>,
+    pub place: Place,
+    pub verdict: Verdict,
+    pub violation: Violation,
+}
+
+#[derive(PartialEq)]
+pub struct Note<'a> {
+    pub container: Option<&'a str>,
+    pub place: Place,
+    pub rule: Option<Rule>,
+    pub message: String,
+    /// What a grant would have to add for the node to agree.
+    pub needs: Option<Box<Allowance>>,
+}
+
+impl Finding<'_> {
+    /// Whether `other` adds nothing to this one.
+    pub(crate) fn says(&self, other: &Finding) -> bool {
+        let is_for_its_container = self.container == other.container
+            || self.container.is_none() && self.place == other.place;
+        is_for_its_container && self.verdict >= other.verdict && self.violation == other.violation
+    }
+}
+
+impl<'a> Judgement<'a> {
+    /// The plan and the warnings are those of the workload's first pod.
+    pub(crate) fn absorb(&mut self, subject: Subject<'a>, decision: Decision, is_first_pod: bool) {
+        let Decision { verdict, violations, warnings, plan, .. } = decision;
+        let container = subject.container.map(|container| container.name.as_str());
+        self.verdict = self.verdict.max(verdict);
+        for violation in violations {
+            let place = blame::place(subject, violation.rule, &violation.needs);
+            let finding = Finding { container, place, verdict, violation };
+            if !self.findings.iter().any(|earlier| earlier.says(&finding)) {
+                self.findings.push(finding);
+            }
+        }
+        let Some(own) = subject.container.filter(|_| is_first_pod) else { return };
+        self.plan.extend(plan.steps.into_iter().filter(Step::supplies).map(|it| (&*own.name, it)));
+        self.warnings.extend(warnings.into_iter().map(|warning| {
+            let blamed =
+                warning.rule.map(|rule| blame::place(subject, rule, &Allowance::default()));
+            let place = blamed.unwrap_or_else(|| subject.pod.place.clone());
+            Note { container, place, rule: warning.rule, message: warning.message, needs: None }
+        }));
+    }
+
+    pub(crate) fn note_partial_grants(&mut self, grants: &[&Grant], pods: &[String]) {
+        for grant in grants {
+            let may_fit = |pod: &String| grant.matches.pod.iter().any(|it| names::may_fit(it, pod));
+            if let Some(missed) = pods.iter().find(|pod| !fits_pod(grant, pod))
+                && pods.iter().any(may_fit)
+            {
+                let message = format!(
+                    "grant {} fits only some of its pods' names: it must also fit {}",
+                    quoted(&grant.name),
+                    quoted(names::shown(missed))
+                );
+                let place = Place { line: self.workload.line, field: "metadata.name".into() };
+                self.warnings.push(Note {
+                    container: None,
+                    place,
+                    rule: None,
+                    message,
+                    needs: None,
+                });
+            }
+        }
+    }
+
+    /// The narrowest grant that gives one of its containers, or the whole pod, what it `needs`.
+    /// `None` if no grant would help, or if the pod's own text would be read as a pattern.
+    pub fn grant(&self, container: Option<&str>, needs: &Allowance) -> Option<Grant> {
+        let Workload { namespace, name, owners, .. } = self.workload;
+        let own = [namespace, name].into_iter().chain(owners.iter().map(|(_, name)| name));
+        let asked = needs.host_paths.iter().map(|open| &open.path).chain(&needs.sysctls);
+        let mut texts = own.chain(asked).map(String::as_str).chain(container);
+        let is_literal = !texts.any(|it| it.contains('*') || it.contains(NAMESPACE_PLACEHOLDER));
+        (is_literal && *needs != Allowance::default()).then(|| {
+            let pod = self.workload.pod_pattern();
+            let parts = [namespace.as_str(), pod.trim_end_matches(['-', '*'])];
+            Grant {
+                name: Vec::from_iter(parts.into_iter().chain(container)).join("/"),
+                matches: Match {
+                    namespace: [namespace.clone()].into(),
+                    pod: [pod].into(),
+                    container: container.into_iter().map(str::to_owned).collect(),
+                    ..Match::default()
+                },
+                expires: None,
+                allows: needs.clone(),
+            }
+        })
+    }
+}
+
+pub(crate) fn fits_pod(grant: &Grant, name: &str) -> bool {
+    grant.matches.pod.iter().any(|pattern| fits(pattern, name))
+}
