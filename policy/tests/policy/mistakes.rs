@@ -43,7 +43,7 @@ fn an_ambiguous_value_is_refused_with_its_cause() {
         ("host_paths = '/srv:rw'", "write = true"),
         ("devices = '/dev/sd[a-c]'", "only wildcard"),
         ("sysctls = 'net.a, net.b'", "not one name"),
-        ("waive = 'host-path'", "not one of unmasked-proc"),
+        ("waive = 'host-path'", "not one of host-ports"),
         ("profile = \u{201c}baseline\u{201d}", "typographic quotes"),
         ("fuse\u{a0}= true", "no-break"),
         ("mode = '\u{430}udit'", "outside ASCII"),
