@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 pub use api::Api;
 pub use control_plane::ControlPlane;
 pub use guest::{Emulator, Guest, NAME as WORKER_NAME};
-pub use namespace::Namespace;
+pub use namespace::{Namespace, manifest_path};
 pub use plugin::{Plugin, plugin_info};
 pub use pod::{Container, Pod};
 pub use worker::{Worker, alone_on_bare_worker, alone_on_guarded_worker, on_guarded_worker};

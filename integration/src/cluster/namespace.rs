@@ -145,6 +145,6 @@ impl Drop for Namespace {
     }
 }
 
-fn manifest_path(name: &str) -> String {
+pub fn manifest_path(name: &str) -> String {
     format!("{}/integration/tests/cluster/manifests/{name}.yaml", checkout().display())
 }

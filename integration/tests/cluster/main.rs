@@ -3,6 +3,7 @@
 //! Tests start in the order of their names, and the modules' names keep those together that need
 //! the worker in the same state. CI runs `differential` and `features`.
 
+mod agreement;
 mod chart;
 mod differential;
 mod evidence;
