@@ -9,6 +9,7 @@ mod grants;
 mod identity;
 mod merging;
 mod mistakes;
+mod peers;
 mod plan;
 mod properties;
 mod rules;
