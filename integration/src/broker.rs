@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
-use crate::shell::PATIENCE;
+use crate::shell::TIMEOUT;
 
 pub const MOUNT: &[u8] = br#"{"mount":{"options":""}}"#;
 
@@ -21,7 +21,7 @@ impl Call {
         let path = format!("/proc/{pid}/root/dev/.mountwarden/socket");
         net::connect(&socket, &net::SocketAddrUnix::new(path).unwrap()).unwrap();
         let stream = UnixStream::from(socket);
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(stream)
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use mountwarden_grpc::Error;
 use prost::Message;
 
-use crate::shell::PATIENCE;
+use crate::shell::TIMEOUT;
 
 macro_rules! messages {
     ($($name:ident { $($field:ident: $type:ty = [$($encoding:tt)+]),* $(,)? })+) => {$(
@@ -113,7 +113,7 @@ pub fn call<R: Message + Default>(
     request: &impl Message,
 ) -> Result<R, String> {
     let method = format!("runtime.v1.RuntimeService/{method}");
-    mountwarden_grpc::call(socket.as_ref(), &method, request, PATIENCE).map_err(|error| {
+    mountwarden_grpc::call(socket.as_ref(), &method, request, TIMEOUT).map_err(|error| {
         assert!(!matches!(error, Error::Timeout(_)), "{method} hung");
         error.to_string()
     })

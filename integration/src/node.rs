@@ -246,7 +246,7 @@ impl Node {
 pub fn agent_answers() -> bool {
     let ping = || {
         let mut stream = UnixStream::connect("/run/mountwarden/agent.sock")?;
-        stream.set_read_timeout(Some(crate::shell::PATIENCE))?;
+        stream.set_read_timeout(Some(crate::shell::TIMEOUT))?;
         stream.write_all(b"\"ping\"")?;
         stream.shutdown(std::net::Shutdown::Write)?;
         std::io::Read::read_exact(&mut stream, &mut [0])

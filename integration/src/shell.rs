@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Standard output, or on failure all that was printed.
 pub type Outcome = Result<String, String>;
@@ -53,7 +53,7 @@ impl Finished {
 }
 
 pub fn run<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>) -> Finished {
-    run_within(PATIENCE, words)
+    run_within(TIMEOUT, words)
 }
 
 /// Output goes to files, since a daemon that the command leaves would hold a pipe open.
@@ -114,7 +114,7 @@ pub fn assert_contains(text: &str, parts: &[&str]) {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

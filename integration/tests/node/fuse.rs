@@ -184,7 +184,7 @@ fn a_daemon_that_asks_for_sync_init_gets_its_device_before_the_mount() {
         let mut app = bundle_with_fuse(node, Way::ShimRunc);
         app.start("sleep 600").unwrap();
         let (mut daemon, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
-        daemon.set_read_timeout(Some(shell::PATIENCE)).unwrap();
+        daemon.set_read_timeout(Some(shell::TIMEOUT)).unwrap();
         let mut stand_in = std::process::Command::new("nsenter")
             .args([&format!("--target={}", app.pid()), "--mount", "--setuid=1001", "--setgid=1001"])
             .args(["/usr/bin/fusermount3", "--sync-init", "--comm-fd=0", "-o", "ro", "--", "/data"])

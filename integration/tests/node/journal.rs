@@ -93,7 +93,7 @@ fn a_tenants_text_stays_text_in_the_journal_the_runtimes_log_and_a_terminal() {
 fn without_journald_the_entry_goes_to_syslog() {
     on_node(|node| {
         let syslog = UnixDatagram::bind("/dev/log").unwrap();
-        syslog.set_read_timeout(Some(shell::PATIENCE)).unwrap();
+        syslog.set_read_timeout(Some(shell::TIMEOUT)).unwrap();
         hostile_bundle(node).run("true").unwrap_err();
 
         let mut line = vec![0; 1 << 16];
