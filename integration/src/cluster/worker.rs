@@ -123,7 +123,7 @@ impl Worker {
     /// One line on what runs here.
     pub fn versions(&self) -> String {
         self.sh(
-            "echo Linux $(uname -r), $(containerd --version | cut -d ' ' -f 1,3), $(runc --version | sed -n 1p), \
+            "echo Linux $(uname -r), $(dpkg-query -W -f '${Package} ${Version}, ' containerd runc) \
              cgroups $(stat -fc %T /sys/fs/cgroup), modules $(cat /sys/kernel/security/lsm)",
         )
     }
