@@ -56,3 +56,28 @@ fn pods_go_on_through_an_upgrade_from_the_release_and_through_removal() {
         });
     });
 }
+
+#[test]
+fn install_finds_a_kubelets_other_root_and_its_pods_get_their_volumes() {
+    alone_on_bare_worker(|worker| {
+        let restart_kubelet_after = |change: &str| {
+            worker.sh(&format!(
+                "sed -i '{change}' /etc/systemd/system/kubelet.service
+                 systemctl daemon-reload; systemctl restart kubelet"
+            ))
+        };
+        restart_kubelet_after("s|kubelet --config|kubelet --root-dir=/data/kubelet --config|");
+        worker.install_package();
+        worker.set_mode("enforce");
+        worker.sh(
+            "mountwarden install; grep 'kubelet_root.*/data/kubelet' /etc/mountwarden/node.toml",
+        );
+
+        let namespace = Namespace::new(worker, "root");
+        namespace.apply("nginx");
+        namespace.pod("nginx").wait_until_ready();
+        worker.sh("ls /data/kubelet/pods/*/volumes/*/logs/nginx/access.log");
+        drop(namespace);
+        restart_kubelet_after("s| --root-dir=/data/kubelet||");
+    });
+}
