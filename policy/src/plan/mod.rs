@@ -2,12 +2,12 @@
 
 mod steps;
 mod unions;
+mod writable;
 
 use serde::{Serialize, Serializer};
 pub use steps::*;
 
 use crate::binds::VolumeKind;
-use crate::host_log::listed_log;
 use crate::model::{Allowance, Policy, Propagation};
 use crate::rules::Warning;
 use crate::{Container, annotations};
@@ -49,18 +49,7 @@ impl Plan {
             steps.push(Step::JoinUnions(JoinUnions { own: own.collect() }));
         }
         steps.extend(unions);
-
-        for bind in container.binds.iter().filter(|bind| !bind.read_only) {
-            match listed_log(container, allowance, bind) {
-                Some(Ok(())) => steps.push(Step::MakeWritable(MakeWritable { bind: bind.clone() })),
-                // Another grant, or audit mode, has let the bind through.
-                Some(Err(unfit)) => {
-                    warnings
-                        .push(Warning { rule: None, message: format!("left as it is: {unfit}") });
-                }
-                None => {}
-            }
-        }
+        steps.extend(writable::steps(container, allowance, warnings));
         // A privileged container has the real device, and mounts by itself.
         if annotations::asks_for_fuse(container) && allowance.allows_fuse() && !container.privileged
         {
