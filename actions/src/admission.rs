@@ -7,7 +7,7 @@ use anyhow::Result;
 use mountwarden_node::bundle::Bundle;
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::config::settings_file::Loaded;
-use mountwarden_node::facts::{Facts, Stage, now};
+use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::refusals;
 use mountwarden_policy::container::Request;
@@ -15,7 +15,9 @@ use mountwarden_policy::exec::decide_exec;
 use mountwarden_policy::model::{Allowance, Mode};
 use mountwarden_policy::spec::Process;
 use mountwarden_policy::text::printable;
-use mountwarden_policy::{Container, Decision, Engine, Identity, Policy, Rule, Verdict, decide};
+use mountwarden_policy::{
+    Container, Decision, Engine, Identity, Policy, Rule, Settings, Verdict, decide,
+};
 
 /// A container that is about to start.
 pub struct Candidate<'a> {
@@ -83,10 +85,14 @@ pub fn admit_announced(
     id: &str,
     engine: Option<Engine>,
 ) -> Result<(), Refused> {
-    let facts = Facts::new(&node.settings, Stage::Starting);
+    let facts = Facts::new(&node.settings, Stage::Starting).in_haste();
     let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
     let mut report = Report::on(&bundle.identity, id, true);
     let decision = decide(&container, &report.policy(node));
+    // The engine drops a plugin that is slow. The hook can wait for the record.
+    if facts.lacks_record() {
+        return Ok(());
+    }
     report.decision(&decision).inspect_err(|_| refusals::remember(bundle, &container, engine))
 }
 
@@ -110,7 +116,11 @@ pub fn admit_exec(
 
 /// What the policy in force allows a running container now.
 pub(crate) fn allowance(identity: &Identity) -> Allowance {
-    Store::of_node().load(identity).policy.allowance_for(identity, now())
+    let settings = Settings::default();
+    Store::of_node()
+        .load(identity)
+        .policy
+        .allowance_on(&Facts::new(&settings, Stage::Offline), identity)
 }
 
 /// What the journal is told of one container.

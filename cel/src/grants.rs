@@ -1,7 +1,8 @@
 //! The grants as constant tables, and the way to find a namespace's among them.
 //!
 //! A grant becomes a record, a map from a key to a list of strings, since a CEL literal has one
-//! type throughout. Its `allows` holds a word for each thing that needs no pattern.
+//! type throughout. Its `allows` holds a word for each thing that needs no pattern. Its `labels` holds
+//! the keys of `namespace_labels`, and `=KEY` the pattern for each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,9 +38,9 @@ impl Tables {
     pub fn of(policy: &Policy) -> Result<Self> {
         let (mut tables, mut places) = (Self::default(), BTreeMap::new());
         for Sourced { value: grant, origin } in &policy.grants {
-            for pattern in &grant.matches.namespace {
+            for pattern in grant.matches.namespace_patterns() {
                 let key = index_key(pattern);
-                let record = record(grant, (key != *pattern).then_some(pattern));
+                let record = record(grant, (key != pattern).then_some(pattern));
                 ensure!(
                     record.len() <= MAX_PART_CHARS,
                     "{origin}: grant {} takes {} characters of CEL, and one expression holds \
@@ -81,7 +82,11 @@ impl Tables {
             false => format!(
                 "({found})\n\
                  .map(place, ({all})[place])\n\
-                 .filter(g, !has(g.namespaces) || request.namespace.matches(g.namespaces[0]))"
+                 .filter(g, !has(g.namespaces) || request.namespace.matches(g.namespaces[0]))\n\
+                 .filter(g, !has(g.labels) || g.labels.all(key,\n  \
+                 namespaceObject != null && has(namespaceObject.metadata.labels) &&\n  \
+                 key in namespaceObject.metadata.labels &&\n  \
+                 namespaceObject.metadata.labels[key].matches(g['=' + key][0])))"
             ),
         };
         records.into_iter().chain(index).chain([Variable::new("namespaceGrants", lookup)]).collect()
@@ -146,10 +151,10 @@ fn parts<'a>(
 }
 
 /// `namespace` is the pattern that is left to try, where the index does not settle it.
-fn record(grant: &Grant, namespace: Option<&String>) -> String {
+fn record(grant: &Grant, namespace: Option<&str>) -> String {
     // Every field is named, so that a new one cannot be missed.
     let Grant { name, matches, expires, allows } = grant;
-    let Match { standalone: _, namespace: _, pod, container, image } = matches;
+    let Match { standalone: _, namespace: _, namespace_labels, pod, container, image } = matches;
     let Allowance {
         mode,
         profile,
@@ -202,13 +207,21 @@ fn record(grant: &Grant, namespace: Option<&String>) -> String {
         ("expires", expires.map(timestamp)),
         ("name", expires.map(|_| quoted(name))),
     ];
-    let fields = fields.into_iter().filter_map(|(key, value)| Some((key, strings([value?]))));
+    let fields =
+        fields.into_iter().filter_map(|(key, value)| Some((key.into(), strings([value?]))));
+    let keys =
+        (!namespace_labels.is_empty()).then(|| ("labels".into(), strings(namespace_labels.keys())));
+    let values = namespace_labels
+        .iter()
+        .map(|(key, values)| (format!("={key}"), strings([names_regex(values)])));
     // An empty list has no type, and working one out is slow in a large literal.
     let words = if words.is_empty() { vec![""] } else { words };
-    let fields = [("allows", strings(words))].into_iter().chain(fields);
+    let fields =
+        [("allows".into(), strings(words))].into_iter().chain(fields).chain(keys).chain(values);
     format!(
         "{{{}}}",
-        Vec::from_iter(fields.map(|(key, list)| format!("'{key}': {list}"))).join(", ")
+        Vec::from_iter(fields.map(|(key, list): (String, _)| format!("{}: {list}", string(key))))
+            .join(", ")
     )
 }
 

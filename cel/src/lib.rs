@@ -14,6 +14,7 @@ mod syntax;
 
 use anyhow::{Result, ensure};
 use mountwarden_policy::Policy;
+use mountwarden_policy::labels::NAME_LABEL;
 use mountwarden_policy::model::Mode;
 use serde_json::{Value, json};
 
@@ -21,8 +22,6 @@ use crate::grants::Tables;
 use crate::program::Program;
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
-/// The API server gives it to every namespace.
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 /// etcd stores an object of up to 1.5 MiB.
 const MAX_OBJECT_BYTES: usize = 1 << 20;
 

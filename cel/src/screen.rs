@@ -95,7 +95,8 @@ pub fn match_condition(policy: &Policy, action: Action) -> String {
 
     let auditing =
         policy.grants.iter().filter(|grant| grant.value.allows.mode > Some(Mode::Enforce));
-    let audited = BTreeSet::from_iter(auditing.flat_map(|grant| &grant.value.matches.namespace));
+    let audited =
+        BTreeSet::from_iter(auditing.flat_map(|grant| grant.value.matches.namespace_patterns()));
     let audited = string(names_regex(audited));
     let warns_of_few = action == Action::Warn && policy.mode.value == Mode::Enforce;
     let namespace = match warns_of_few && audited.len() <= MAX_NAMESPACES_CHARS {

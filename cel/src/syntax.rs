@@ -37,8 +37,9 @@ pub fn first(count: usize, list: &str) -> String {
 }
 
 /// A regular expression for the names that fit one of the policy's patterns.
-pub fn names_regex<'a>(patterns: impl IntoIterator<Item = &'a String>) -> String {
-    let choices = Vec::from_iter(patterns.into_iter().map(|pattern| wildcards(pattern, ".*")));
+pub fn names_regex(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let choices =
+        Vec::from_iter(patterns.into_iter().map(|pattern| wildcards(pattern.as_ref(), ".*")));
     format!("(?s)^(?:{})$", choices.join("|"))
 }
 

@@ -15,7 +15,7 @@ use mountwarden_policy::model::HostNamespace;
 use mountwarden_policy::spec::Spec;
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{
-    Container, Decision, Engine, Host, Identity, Keyword, Policy, Settings, decide,
+    Container, Decision, Engine, Identity, Keyword, Policy, Settings, decide,
 };
 
 use crate::engines::{self, cri_pods};
@@ -187,7 +187,7 @@ impl Stopped {
     pub fn judge(&self, policy: &Policy, settings: &Settings) -> (Decision, Vec<String>) {
         let facts = Facts::new(settings, Stage::Stopped);
         let container = Container::new(self.bundle.request(Some(&self.id)), settings, &facts);
-        let matters = !policy.allowance_for(container.identity, facts.now()).opens_whole_host();
+        let matters = !policy.allowance_on(&facts, container.identity).opens_whole_host();
         let blind_spots = lost_sub_paths(&container).filter(|_| matters).map(|volume| {
             format!(
                 "whether the volume {} is a hostPath, because its subPath is unmounted. \

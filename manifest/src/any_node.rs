@@ -1,19 +1,24 @@
 //! What holds on any node. The machine that runs `check` has no say.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mountwarden_policy::Host;
 use mountwarden_policy::evidence::{Declared, Record};
 use mountwarden_policy::host::{DeviceNumber, Stage};
 use mountwarden_policy::identity::Pod;
+use mountwarden_policy::labels::Labels;
 use mountwarden_policy::manifest::follow_system_links;
 use mountwarden_policy::model::HostNamespace;
+use mountwarden_policy::text::quoted;
 
-pub struct AnyNode {
+pub struct AnyNode<'a> {
     pub now: i64,
+    /// The Namespaces in the input.
+    pub namespaces: &'a BTreeMap<String, Labels>,
 }
 
-impl Host for AnyNode {
+impl Host for AnyNode<'_> {
     fn now(&self) -> i64 {
         self.now
     }
@@ -60,6 +65,16 @@ impl Host for AnyNode {
 
     fn declared(&self, _: Record, _: Option<&Pod>) -> Declared {
         Declared::default()
+    }
+
+    fn namespace_labels(&self, namespace: &str) -> Result<Labels, String> {
+        let lack = || format!("the input lacks the Namespace {}", quoted(namespace));
+        self.namespaces.get(namespace).cloned().ok_or_else(lack)
+    }
+
+    /// A manifest shows a claim as one, and never as a host path.
+    fn claimed_paths(&self, _: &Pod) -> Option<Result<Vec<PathBuf>, String>> {
+        Some(Ok(Vec::new()))
     }
 
     fn unfit_log(&self, _: &Path) -> Option<String> {

@@ -1,8 +1,10 @@
 //! The objects of all inputs, each cut down to what bears on a verdict.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
+use mountwarden_policy::labels::{Labels, NAME_LABEL};
 use mountwarden_policy::text::{printable, quoted, shortened};
 use mountwarden_yaml::{Error, Node, Value};
 
@@ -22,6 +24,7 @@ pub struct Inventory {
     /// How many objects were no workload.
     pub skipped: usize,
     pub(crate) storage: Storage,
+    pub(crate) namespaces: BTreeMap<String, Labels>,
 }
 
 pub struct Remark {
@@ -48,6 +51,7 @@ impl Inventory {
             unjudged: Vec::new(),
             skipped: 0,
             storage: Storage::default(),
+            namespaces: BTreeMap::new(),
         }
     }
 
@@ -103,6 +107,7 @@ impl Inventory {
         }
         self.skipped += usize::from(!kind.is_empty());
         match (group, kind) {
+            ("", "Namespace") => self.add_namespace(&object.get("metadata")?),
             ("", "PersistentVolume") => self.storage.add_volume(&object),
             ("", "PersistentVolumeClaim") => self.storage.add_claim(&object, namespace()?),
             _ if holds_a_pod(node) => {
@@ -119,6 +124,17 @@ impl Inventory {
             }
             _ => Ok(()),
         }
+    }
+
+    /// As `kubectl apply` would leave it, the last of two Namespaces of one name counts.
+    fn add_namespace(&mut self, metadata: &Field) -> Read<()> {
+        let (name, mut labels) = (metadata.get("name")?.text()?, Labels::new());
+        for (key, value) in metadata.get("labels")?.entries()? {
+            labels.insert(key.into(), value.text()?);
+        }
+        labels.insert(NAME_LABEL.into(), name.clone());
+        self.namespaces.insert(name, labels);
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mountwarden_policy::manifest::Forecast;
 use mountwarden_policy::model::{Grant, Sourced};
 use mountwarden_policy::pattern::fits;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::text::{listed, quoted};
 use mountwarden_policy::{
     Container, Decision, Identity, Policy, Rule, Settings, Verdict, decide, identity,
 };
@@ -21,7 +21,7 @@ pub struct Judge<'a> {
     inventory: &'a Inventory,
     policy: &'a Policy,
     settings: &'a Settings,
-    node: AnyNode,
+    node: AnyNode<'a>,
     /// By kind, namespace and name.
     controllers: BTreeMap<[&'a str; 3], &'a Workload>,
 }
@@ -37,7 +37,13 @@ impl<'a> Judge<'a> {
         let controllers = inventory.workloads.iter().filter(|it| it.kind != "Pod");
         let controllers =
             controllers.map(|it| ([it.kind, &*it.namespace, &*it.name], it)).collect();
-        Self { inventory, policy, settings, node: AnyNode { now }, controllers }
+        Self {
+            inventory,
+            policy,
+            settings,
+            node: AnyNode { now, namespaces: &inventory.namespaces },
+            controllers,
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = Judgement<'a>> {
@@ -55,12 +61,12 @@ impl<'a> Judge<'a> {
     }
 
     fn judge(&self, workload: &'a Workload) -> Judgement<'a> {
-        let listed = |(kind, name): &'a (String, String)| {
+        let in_input = |(kind, name): &'a (String, String)| {
             self.controllers.get(&[&**kind, &*workload.namespace, &**name]).copied()
         };
         let mut judgement = Judgement {
             workload,
-            owner: workload.owners.iter().rev().find_map(listed),
+            owner: workload.owners.iter().rev().find_map(in_input),
             verdict: Verdict::Allow,
             findings: Vec::new(),
             warnings: Vec::new(),
@@ -69,8 +75,7 @@ impl<'a> Judge<'a> {
         };
         let all_names = workload.naming.pods_of(&workload.name);
         let in_namespace = Vec::from_iter(self.policy.grants.iter().filter(|grant| {
-            let patterns = &grant.value.matches.namespace;
-            patterns.is_empty() || patterns.iter().any(|it| fits(it, &workload.namespace))
+            grant.value.matches.namespace_patterns().any(|it| fits(it, &workload.namespace))
         }));
         let policy = self.narrowed(&in_namespace, &all_names);
         let context = Context {
@@ -128,7 +133,7 @@ impl<'a> Judge<'a> {
 struct Context<'a> {
     policy: &'a Policy,
     settings: &'a Settings,
-    node: &'a AnyNode,
+    node: &'a AnyNode<'a>,
     storage: &'a Storage,
 }
 
@@ -144,7 +149,8 @@ impl Context<'_> {
         identity: &Identity,
     ) {
         let Some(container) = subject.container else { return };
-        let allowance = self.policy.allowance_for(identity, self.node.now);
+        let policy = self.policy.for_labels(identity, self.node).policy;
+        let allowance = policy.allowance_for(identity, self.node.now);
         if allowance.is_unrestricted() {
             return;
         }
@@ -174,7 +180,7 @@ impl Context<'_> {
                 "without runAsUser, it starts only if the image's user is a number, and not 0";
             notes.push(note(subject, &non_root.place, Rule::RunAsRoot, message.into()));
         }
-        let mut grants = self.policy.grants_for(identity);
+        let mut grants = policy.grants_for(identity);
         if let Some(grant) =
             grants.find(|it| !it.matches.image.is_empty() && !it.has_expired(self.node.now))
         {
@@ -191,7 +197,8 @@ impl Context<'_> {
         judgement.depends.extend(notes);
     }
 
-    /// The admin made a PersistentVolume, so a claim breaks no rule. But a node sees only the bind.
+    /// The admin made a PersistentVolume, so a claim breaks no rule. But a node sees only the bind,
+    /// unless the cluster tells it of the claim.
     fn note_claims<'a>(
         &self,
         judgement: &mut Judgement<'a>,
@@ -202,19 +209,7 @@ impl Context<'_> {
         let Workload { namespace, name, .. } = judgement.workload;
         for (mount, volume) in subject.mounts().filter_map(|(mount, it)| Some((&mount.value, it?)))
         {
-            let Some(paths) =
-                self.storage.host_paths(namespace, name, &mount.volume, &volume.value)
-            else {
-                if !self.policy.allowance_for(&identities[0], self.node.now).opens_whole_host() {
-                    let message = format!(
-                        "the input lacks the PersistentVolume of {}. If its type is hostPath, the \
-                         node wants a grant of host_paths",
-                        quoted(&mount.volume)
-                    );
-                    judgement.depends.push(note(subject, &volume.place, Rule::HostPath, message));
-                }
-                continue;
-            };
+            let paths = self.storage.host_paths(namespace, name, &mount.volume, &volume.value);
             if paths.is_empty() {
                 continue;
             }
@@ -222,31 +217,23 @@ impl Context<'_> {
             if let Source::Claim { read_only: true, .. } = volume.value {
                 forecast.binds.iter_mut().for_each(|bind| bind.read_only = true);
             }
-            let refusal = identities.iter().find_map(|identity| {
-                let Decision { verdict, violations, .. } = self.decide(forecast, identity);
-                Some((verdict, violations.into_iter().find(|it| it.rule == Rule::HostPath)?.needs))
-            });
-            judgement.warnings.extend(refusal.map(|(verdict, needs)| {
-                let paths = needs.host_paths.iter().map(|it| quoted(&it.path));
+            let mut decisions = identities.iter().map(|identity| self.decide(forecast, identity));
+            if decisions.any(|it| it.violations.iter().any(|it| it.rule == Rule::HostPath)) {
                 let message = format!(
-                    "{} claims a PersistentVolume that is the host's {}. A node cannot tell that \
-                     from a hostPath volume, and {} the container without a grant of host_paths",
+                    "{} claims a PersistentVolume that is the host's {}. A node knows that under \
+                     the Helm chart with apiAccess, and otherwise wants a grant of host_paths",
                     quoted(&mount.volume),
-                    mountwarden_policy::text::listed(paths),
-                    if verdict == Verdict::Deny { "refuses" } else { "would refuse" },
+                    listed(paths.iter().map(quoted)),
                 );
-                Note {
-                    needs: Some(needs.into()),
-                    ..note(subject, &volume.place, Rule::HostPath, message)
-                }
-            }));
+                judgement.depends.push(note(subject, &volume.place, Rule::HostPath, message));
+            }
         }
     }
 }
 
 fn note<'a>(subject: Subject<'a>, place: &Place, rule: Rule, message: String) -> Note<'a> {
     let container = subject.container.map(|container| container.name.as_str());
-    Note { container, place: place.clone(), rule: Some(rule), message, needs: None }
+    Note { container, place: place.clone(), rule: Some(rule), message }
 }
 
 fn identity(workload: &Workload, pod: &str, subject: Subject) -> Identity {

@@ -38,8 +38,6 @@ pub struct Note<'a> {
     pub place: Place,
     pub rule: Option<Rule>,
     pub message: String,
-    /// What a grant would have to add for the node to agree.
-    pub needs: Option<Box<Allowance>>,
 }
 
 impl Finding<'_> {
@@ -70,7 +68,7 @@ impl<'a> Judgement<'a> {
             let blamed =
                 warning.rule.map(|rule| blame::place(subject, rule, &Allowance::default()));
             let place = blamed.unwrap_or_else(|| subject.pod.place.clone());
-            Note { container, place, rule: warning.rule, message: warning.message, needs: None }
+            Note { container, place, rule: warning.rule, message: warning.message }
         }));
     }
 
@@ -86,13 +84,7 @@ impl<'a> Judgement<'a> {
                     quoted(names::shown(missed))
                 );
                 let place = Place { line: self.workload.line, field: "metadata.name".into() };
-                self.warnings.push(Note {
-                    container: None,
-                    place,
-                    rule: None,
-                    message,
-                    needs: None,
-                });
+                self.warnings.push(Note { container: None, place, rule: None, message });
             }
         }
     }

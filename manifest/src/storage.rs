@@ -10,8 +10,8 @@ type ClaimName = (String, String);
 
 #[derive(Default)]
 pub struct Storage {
-    /// By PersistentVolume, its path if it is a hostPath.
-    paths: BTreeMap<String, Option<String>>,
+    /// By PersistentVolume of type hostPath.
+    paths: BTreeMap<String, String>,
     volume_of_claim: BTreeMap<ClaimName, String>,
     /// The storage classes of claims that name no volume.
     class_of_claim: BTreeMap<ClaimName, String>,
@@ -23,7 +23,7 @@ impl Storage {
     pub fn add_volume(&mut self, object: &Field) -> Read<()> {
         let (name, spec) = (object.get("metadata")?.get("name")?.text()?, object.get("spec")?);
         let path = spec.get("hostPath")?.get("path")?.text()?;
-        self.paths.insert(name.clone(), Some(path).filter(|path| !path.is_empty()));
+        self.paths.extend((!path.is_empty()).then(|| (name.clone(), path)));
         let claim = spec.get("claimRef")?;
         if claim.is_set() {
             let claim = (claim.get("namespace")?.text()?, claim.get("name")?.text()?);
@@ -46,14 +46,8 @@ impl Storage {
         Ok(())
     }
 
-    /// The host paths that a pod's volume may turn out to be. `None` if the input does not say.
-    pub fn host_paths(
-        &self,
-        namespace: &str,
-        pod: &str,
-        name: &str,
-        source: &Source,
-    ) -> Option<Vec<&str>> {
+    /// The host paths that a pod's volume may turn out to be, as far as the input says.
+    pub fn host_paths(&self, namespace: &str, pod: &str, name: &str, source: &Source) -> Vec<&str> {
         let volumes = match source {
             Source::Claim { name, .. } => self.volumes_for((namespace.into(), name.clone())),
             Source::Other(kind) if kind == "ephemeral" => {
@@ -66,10 +60,9 @@ impl Storage {
                 let claims = self.volume_of_claim.range(first..past);
                 claims.filter(|((_, name), _)| is_ordinal(name)).map(|(_, volume)| volume).collect()
             }
-            _ => return Some(Vec::new()),
+            _ => return Vec::new(),
         };
-        let known = Vec::from_iter(volumes.into_iter().filter_map(|name| self.paths.get(name)));
-        (!known.is_empty()).then(|| known.into_iter().filter_map(Option::as_deref).collect())
+        volumes.into_iter().filter_map(|name| self.paths.get(name)).map(String::as_str).collect()
     }
 
     fn volumes_for(&self, claim: ClaimName) -> Vec<&String> {

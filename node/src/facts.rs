@@ -1,6 +1,6 @@
 //! This node's answers to a decision's questions, each looked up only when it is asked.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -13,16 +13,22 @@ use mountwarden_policy::evidence::{Declared, Record};
 use mountwarden_policy::host::DeviceNumber;
 pub use mountwarden_policy::host::Stage;
 use mountwarden_policy::identity::Pod;
+use mountwarden_policy::labels::Labels;
 use mountwarden_policy::model::HostNamespace;
+use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Host, Settings};
 use rustix::fs::{OFlags, major, minor};
 
+use crate::cluster::link::{self, Message};
+use crate::cluster::records::{self, Claims, Namespace};
 use crate::{evidence, symlinks};
 
 pub struct Facts<'a> {
     settings: &'a Settings,
     stage: Stage,
     mounts: OnceCell<std::io::Result<MountTable>>,
+    may_wait: bool,
+    lacks_record: Cell<bool>,
 }
 
 pub fn now() -> i64 {
@@ -31,7 +37,36 @@ pub fn now() -> i64 {
 
 impl<'a> Facts<'a> {
     pub fn new(settings: &'a Settings, stage: Stage) -> Self {
-        Self { settings, stage, mounts: OnceCell::new() }
+        let (may_wait, lacks_record) = (stage != Stage::Offline, Cell::new(false));
+        Self { settings, stage, mounts: OnceCell::new(), may_wait, lacks_record }
+    }
+
+    /// For a caller that has no time to wait for a record of the cluster's.
+    pub fn in_haste(self) -> Self {
+        Self { may_wait: false, ..self }
+    }
+
+    /// Whether a record of the cluster's was called for, and is not on the node yet.
+    pub fn lacks_record(&self) -> bool {
+        self.lacks_record.get()
+    }
+
+    /// `what` names the record in the error.
+    fn of_cluster<R: records::Record>(
+        &self,
+        what: &str,
+        name: &str,
+        lack: Message,
+    ) -> Result<R, String> {
+        let mut record = R::read(name);
+        if self.may_wait && !matches!(record, Ok(Some(_))) {
+            link::tell_and_wait(&lack);
+            record = R::read(name);
+        }
+        let record = record.map_err(|error| format!("{what}: {error:#}")).and_then(|record| {
+            record.ok_or_else(|| format!("the API server has not told this node {what}"))
+        });
+        record.inspect_err(|_| self.lacks_record.set(true))
     }
 
     pub fn mounts(&self) -> anyhow::Result<&MountTable> {
@@ -136,6 +171,21 @@ impl Host for Facts<'_> {
 
     fn declared(&self, record: Record, pod: Option<&Pod>) -> Declared {
         evidence::declared(record, pod, self.settings)
+    }
+
+    fn namespace_labels(&self, namespace: &str) -> Result<Labels, String> {
+        if !<Namespace as records::Record>::are_kept() {
+            return Err("only the Helm chart, with apiAccess, tells a node of labels".into());
+        }
+        let what = format!("the labels of namespace {}", quoted(namespace));
+        let lack = Message::LacksNamespace(namespace.into());
+        self.of_cluster(&what, namespace, lack).map(|Namespace { labels }| labels)
+    }
+
+    fn claimed_paths(&self, pod: &Pod) -> Option<Result<Vec<PathBuf>, String>> {
+        let uid = pod.uid.as_deref().filter(|_| <Claims as records::Record>::are_kept())?;
+        let claims = self.of_cluster("the pod's claims", uid, Message::LacksClaims(pod.clone()));
+        Some(claims.map(|Claims { host_paths }| host_paths))
     }
 
     fn unfit_log(&self, path: &Path) -> Option<String> {

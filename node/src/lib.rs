@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 pub mod bundle;
+pub mod cluster;
 pub mod config;
+mod daemon_socket;
 mod evidence;
 pub mod facts;
 pub mod paths;

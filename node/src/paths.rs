@@ -12,12 +12,15 @@ pub const PODS_DIR: &str = "/run/mountwarden/pods";
 pub const FUSE_DIR: &str = "/run/mountwarden/fuse";
 pub const COUNTERS: &str = "/run/mountwarden/counters.json";
 pub const AGENT_SOCKET: &str = "/run/mountwarden/agent.sock";
+pub const CLUSTER_SOCKET: &str = "/run/mountwarden/cluster.sock";
 pub const NRI_DIR: &str = "/run/mountwarden/nri";
 
 pub const LIB_DIR: &str = "/var/lib/mountwarden";
 pub const LAST_VALID_POLICY: &str = "/var/lib/mountwarden/last-valid-policy";
 pub const LAST_VALID_SETTINGS: &str = "/var/lib/mountwarden/last-valid-node.toml";
 pub const LEDGER: &str = "/var/lib/mountwarden/installed.json";
+pub const CLUSTER_DIR: &str = "/var/lib/mountwarden/cluster";
+pub const HELD_POLICY: &str = "/var/lib/mountwarden/held-policy.json";
 pub const LOGS_DIR: &str = "/var/lib/mountwarden/logs";
 
 /// Where a container with FUSE sees its own directory below [`FUSE_DIR`].

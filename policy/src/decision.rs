@@ -18,9 +18,14 @@ pub struct Decision {
 }
 
 pub fn decide(container: &Container, policy: &Policy) -> Decision {
+    let settled = policy.for_labels(container.identity, container.host);
+    let policy = &*settled.policy;
     let allowance = policy.allowance_for(container.identity, container.host.now());
     let rules = Rule::for_container(container);
     let mut decision = Decision::by_rules(&rules, container, policy, &allowance);
+    if let Some((violation, cause)) = decision.violations.last_mut().zip(settled.unknown) {
+        violation.message += &format!(" (no grant by namespace_labels counts: {cause})");
+    }
     if container.identity.is_sandbox() {
         return decision;
     }

@@ -47,6 +47,7 @@ pub struct DeclaredDevice {
 pub struct Evidence {
     records: [OnceCell<Declared>; RECORDS.len()],
     judged: OnceCell<Result<Option<Judged>, String>>,
+    claimed: OnceCell<Option<Result<Vec<PathBuf>, String>>>,
     pub(crate) unread_of_engine: Vec<String>,
 }
 
@@ -74,6 +75,30 @@ pub(crate) fn vouches_for_bind(container: &Container, bind: &Bind) -> bool {
     judged(container).is_some_and(|judged| judged.lacks_mount(&bind.destination))
         || bind.class == Class::HostPath
             && records(container).any(|declared| declared.has_bind(container, bind))
+        || is_claimed(container, bind)
+}
+
+fn claimed<'a>(container: &'a Container) -> Option<&'a Result<Vec<PathBuf>, String>> {
+    let ask = || container.host.claimed_paths(container.identity.pod()?);
+    container.evidence.claimed.get_or_init(ask).as_ref()
+}
+
+/// Whether a persistent volume of type hostPath could be told from any other host path here.
+pub(crate) fn knows_claims(container: &Container) -> bool {
+    claimed(container).is_some()
+}
+
+/// As in a grant, only the system's links are followed: a tenant may have made any other.
+fn is_claimed(container: &Container, bind: &Bind) -> bool {
+    let Some(Ok(volumes)) = claimed(container) else { return false };
+    let paths = match &bind.class {
+        Class::HostSubPath(paths) => paths,
+        _ => std::slice::from_ref(&bind.source),
+    };
+    volumes.iter().filter(|volume| volume.is_absolute()).any(|volume| {
+        let volume = clean(container.host.follow_system_links(volume));
+        paths.iter().any(|path| path.starts_with(&volume))
+    })
 }
 
 pub(crate) fn vouches_for_file_system(container: &Container, mount: &Mount) -> bool {
@@ -114,10 +139,11 @@ pub(crate) fn vouches_for_range(container: &Container, rule: &DeviceRule) -> boo
 
 /// The end of a refusal, which names what was called for and could not be read. Empty if all could.
 pub(crate) fn unread(container: &Container) -> String {
-    let Evidence { records, judged, unread_of_engine } = &container.evidence;
+    let Evidence { records, judged, claimed, unread_of_engine } = &container.evidence;
     let of_records = records.iter().filter_map(OnceCell::get).flat_map(|read| &read.unread);
     let of_shim = judged.get().and_then(|read| read.as_ref().err());
-    let all = listed(unread_of_engine.iter().chain(of_shim).chain(of_records));
+    let of_cluster = claimed.get().and_then(|read| read.as_ref()?.as_ref().err());
+    let all = listed(unread_of_engine.iter().chain(of_shim).chain(of_records).chain(of_cluster));
     if all.is_empty() {
         return all;
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::evidence::{Declared, Record};
 use crate::identity::Pod;
+use crate::labels::Labels;
 use crate::model::HostNamespace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +64,13 @@ pub trait Host {
 
     /// What a record says is added to this container of a pod, or to one that is in no pod.
     fn declared(&self, record: Record, pod: Option<&Pod>) -> Declared;
+
+    /// A namespace's labels, or why they are not known.
+    fn namespace_labels(&self, namespace: &str) -> Result<Labels, String>;
+
+    /// The paths of the hostPath PersistentVolumes that are bound to the pod's claims, or why they
+    /// are not known. `None` where nothing keeps a record of them.
+    fn claimed_paths(&self, pod: &Pod) -> Option<Result<Vec<PathBuf>, String>>;
 
     /// Why `make_writable` must not touch what is at `path`, if it exists and is unfit.
     fn unfit_log(&self, path: &Path) -> Option<String>;

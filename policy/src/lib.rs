@@ -23,6 +23,7 @@ mod host_log;
 pub mod identity;
 pub mod judged;
 mod kubelet;
+pub mod labels;
 pub mod language;
 pub mod manifest;
 pub mod model;

@@ -1,6 +1,6 @@
 //! A policy, merged from its files, and what it allows one container.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -68,6 +68,8 @@ pub struct Grant {
 pub struct Match {
     pub standalone: bool,
     pub namespace: BTreeSet<String>,
+    /// By a label's key, patterns for its value.
+    pub namespace_labels: BTreeMap<String, BTreeSet<String>>,
     pub pod: BTreeSet<String>,
     pub container: BTreeSet<String>,
     pub image: BTreeSet<String>,
@@ -106,8 +108,20 @@ pub struct Union {
 }
 
 impl Match {
-    /// A sandbox serves all of its pod's containers, so only namespace and pod select it.
+    /// An identity has no labels, so a match with any selects nothing until [`Policy::for_labels`]
+    /// has settled them.
     pub fn selects(&self, identity: &Identity) -> bool {
+        self.namespace_labels.is_empty() && self.names_fit(identity)
+    }
+
+    /// The patterns for each namespace that it could select.
+    pub fn namespace_patterns(&self) -> impl Iterator<Item = &str> {
+        let any = (self.namespace.is_empty() && !self.standalone).then_some("*");
+        self.namespace.iter().map(String::as_str).chain(any)
+    }
+
+    /// A sandbox serves all of its pod's containers, so only namespace and pod select it.
+    pub(crate) fn names_fit(&self, identity: &Identity) -> bool {
         let part = |patterns: &BTreeSet<String>, name: Option<&str>| {
             patterns.is_empty()
                 || name.is_some_and(|name| patterns.iter().any(|pattern| fits(pattern, name)))

@@ -85,9 +85,7 @@ impl<'a> Line<'a> {
             instead: None,
             grant: needs.and_then(|it| judgement.grant(container, it)).map(|it| writer::grant(&it)),
         };
-        let note = |it: &'a Note| {
-            entry(it.rule, &*it.message, it.container, &it.place, it.needs.as_deref())
-        };
+        let note = |it: &'a Note| entry(it.rule, &*it.message, it.container, &it.place, None);
         let violations = findings.iter().map(|it| {
             let (rule, needs) = (it.violation.rule, Some(&it.violation.needs));
             let entry = entry(Some(rule), &it.violation.message, it.container, &it.place, needs);

@@ -134,8 +134,8 @@ impl Report for Sarif {
             self.add(Some(it.violation.rule), level(it.verdict), &text, file, it.place.line)?;
         }
         // What merely depends on the node would mark nearly every line of a change.
-        for Note { container, place, rule, message, needs } in &judgement.warnings {
-            let text = text(*container, place, message, needs.as_deref());
+        for Note { container, place, rule, message } in &judgement.warnings {
+            let text = text(*container, place, message, None);
             self.add(*rule, "warning", &text, file, place.line)?;
         }
         Ok(())

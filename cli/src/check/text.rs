@@ -69,9 +69,8 @@ impl Report for Text {
             lines.extend(grant(finding.container, &finding.violation.needs));
         }
         for (label, notes) in [("warning", warnings), ("depends", depends)] {
-            for Note { container, place, rule, message, needs } in notes {
+            for Note { container, place, rule, message } in notes {
                 lines.extend([labelled(label, *rule, message), at(*container, place)]);
-                lines.extend(needs.as_ref().and_then(|needs| grant(*container, needs)));
             }
         }
         lines.extend(plan.iter().map(|(name, step)| format!("plan for {}: {step}", quoted(name))));

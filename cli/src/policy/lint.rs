@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_node::facts::{Facts, Stage};
+use mountwarden_policy::labels::NAME_LABEL;
 use mountwarden_policy::language::{BUILTIN_NAME, Problem};
 use mountwarden_policy::model::{
     Allowance, Grant, HostNamespace, HostPath, Mode, Propagation, timestamp,
@@ -148,7 +149,14 @@ fn remarks(grant: &Grant, policy: &Policy, host: &dyn Host, prefix: &str) -> Vec
     let is_per_namespace = *allows
         == Allowance { host_paths: allows.host_paths.clone(), ..Allowance::default() }
         && allows.host_paths.iter().all(|open| open.path.contains(NAMESPACE_PLACEHOLDER));
-    if let Some(pattern) = matches.namespace.iter().find(|pattern| pattern.starts_with('*')) {
+    if !matches.namespace_labels.is_empty() {
+        let labels =
+            listed(matches.namespace_labels.keys().filter(|it| *it != NAME_LABEL).map(quoted));
+        remarks.extend((!labels.is_empty()).then(|| {
+            format!("can be claimed by whoever can make or label a namespace, through {labels}")
+        }));
+    } else if let Some(pattern) = matches.namespace.iter().find(|pattern| pattern.starts_with('*'))
+    {
         if !is_per_namespace {
             let why = if narrows {
                 ", since tenants choose their own pod, container and image names"

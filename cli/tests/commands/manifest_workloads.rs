@@ -125,7 +125,7 @@ fn suggest_writes_no_pattern_that_a_tenant_chose_and_nothing_for_half_an_input()
 }
 
 #[test]
-fn a_host_path_persistent_volume_passes_with_a_warning_of_the_grant_that_the_node_wants() {
+fn a_host_path_persistent_volume_is_the_pods_own_and_needs_no_grant() {
     let mount = json!({"mountPath": "/data"});
     let claiming =
         pod(with_volume(json!({"persistentVolumeClaim": {"claimName": "data"}}), mount.clone()));
@@ -154,16 +154,30 @@ fn a_host_path_persistent_volume_passes_with_a_warning_of_the_grant_that_the_nod
     ] {
         let desk = Desk::new();
         desk.write("in.json", list(&objects));
-        assert_contains(
-            &desk.check("in.json", 0).stdout,
-            &["warning: [host-path]", "/srv/disk", "refuses"],
-        );
-        desk.write(
-            "etc/policy.d/a.toml",
-            desk.run("policy suggest --policy etc in.json", 0).stdout,
-        );
+        let said = desk.check("in.json", 0).stdout;
+        assert_contains(&said, &["depends: [host-path]", "/srv/disk", "Helm chart"]);
+        assert!(!desk.run("policy suggest --policy etc in.json", 0).stdout.contains("[[grant]]"));
         assert_eq!(desk.check("--json in.json", 0).json()[0]["warnings"], json!([]));
     }
-    let alone = Desk::new().result("", &claiming, 0);
-    assert_contains(each(&alone["depends"], "message")[0], &["lacks the PersistentVolume"]);
+    assert_eq!(Desk::new().result("", &claiming, 0)["depends"], json!([]));
+}
+
+#[test]
+fn a_namespaces_labels_come_from_its_object_anywhere_in_the_input() {
+    let desk = Desk::new();
+    desk.write(
+        "etc/policy.d/a.toml",
+        "[[grant]]\nname = 'a'\nprivileged = true\n\
+         match.namespace_labels = { tier = 'infra', 'kubernetes.io/metadata.name' = 'shop' }",
+    );
+    desk.write("pod.json", pod(privileged()).to_string());
+    assert_contains(&desk.check("pod.json", 1).stdout, &["the input lacks the Namespace \"shop\""]);
+    for (tier, code) in [("infra", 0), ("web", 1)] {
+        let mut namespace = object("v1", "Namespace", "shop", json!({}));
+        namespace["metadata"]["labels"] = json!({"tier": tier});
+        desk.write("namespace.json", namespace.to_string());
+        assert!(!desk.check("pod.json namespace.json", code).stdout.contains("lacks"));
+    }
+    let warned = desk.run("policy lint --strict etc", 1).stdout;
+    assert_contains(&warned, &["whoever can make or label a namespace, through \"tier\"\n"]);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mountwarden_integration::cluster::admission::{
-    Answer, GROUP, POLICY_FILE, Request, export, send_all, settle,
+    Answer, GROUP, POLICY_FILE, Request, add_namespace, export, send_all, settle,
 };
 use mountwarden_integration::cluster::api::{items, text};
 use mountwarden_integration::node::rounds;
@@ -11,8 +11,7 @@ use mountwarden_integration::*;
 use mountwarden_policy::{Keyword, Rule};
 use serde_json::{Value, json};
 
-use crate::generate::{Draw, NAMESPACES};
-use crate::objects::namespaces;
+use crate::generate::{Draw, namespaces};
 
 const OBJECTS_FOR_EACH_POLICY: usize = 120;
 const PROFILES: [&str; 7] =
@@ -54,7 +53,8 @@ fn prepare(node: &Node, seed: usize) -> Trial {
     let mut objects = Vec::from_iter((0..OBJECTS_FOR_EACH_POLICY).map(|_| draw.object()));
     objects.iter_mut().for_each(|object| object["metadata"]["labels"] = label.clone());
     let file = "/run/node/objects.json";
-    write(file, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+    let all = [objects.clone(), namespaces()].concat();
+    write(file, json!({"apiVersion": "v1", "kind": "List", "items": all}).to_string());
     let check = node.mountwarden(&["check", "--json", "--policy", POLICY_FILE, file]);
     let checked =
         Vec::from_iter(check.stdout.lines().map(|line| serde_json::from_str(line).unwrap()));
@@ -72,7 +72,12 @@ fn verdict_of(answer: &Answer) -> &'static str {
 }
 
 fn compare(node: &Node) {
-    namespaces(&NAMESPACES);
+    for namespace in namespaces() {
+        add_namespace(
+            text(&namespace["metadata"]["name"]),
+            namespace["metadata"]["labels"].clone(),
+        );
+    }
     let trials = Vec::from_iter((0..rounds(14, 140)).map(|seed| prepare(node, seed)));
     settle();
     let (mut verdicts, mut broken) = (BTreeSet::new(), BTreeSet::new());

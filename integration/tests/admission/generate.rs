@@ -5,7 +5,15 @@ use serde_json::{Map, Value, json};
 
 use crate::objects::{WORKLOADS, pod, workload};
 
-pub const NAMESPACES: [&str; 4] = ["shop", "shop-eu", "eu", "kube-system"];
+const NAMESPACES: [&str; 4] = ["shop", "shop-eu", "eu", "kube-system"];
+
+/// Each as the API server and `check` are given it.
+pub fn namespaces() -> Vec<Value> {
+    let labels =
+        [json!({"tier": "infra"}), json!({"tier": "web", "a.io/team": ""}), json!({}), json!({})];
+    let object = |(name, labels)| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
+    NAMESPACES.iter().zip(labels).map(object).collect()
+}
 
 pub struct Draw {
     random: Rng,
@@ -56,7 +64,15 @@ impl Draw {
         }));
         let namespace =
             json!(["shop", "shop*", "*eu", "*", "s*-*u", "*o*", ["eu", "shop-eu"], "sho"]);
-        matches.insert("namespace".into(), self.pick(namespace));
+        let by_label = self.one_in(4);
+        if !by_label || self.one_in(3) {
+            matches.insert("namespace".into(), self.pick(namespace));
+        }
+        if by_label {
+            let label = self.pick(json!(["tier", "tier", "'a.io/team'"]));
+            let values = self.pick(json!(["infra", "*", "", ["web", "i*a"], "we"]));
+            matches.insert(format!("namespace_labels.{}", label.as_str().unwrap()), values);
+        }
         let mut keys = self.fields(json!({
             "expires": ["2001-01-01", "2999-01-01"],
             "propagation": ["none", "host-to-container", "bidirectional"],

@@ -79,7 +79,8 @@ impl Store<'_> {
         }
     }
 
-    fn lock(&self) -> Option<File> {
+    /// While it is held, a start that finds the files changed waits a moment before it reads them.
+    pub fn lock(&self) -> Option<File> {
         let dir = File::open(self.file.parent()?).ok()?;
         files::lock(&dir, LOCK_TIMEOUT).ok().map(|()| dir)
     }
@@ -128,8 +129,7 @@ impl Store<'_> {
         push_frame(&mut bytes, &postcard::to_stdvec(&rest)?);
         // Each grant follows its namespaces, so that most are skipped without being decoded.
         for grant in &policy.grants {
-            let namespaces =
-                Vec::from_iter(grant.value.matches.namespace.iter().map(String::as_str));
+            let namespaces = Vec::from_iter(grant.value.matches.namespace_patterns());
             push_frame(&mut bytes, namespaces.join(" ").as_bytes());
             push_frame(&mut bytes, &postcard::to_stdvec(grant)?);
         }
@@ -147,7 +147,8 @@ impl Store<'_> {
         read().with_context(|| format!("reading {}", self.file.display()))
     }
 
-    fn stored_sources(&self) -> Result<Option<Vec<Source>>> {
+    /// The files of the last valid policy.
+    pub fn stored_sources(&self) -> Result<Option<Vec<Source>>> {
         let Some((header, mut stored)) = self.open()? else { return Ok(None) };
         let read_source = |(name, length): (String, u64)| {
             let mut bytes = Vec::new();

@@ -8,6 +8,7 @@ use mountwarden_policy::model::Allowance;
 use mountwarden_policy::text::{printable, shortened};
 use mountwarden_policy::{Identity, Keyword, Rule, Verdict};
 
+use crate::cluster::link::{self, Happening, Message};
 use crate::report::counters;
 use crate::state::record::Record;
 
@@ -42,6 +43,8 @@ impl Event {
         Self::new("config-wrong", "306f3a6451bf4816bce320f12993f9d8", ERROR);
     pub const POLICY_CHANGED: Self =
         Self::new("policy-changed", "4c0f6d1e9a7b4e52b3d8a61f27c95e04", NOTICE);
+    pub const POLICY_HELD: Self =
+        Self::new("policy-held", "e5b7a2c94d1f4c07a8360f9b72d41e6c", WARNING);
     pub const OVERLAID: Self = Self::new("overlaid", "b90372c14640483ea405afdc5ca17a40", INFO);
     pub const SEEDED: Self = Self::new("seeded", "b1ddbaad8c1d4b5c8aaa5c6b24d14d68", INFO);
     pub const HANDED_OVER: Self =
@@ -69,6 +72,17 @@ impl Event {
     pub const MISSED_VIOLATION: Self =
         Self::new("missed-violation", "a71f50cb3e9246d8b0c2d6e85f1934b7", WARNING)
             .with(Verdict::Audit);
+
+    /// What a pod's owner should see, with the reason of its Event. A kubelet shows refusals itself.
+    const FOR_OWNERS: [(Self, &str); 7] = [
+        (Self::AUDITED, "PolicyViolation"),
+        (Self::MISSED_VIOLATION, "PolicyViolation"),
+        (Self::WARNED, "MountWarning"),
+        (Self::HEALED, "VolumeHealed"),
+        (Self::VOLUME_UNWELL, "VolumeUnwell"),
+        (Self::FUSE_REFUSED, "FuseRefused"),
+        (Self::FUSE_ABORTED, "FuseAborted"),
+    ];
 
     const fn new(name: &'static str, message_id: &'static str, priority: u8) -> Self {
         Self { name, message_id, priority, verdict: None }
@@ -132,7 +146,15 @@ impl<'a> Subject<'a> {
                 format!("<{priority}>mountwarden[{pid}]: {message}{}", tail.collect::<String>());
             let _ = send(SYSLOG_SOCKET, &line);
         }
-        let _ = counters::count(event.name, rules.iter().map(|rule| rule.word()));
+        let pod = self.identity.and_then(Identity::pod);
+        let violates = [Event::DENIED, Event::AUDITED].contains(&event);
+        let namespace = pod.filter(|_| violates).map(|pod| pod.namespace.as_str());
+        let _ = counters::count(event.name, rules.iter().map(|rule| rule.word()), namespace);
+        if let Some((pod, (_, reason))) = pod.zip(Event::FOR_OWNERS.iter().find(|it| it.0 == event))
+        {
+            let (pod, reason, is_warning) = (pod.clone(), (*reason).into(), event != Event::HEALED);
+            link::tell(&Message::Happened(Happening { pod, reason, is_warning, message }));
+        }
     }
 
     fn fields(self, event: Event, rules: &[Rule]) -> Vec<(&'static str, String)> {

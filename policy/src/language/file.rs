@@ -1,5 +1,6 @@
 //! The grammar of one policy file.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::UNIX_EPOCH;
 
 use toml::de::DeValue;
@@ -15,7 +16,8 @@ use crate::{Keyword, Rule, capability};
 
 pub const FILE_KEYS: &[&str] = &["version", "builtin", "defaults", "grant", "union"];
 pub const DEFAULTS_KEYS: &[&str] = &["mode", "profile", "propagation"];
-pub const MATCH_KEYS: &[&str] = &["namespace", "pod", "container", "image", "standalone"];
+pub const MATCH_KEYS: &[&str] =
+    &["namespace", "namespace_labels", "pod", "container", "image", "standalone"];
 pub const UNION_KEYS: &[&str] = &["path", "match", "strategy", "collect"];
 #[rustfmt::skip]
 pub const GRANT_KEYS: &[&str] = &[
@@ -66,10 +68,10 @@ fn grant(value: Value) -> Read<Grant> {
     let table = value.table(GRANT_KEYS)?;
     let name = table.required("name")?.text()?.to_owned();
     let matches = selector(table.required("match")?)?;
-    if !matches.standalone && matches.namespace.is_empty() {
+    if !matches.standalone && matches.namespace.is_empty() && matches.namespace_labels.is_empty() {
         return table.required("match")?.problem(
-            "a grant needs namespace or standalone = true, since tenants choose their own pod, \
-             container and image names",
+            "a grant needs namespace, namespace_labels or standalone = true, since tenants choose \
+             their own pod, container and image names",
         );
     }
     let allows = Allowance {
@@ -105,15 +107,12 @@ fn union(value: Value) -> Read<Union> {
 
 fn selector(value: Value) -> Read<Match> {
     let table = value.table(MATCH_KEYS)?;
-    let patterns = |key| match table.get(key) {
-        Some(list) if list.items().is_empty() => {
-            list.problem("an empty list could mean all or none; write \"*\" or remove the section")
-        }
-        _ => table.set(key, name_pattern),
-    };
+    let patterns =
+        |key| Ok(table.optional(key, |list| one_or_more(list, name_pattern))?.unwrap_or_default());
     let matches = Match {
         standalone: table.flag("standalone")?,
         namespace: patterns("namespace")?,
+        namespace_labels: table.optional("namespace_labels", labels)?.unwrap_or_default(),
         pod: patterns("pod")?,
         container: patterns("container")?,
         image: patterns("image")?,
@@ -125,6 +124,41 @@ fn selector(value: Value) -> Read<Match> {
         );
     }
     Ok(matches)
+}
+
+fn one_or_more(list: Value, read: fn(Value) -> Read<String>) -> Read<BTreeSet<String>> {
+    if list.items().is_empty() {
+        return list
+            .problem("an empty list could mean all or none; write \"*\" or remove the section");
+    }
+    list.set(read)
+}
+
+fn labels(table: Value) -> Read<BTreeMap<String, BTreeSet<String>>> {
+    if !matches!(table.raw(), DeValue::Table(entries) if !entries.is_empty()) {
+        return table.problem("expected one label or more, such as { tier = \"infra\" }");
+    }
+    let label = |(key, _, values): (&str, _, Value)| {
+        let is_in_key = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        if key.is_empty() || !key.chars().all(is_in_key) {
+            return table.problem(format!("{} is no label's key", quoted(key)));
+        }
+        Ok((key.to_owned(), one_or_more(values, label_pattern)?))
+    };
+    table.entries()?.into_iter().map(label).collect()
+}
+
+fn label_pattern(value: Value) -> Read<String> {
+    let is_in_pattern = |c: char| c.is_ascii_alphanumeric() || "-_.*".contains(c);
+    match value.raw() {
+        DeValue::Table(_) => value.problem("put a label's key in quotes if it has a dot"),
+        // A label may have no value.
+        DeValue::String(text) if text.is_empty() => Ok(String::new()),
+        _ => match name_pattern(value)? {
+            pattern if pattern.chars().all(is_in_pattern) => Ok(pattern),
+            pattern => value.problem(format!("{} is no label's value", quoted(pattern))),
+        },
+    }
 }
 
 fn name_pattern(value: Value) -> Read<String> {

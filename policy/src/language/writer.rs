@@ -74,14 +74,18 @@ pub fn allowance(allows: &Allowance) -> Vec<String> {
 }
 
 pub fn selector(matches: &Match) -> String {
-    let Match { standalone, namespace, pod, container, image } = matches;
+    let Match { standalone, namespace, namespace_labels, pod, container, image } = matches;
     let patterns = |set: &BTreeSet<String>| match set.first() {
         Some(only) if set.len() == 1 => Some(string(only)),
         _ => strings(set),
     };
+    let label =
+        |(key, values): (&String, _)| Some(format!("{} = {}", string(key), patterns(values)?));
+    let labels = Vec::from_iter(namespace_labels.iter().filter_map(label)).join(", ");
     let parts = assignments([
         ("standalone", flag(*standalone)),
         ("namespace", patterns(namespace)),
+        ("namespace_labels", (!labels.is_empty()).then(|| format!("{{ {labels} }}"))),
         ("pod", patterns(pod)),
         ("container", patterns(container)),
         ("image", patterns(image)),

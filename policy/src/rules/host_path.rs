@@ -86,16 +86,19 @@ enum Advice {
     NoPod,
     Provisioned,
     UseVolume,
+    UseOtherVolume,
 }
 
 impl Advice {
     fn for_path(container: &Container, path: &Path) -> Self {
         if container.pod_dirs.is_empty() && kubelet::is_in_a_pod_dir(path) {
             Self::NoPod
+        } else if container.identity.pod().is_none() || evidence::knows_claims(container) {
+            Self::UseVolume
         } else if kubelet::looks_provisioned(path) {
             Self::Provisioned
         } else {
-            Self::UseVolume
+            Self::UseOtherVolume
         }
     }
 
@@ -113,6 +116,9 @@ impl Advice {
             Self::UseVolume => {
                 "use an emptyDir or a persistent volume, or ask for a grant of host_paths".into()
             }
+            Self::UseOtherVolume => "use an emptyDir or a persistent volume that is not of type \
+                                     hostPath, or ask for a grant of host_paths"
+                .into(),
         }
     }
 }

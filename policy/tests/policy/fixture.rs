@@ -64,6 +64,9 @@ pub struct Facts {
     /// `None` for a container that runs.
     pub stage: Option<Stage>,
     pub directories: Vec<PathBuf>,
+    /// Of the pod's namespace, if they are known.
+    pub labels: Option<Vec<(&'static str, &'static str)>>,
+    pub claimed: Option<Result<Vec<PathBuf>, String>>,
 }
 
 impl Host for Facts {
@@ -129,6 +132,16 @@ impl Host for Facts {
                 .collect(),
             unread: unread.map(|(_, cause)| cause.to_string()).collect(),
         }
+    }
+
+    fn namespace_labels(&self, _: &str) -> Result<labels::Labels, String> {
+        self.readings.borrow_mut().push("labels".into());
+        let labels = self.labels.as_ref().ok_or("they are not known")?;
+        Ok(labels.iter().map(|&(key, value)| (key.into(), value.into())).collect())
+    }
+
+    fn claimed_paths(&self, _: &Pod) -> Option<Result<Vec<PathBuf>, String>> {
+        self.claimed.clone()
     }
 
     fn unfit_log(&self, path: &Path) -> Option<String> {

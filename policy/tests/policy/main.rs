@@ -3,6 +3,7 @@
 mod announced;
 mod as_typed;
 mod binds;
+mod cluster;
 mod engines;
 mod evidence;
 mod fixture;

@@ -36,10 +36,9 @@ pub fn add(
 }
 
 fn add_workload(wanted: &mut Wanted, judgement: &Judgement) {
-    let of_rules = judgement.findings.iter().map(|it| (it.container, &it.violation.needs));
-    let of_node =
-        judgement.warnings.iter().filter_map(|it| Some((it.container, &**it.needs.as_ref()?)));
-    for (container, needs) in of_rules.chain(of_node) {
+    for (container, needs) in
+        judgement.findings.iter().map(|it| (it.container, &it.violation.needs))
+    {
         match judgement.grant(container, needs).filter(reads_back) {
             Some(grant) => wanted.by_match.entry(grant.matches).or_default().absorb(needs),
             None if *needs == Allowance::default() => wanted.leave_out(

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::files::{read_past, read_regular};
-use mountwarden_node::facts::now;
+use mountwarden_node::facts::{Facts, Stage};
+use mountwarden_policy::Settings;
 use mountwarden_policy::language::{self, BUILTIN_NAME, MAX_FILE_BYTES, Source, writer};
 use mountwarden_policy::model::{Allowance, Grant, HostPath, Match, Sourced};
 use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, beneath, fits, for_namespace};
@@ -162,7 +163,9 @@ fn still_needed((mut identity, allows): Need, policy: &Policy, node: &[Judged]) 
         let same = known.find(|it| (&it.namespace, &it.name) == (&pod.namespace, &pod.name));
         pod.uid = same.and_then(|same| same.uid.clone());
     }
-    let rest = without(&allows, &policy.allowance_for(&identity, now()), identity.namespace());
+    let settings = Settings::default();
+    let granted = policy.allowance_on(&Facts::new(&settings, Stage::Offline), &identity);
+    let rest = without(&allows, &granted, identity.namespace());
     (rest != Allowance::default() || rest == allows).then_some((identity, rest))
 }
 

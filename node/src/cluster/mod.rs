@@ -1,0 +1,4 @@
+//! What the node knows of its cluster, and its link to `mountwarden-kube`, which tells it.
+
+pub mod link;
+pub mod records;

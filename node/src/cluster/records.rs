@@ -1,0 +1,107 @@
+//! What `mountwarden-kube` has learnt from the API server: a file for each namespace, and for each
+//! pod that was asked about. They outlive a reboot, and the API server's absence.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use mountwarden_linux::files::{self, Lifetime, Trust};
+use mountwarden_policy::labels::Labels;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::paths::CLUSTER_DIR;
+
+const FORMAT: u32 = 1;
+/// More than the API server stores in one object.
+const MAX_BYTES: usize = 2 << 20;
+
+pub trait Record: Serialize + DeserializeOwned + PartialEq {
+    const DIR: &str;
+
+    fn dir() -> PathBuf {
+        Path::new(CLUSTER_DIR).join(Self::DIR)
+    }
+
+    /// Whether anything keeps these on this node.
+    fn are_kept() -> bool {
+        Self::dir().is_dir()
+    }
+
+    fn read(name: &str) -> Result<Option<Self>> {
+        let path = path_of::<Self>(name)?;
+        let read = || {
+            let json = files::if_present(Trust::RootOnly.read(&path, MAX_BYTES))?;
+            let Some(json) = json else { return Ok(None) };
+            let Stored { format, record } = serde_json::from_slice(&json)?;
+            ensure!(format == FORMAT, "format {format} is from a later release");
+            Ok(Some(record))
+        };
+        read().with_context(|| format!("reading {}", path.display()))
+    }
+
+    /// Leaves the disk alone if it says the same already.
+    fn write(&self, name: &str, lifetime: Lifetime) -> Result<()> {
+        if Self::read(name).is_ok_and(|old| old.as_ref() == Some(self)) {
+            return Ok(());
+        }
+        files::make_dirs(Self::dir(), 0o700)?;
+        let json = serde_json::to_vec(&Stored { format: FORMAT, record: self })?;
+        files::replace(&path_of::<Self>(name)?, &json, 0o600, lifetime).inspect_err(|_| {
+            // On a full disk, no record is better than one that is known to be wrong.
+            let _ = Self::remove(name);
+        })
+    }
+
+    fn remove(name: &str) -> Result<()> {
+        files::if_present(std::fs::remove_file(path_of::<Self>(name)?))?;
+        Ok(())
+    }
+
+    /// Also removes what a writer that was killed has left.
+    fn retain(keep: impl Fn(&str) -> bool) -> io::Result<()> {
+        let is_kept =
+            |path: &PathBuf| path.file_name().and_then(|it| it.to_str()).is_some_and(&keep);
+        files::children(Self::dir())
+            .filter(|path| !is_kept(path))
+            .try_for_each(std::fs::remove_file)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    format: u32,
+    record: T,
+}
+
+/// By the namespace's name.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Namespace {
+    pub labels: Labels,
+}
+
+impl Record for Namespace {
+    const DIR: &str = "namespaces";
+}
+
+/// By the pod's uid. Neither a pod's volumes nor a bound claim can change, so it is written once.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Claims {
+    /// Of the PersistentVolumes of type hostPath that are bound to them.
+    pub host_paths: Vec<PathBuf>,
+}
+
+impl Record for Claims {
+    const DIR: &str = "claims";
+}
+
+/// A name comes from a spec, and must lead neither out of the directory nor to another URL.
+pub fn is_object_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
+    (1..=253).contains(&name.len()) && !name.starts_with('.') && name.bytes().all(is_plain)
+}
+
+fn path_of<R: Record>(name: &str) -> Result<PathBuf> {
+    ensure!(is_object_name(name), "no object in a cluster can have that name");
+    Ok(R::dir().join(name))
+}
