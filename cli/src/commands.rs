@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::Outcome;
-use crate::{check, doctor, explain, install, manual, metrics, nri, policy, scan};
+use crate::{chart, check, doctor, explain, install, manual, metrics, nri, policy, scan};
 
 /// Refuses privilege at a node's last gate, and supplies the small thing that it was wanted for
 #[derive(Parser)]
@@ -40,6 +40,8 @@ pub enum Command {
     Completions(manual::Completions),
     /// Write the man pages into a directory
     Man(manual::Pages),
+    #[command(subcommand, hide = true)]
+    Chart(chart::Command),
 }
 
 impl Command {
@@ -56,6 +58,7 @@ impl Command {
             Self::Explain(args) => args.run(),
             Self::Completions(args) => args.run(Cli::command()),
             Self::Man(args) => args.run(Cli::command()),
+            Self::Chart(command) => command.run(),
         }
     }
 }

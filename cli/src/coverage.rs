@@ -1,9 +1,11 @@
 //! What stays unguarded on a node where mountwarden is installed.
 
 use anyhow::Result;
+use mountwarden_node::cluster::chart;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Policy, Rule, Settings};
 
+use crate::advice;
 use crate::containers::{Scan, State};
 use crate::edit::Root;
 use crate::engines::definition::{HiddenRule, USE_THE_SHIM};
@@ -66,14 +68,14 @@ pub fn of(
     Ok(gaps)
 }
 
-/// The command that repeats an install.
+/// How to repeat an install.
 pub fn reinstall(engine: Engine, known: &Registration) -> String {
     let way = match (known.request.nri, known.request.hook_only) {
         (true, _) => " --nri",
         (_, true) => " --hook-only",
         _ => "",
     };
-    format!("mountwarden install --engine {engine}{way}")
+    advice::install(format!("mountwarden install --engine {engine}{way}"))
 }
 
 /// The registration stands if another install would have nothing to do.
@@ -100,7 +102,10 @@ fn of_registration(
     }));
     if let Some(daemon) = known.wiring.daemon() {
         if let Some(Err(error)) = known.request.nri.then(control::connected_to) {
-            let fix = "systemctl restart mountwarden-nri, or restart the chart's pod";
+            let fix = advice::either(
+                "read the log of the container nri in the chart's pod",
+                "systemctl restart mountwarden-nri",
+            );
             gaps.push(Gap::new(Kind::Registration, "plugin", format!("{error:#}"), fix));
         } else if known.outdated == Some(daemon.0) {
             gaps.push(gap("daemon", format!("{engine} has not restarted since the install")));
@@ -127,7 +132,10 @@ pub fn of_config(root: &Root, engine: Engine, wiring: &Wiring, settings: &Settin
             Kind::Boot,
             platform,
             what,
-            "mountwarden uninstall, then mountwarden install --nri",
+            advice::either(
+                "roll out the chart's value uninstall=true, and then nri.enabled=true",
+                "mountwarden uninstall, then mountwarden install --nri",
+            ),
         )
     }));
     let by_hook = wiring.handlers.iter().any(|it| matches!(it.guard, Guard::Hook | Guard::Plugin));
@@ -137,8 +145,15 @@ pub fn of_config(root: &Root, engine: Engine, wiring: &Wiring, settings: &Settin
         hidden.push(HiddenRule { rule: Rule::Restore, why, fix: USE_THE_SHIM });
     }
     if engines::apparmor::is_enabled() && !settings.apparmor {
-        let fix = "mountwarden install --upgrade sets apparmor = true in node.toml, or says why not. \
-                   It leaves a value of yours as it is";
+        let fix = match chart::is_on_node() {
+            true => {
+                "the log of the container install says why. The chart's value node.apparmor=true overrides it"
+            }
+            false => {
+                "mountwarden install --upgrade sets apparmor = true in node.toml, or says why not. \
+                   It leaves a value of yours as it is"
+            }
+        };
         let why = "a missing AppArmor profile passes";
         hidden.push(HiddenRule { rule: Rule::SecurityModule, why, fix });
     }

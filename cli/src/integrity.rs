@@ -7,6 +7,7 @@ use mountwarden_linux::files::is_program;
 use mountwarden_node::paths::{NODE_SETTINGS, SHIM};
 use mountwarden_policy::Settings;
 
+use crate::advice;
 use crate::edit::Root;
 use crate::engines::{Guard, shims};
 use crate::ledger::Ledger;
@@ -75,9 +76,12 @@ impl Runtime {
         let name = Path::new(self.path.file_name().unwrap_or_default());
         let is_pass_through = root.link_target(&self.shim).as_ref() == Some(&self.path);
         match (root.program(name, &[]), is_pass_through) {
-            (Some(_), false) => "mountwarden install --upgrade".into(),
+            (Some(_), false) => advice::install("mountwarden install --upgrade"),
             (Some(_), true) => "run mountwarden uninstall again".into(),
-            (None, false) => format!("install {}, or correct {NODE_SETTINGS}", name.display()),
+            (None, false) => {
+                let place = advice::either("the chart's values under node", NODE_SETTINGS);
+                format!("install {}, or correct {place}", name.display())
+            }
             (None, true) => format!("install {}, or point that link at it", name.display()),
         }
     }

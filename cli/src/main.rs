@@ -1,5 +1,7 @@
 //! `mountwarden`: the node admin's command.
 
+mod advice;
+mod chart;
 mod check;
 mod commands;
 mod containers;
@@ -9,6 +11,8 @@ mod doctor;
 mod edit;
 mod engines;
 mod explain;
+mod health;
+mod held;
 mod home;
 mod inputs;
 mod install;

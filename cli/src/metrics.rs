@@ -6,23 +6,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_linux::files::{self, Lifetime};
-use mountwarden_node::config::policy_store::Store;
-use mountwarden_node::config::settings_file;
-use mountwarden_node::facts;
 use mountwarden_node::report::counters;
 use mountwarden_node::report::journal::Event;
-use mountwarden_node::state;
-use mountwarden_node::state::agent_link::{self, Notice};
+use mountwarden_node::{facts, state};
 use mountwarden_policy::model::Mode;
 use mountwarden_policy::text::printable;
-use mountwarden_policy::{Identity, Keyword, Rule, Settings};
+use mountwarden_policy::{Keyword, Rule};
 
-use crate::coverage::{self, Kind};
-use crate::edit::Root;
-use crate::ledger::Ledger;
-use crate::nri::control;
+use crate::coverage::Kind;
+use crate::detect;
+use crate::health::Health;
 use crate::output::{self, Outcome};
-use crate::{detect, integrity};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,25 +27,32 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let (root, node, mut page) = (Root::live()?, settings_file::load(), Page::default());
-        events(&mut page);
-        health(&mut page, node.stale.is_some());
-        let ledger = Ledger::read(&root).inspect_err(output::error).unwrap_or_default();
-        plugin(&mut page, &ledger);
-        programs(&mut page, &root, &ledger, &node.settings);
-        settings(&mut page, &root, &ledger, &node.settings);
-        gaps(&mut page, &root, &ledger, &node.settings)?;
+        let text = page(&Health::of_node()?);
         let Some(path) = self.output else {
-            return output::line(page.text.trim_end()).map(|()| Outcome::Fine);
+            return output::line(text.trim_end()).map(|()| Outcome::Fine);
         };
         let path = std::path::absolute(path)?;
         path.parent().map_or(Ok(()), |dir| files::make_dirs(dir, 0o755))?;
-        files::replace(&path, page.text.as_bytes(), 0o644, Lifetime::UntilReboot)?;
+        files::replace(&path, text.as_bytes(), 0o644, Lifetime::UntilReboot)?;
         Ok(Outcome::Fine)
     }
 }
 
-/// Every series is there from the start, at zero, so that `increase` sees the first event.
+pub fn page(health: &Health) -> String {
+    let mut page = Page::default();
+    events(&mut page);
+    containers(&mut page);
+    policy(&mut page, health);
+    programs(&mut page, health);
+    gaps(&mut page, health);
+    page.family("build_info", "The release that wrote these metrics.");
+    page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+    page.family("metrics_timestamp_seconds", "When these metrics were written.");
+    page.sample(&[], facts::now());
+    page.text
+}
+
+/// All but a namespace's series start at zero, so that `increase` sees the first event.
 fn events(page: &mut Page) {
     let counters = counters::read();
     let count = |event: Event, rule: &str| {
@@ -66,6 +67,14 @@ fn events(page: &mut Page) {
     for (verdict, event) in verdicts {
         for rule in Rule::on_a_node() {
             page.sample(&[("verdict", verdict), ("rule", rule.word())], count(event, rule.word()));
+        }
+    }
+    page.family("namespace_violations_total", "Pods' starts and execs that violated the policy.");
+    for (verdict, event) in verdicts {
+        for (namespace, count) in
+            counters.get(&counters::by_namespace(event.name)).into_iter().flatten()
+        {
+            page.sample(&[("verdict", verdict), ("namespace", namespace)], count);
         }
     }
     page.family("missed_starts_total", "Containers that started without the NRI plugin.");
@@ -104,82 +113,73 @@ fn events(page: &mut Page) {
     }
 }
 
-fn health(page: &mut Page, are_settings_stale: bool) {
+fn containers(page: &mut Page) {
     let records = Vec::from_iter(state::records().filter(|record| record.process.is_running()));
     let overlays = records.iter().map(|record| record.overlays.len()).sum::<usize>();
     let fuse_mounts =
         records.iter().flat_map(|record| &record.fuse).flat_map(|it| &it.mounts).count();
-    let in_force = Store::of_node().load(&Identity::Standalone);
-
     page.family("overlays", "Overlays in running containers.").sample(&[], overlays);
     page.family("fuse_mounts", "FUSE mounts in running containers.").sample(&[], fuse_mounts);
-    for (name, help, holds) in [
-        (
-            "policy_stale",
-            "1 if the policy or node.toml is wrong, and an older one is in force.",
-            in_force.stale.is_some() || are_settings_stale,
-        ),
-        (
-            "policy_enforcing",
-            "0 if the policy's default is observe or audit mode.",
-            in_force.policy.mode.value == Mode::Enforce,
-        ),
-        ("agent_up", "1 if the agent answers.", agent_link::notify_and_wait(&Notice::Ping)),
-    ] {
-        page.family(name, help).sample(&[], u8::from(holds));
+}
+
+fn policy(page: &mut Page, health: &Health) {
+    let Health { policy, policy_hash, stale, held, mismatches, .. } = health;
+    page.family("policy_stale", "1 if an older policy or node.toml is in force than the newest.");
+    page.sample(&[], u8::from(stale.is_some() || held.is_some()));
+    page.family("policy_held", "1 if the node holds the chart's policy back for this reason.");
+    for (reason, is_invalid) in [("invalid", true), ("refuses", false)] {
+        let holds = held.as_ref().is_some_and(|held| held.is_invalid == is_invalid);
+        page.sample(&[("reason", reason)], u8::from(holds));
     }
+    page.family("policy_info", "The hash of the policy's files that are in force.");
+    page.sample(&[("hash", policy_hash)], 1);
+    page.family("policy_enforcing", "0 if the policy's default is observe or audit mode.");
+    page.sample(&[], u8::from(policy.mode.value == Mode::Enforce));
     page.family("policy_mode", "1 for the policy's default mode.");
     for &mode in Mode::ALL {
-        page.sample(&[("mode", mode.word())], u8::from(mode == in_force.policy.mode.value));
+        page.sample(&[("mode", mode.word())], u8::from(mode == policy.mode.value));
     }
-    page.family("build_info", "The release that wrote these metrics.");
-    page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
-    page.family("metrics_timestamp_seconds", "When these metrics were written.")
-        .sample(&[], facts::now());
-}
-
-fn plugin(page: &mut Page, ledger: &Ledger) {
-    page.family("nri_connected", "1 if the NRI plugin is connected. Only where it is installed.");
-    if ledger.plugin.is_some() {
-        page.sample(&[], u8::from(control::connected_to().is_ok()));
+    page.family("grant_expires_in_seconds", "The time until a grant expires. Negative after that.");
+    for grant in policy.grants.iter().map(|grant| &grant.value) {
+        if let Some(expires) = grant.expires {
+            page.sample(&[("grant", &grant.name)], expires - facts::now());
+        }
     }
-}
-
-fn programs(page: &mut Page, root: &Root, ledger: &Ledger, settings: &Settings) {
-    page.family("program_ok", "0 if this program of mountwarden is missing or damaged.");
-    for program in integrity::programs(root, ledger) {
-        page.sample(&[("program", &program.name)], u8::from(program.fault.is_none()));
-    }
-    page.family(
-        "runtime_ok",
-        "0 if no runtime is at the path that this name of the shim stands for.",
-    );
-    for runtime in integrity::runtimes(root, ledger, settings) {
-        let shim = runtime.shim.file_name().unwrap_or_default().to_string_lossy();
-        let labels = [("shim", &*shim), ("path", &*runtime.path.to_string_lossy())];
-        page.sample(&labels, u8::from(runtime.is_there));
-    }
-}
-
-fn settings(page: &mut Page, root: &Root, ledger: &Ledger, settings: &Settings) {
-    let node = detect::Node { root, engines: ledger.wirings(root, settings) };
-    let mismatches = node.mismatches(settings);
     page.family("setting_ok", "0 if this setting of node.toml does not fit the node.");
     for key in detect::KEYS {
         page.sample(&[("setting", key)], u8::from(mismatches.iter().all(|it| it.key != key)));
     }
 }
 
-fn gaps(page: &mut Page, root: &Root, ledger: &Ledger, settings: &Settings) -> Result<()> {
+fn programs(page: &mut Page, health: &Health) {
+    page.family("agent_up", "1 if the agent answers.").sample(&[], u8::from(health.is_agent_up));
+    page.family("nri_connected", "1 if the NRI plugin is connected. Only where it is installed.");
+    if let Some(is_connected) = health.is_plugin_connected {
+        page.sample(&[], u8::from(is_connected));
+    }
+    page.family("program_ok", "0 if this program of mountwarden is missing or damaged.");
+    for program in &health.programs {
+        page.sample(&[("program", &program.name)], u8::from(program.fault.is_none()));
+    }
+    page.family(
+        "runtime_ok",
+        "0 if no runtime is at the path that this name of the shim stands for.",
+    );
+    for runtime in &health.runtimes {
+        let shim = runtime.shim.file_name().unwrap_or_default().to_string_lossy();
+        let labels = [("shim", &*shim), ("path", &*runtime.path.to_string_lossy())];
+        page.sample(&labels, u8::from(runtime.is_there));
+    }
+}
+
+fn gaps(page: &mut Page, health: &Health) {
     page.family("registered_engines", "Engines that mountwarden was installed for.");
-    page.sample(&[], ledger.registered().len());
+    page.sample(&[], health.registered_engines);
 
     let mut names = BTreeMap::<_, BTreeSet<_>>::new();
-    for (engine, known) in ledger.registrations() {
-        let gaps = coverage::of(root, ledger, engine, known, settings)?;
+    for (engine, gaps) in &health.gaps {
         for kind in Kind::ALL {
-            let of_kind =
-                gaps.iter().filter(|gap| gap.kind == kind).flat_map(|gap| gap.names.clone());
+            let of_kind = gaps.iter().filter(|gap| gap.kind == kind).flat_map(|gap| &gap.names);
             names.entry((engine.word(), kind.word())).or_default().extend(of_kind);
         }
     }
@@ -193,7 +193,6 @@ fn gaps(page: &mut Page, root: &Root, ledger: &Ledger, settings: &Settings) -> R
             page.sample(&[("engine", engine), ("kind", kind), ("name", name)], 1);
         }
     }
-    Ok(())
 }
 
 #[derive(Default)]

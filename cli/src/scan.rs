@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use mountwarden_node::config::policy_store::Store;
-use mountwarden_policy::{Policy, Settings, Verdict};
+use mountwarden_policy::{Settings, Verdict};
 use serde_json::json;
 
 use crate::containers::{Judged, Scan, print_table};
 use crate::edit::Root;
+use crate::health;
 use crate::ledger::Ledger;
 use crate::output::{self, Outcome};
 use crate::policy::Choice;
@@ -55,13 +56,11 @@ impl Args {
 }
 
 /// By the policy in force. Where mountwarden is not installed, there is none.
-fn refused_already(settings: &Settings) -> Result<BTreeSet<Slot>> {
-    if Ledger::read(&Root::live()?)?.engines.is_empty() {
+pub fn refused_already(settings: &Settings) -> Result<BTreeSet<Slot>> {
+    if !Ledger::read(&Root::live()?)?.is_installed() {
         return Ok(BTreeSet::new());
     }
-    let store = Store::of_node();
-    let in_force = store.compile().ok().map(|(_, compiled)| compiled.policy);
-    let in_force = in_force.or_else(|| store.last_valid().ok()?).unwrap_or_else(Policy::builtin);
+    let (_, in_force) = health::in_force(&Store::of_node());
     let scan = Scan::of_node(&in_force, settings, None)?;
     let refused = scan.all.iter().filter(|one| one.decision.verdict == Verdict::Deny);
     Ok(refused.map(Judged::key).collect())

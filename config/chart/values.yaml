@@ -11,17 +11,32 @@ image:
 # "enforce" also refuses them. "" leaves the choice to the policy's files.
 mode: audit
 
-# Policy files by name. Each becomes /etc/mountwarden/policy.d/chart-NAME.toml.
+# Policy files by name. Each becomes /etc/mountwarden/policy.d/chart-NAME.toml, with no restart.
 #   --set-file policy.calico=config/examples/calico.toml
 policy: {}
 
 # Take a new policy even on a node where it would newly refuse running or finished containers.
 force: false
 
+# Tries a mode or policy files on a few nodes first.
+trial:
+  # Their names, in which * stands for any text.
+  nodes: []
+  mode: ""
+  # Each takes the place of the file of that name under policy. "" removes it.
+  policy: {}
+
+# Keys of each node's node.toml, such as kubelet_root or seed_max_size. A change rolls the pods.
+node: {}
+
+# Gives the pod a token, for namespace labels, hostPath PersistentVolumes, the teams' ConfigMaps,
+# Events and the nodes' status. Without it, a new policy takes the kubelet's minute to arrive.
+apiAccess: true
+
 # Gives the API server the policy too, so that kubectl apply refuses or warns at once.
 admission:
   enabled: false
-  # Where the Job that writes it runs. An empty nodeSelector is the one below.
+  # Where the pod that writes it runs: best on nodes with no tenants. Empty is the nodeSelector below.
   nodeSelector: {}
   tolerations: []
 
@@ -51,6 +66,8 @@ startupTaint:
   key: mountwarden/unguarded
 
 metrics:
+  # Serves /metrics on this port of each node's address, to anyone who can reach it. 0 does not.
+  port: 0
   # node-exporter's --collector.textfile.directory, as the node sees it. Empty writes no metrics.
   textfileDirectory: ""
   intervalSeconds: 30
@@ -58,7 +75,7 @@ metrics:
 # Takes mountwarden off the nodes. Roll this out before `helm uninstall`, which leaves them guarded.
 uninstall: false
 
-# How many nodes change at a time. A node that refuses a change holds the rollout.
+# How many nodes are upgraded at a time. A policy reaches all of them at once.
 maxUnavailable: 1
 
 nodeSelector:

@@ -27,11 +27,34 @@ groups:
         annotations:
           summary: "{{ $labels.setting }} in node.toml does not fit {{ $labels.instance }}, so ordinary pods violate the policy. Run mountwarden doctor."
       - alert: MountwardenPolicyStale
-        expr: mountwarden_policy_stale == 1
+        expr: mountwarden_policy_stale == 1 unless ignoring(reason) mountwarden_policy_held == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} goes on with an older policy. Run mountwarden policy lint."
+      - alert: MountwardenPolicyHeld
+        expr: mountwarden_policy_held == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} holds the chart's policy back ({{ $labels.reason }}). kubectl get nodeguards says why."
+      - alert: MountwardenCutOff
+        expr: mountwarden_api_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot watch the API server, and goes on with the labels and the policy that it last knew."
+      - alert: MountwardenGrantExpiring
+        # Once for the whole cluster.
+        expr: min by (grant) (mountwarden_grant_expires_in_seconds > 0) < 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The grant {{ $labels.grant }} expires in {{ $value | humanizeDuration }}. What relies on it is then refused at its next start."
+      - alert: MountwardenNamespaceViolating
+        expr: sum by (namespace) (increase(mountwarden_namespace_violations_total{verdict="audit"}[1h])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Pods in {{ $labels.namespace }} would be refused under enforce. Their Events say why."
       - alert: MountwardenRefusing
         # The kubelet retries a refused pod, so this keeps firing. One run of doctor does not start it.
         expr: increase(mountwarden_violations_total{verdict="deny"}[10m]) > 0

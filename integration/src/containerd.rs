@@ -101,8 +101,9 @@ impl Containerd {
 
     pub fn run_pod(&self, pod: Pod) -> Result<RunningPod<'_>, String> {
         Image::default().load_once("containerd", |archive| self.import(archive));
-        let uid =
-            format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..) >> 16);
+        let any_uid =
+            || format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..) >> 16);
+        let uid = pod.uid.map_or_else(any_uid, str::to_owned);
         let dir = format!("/var/lib/kubelet/pods/{uid}");
         write(format!("{dir}/etc-hosts"), "127.0.0.1 localhost\n");
         let map = |pairs: &[(&str, &str)]| {
@@ -314,7 +315,10 @@ impl RunningPod<'_> {
             read_only: mount.read_only,
             propagation: mount.propagation as i32,
         };
-        container.mounts.iter().chain(&added).map(convert).collect()
+        let is_free = |it: &&crate::Mount| {
+            container.mounts.iter().all(|own| own.destination != it.destination)
+        };
+        container.mounts.iter().chain(added.iter().filter(is_free)).map(convert).collect()
     }
 
     /// As a kubelet leaves a finished job: the engine still knows it.
@@ -391,13 +395,15 @@ impl RunningContainer {
 }
 
 impl Shell for RunningContainer {
-    /// As a probe runs.
     fn try_sh(&self, script: &str) -> Outcome {
-        let request = cri::ExecSync {
-            id: self.id.clone(),
-            command: strings(&["sh", "-ec", script]),
-            timeout: 50,
-        };
+        self.exec(&["sh", "-ec", script])
+    }
+}
+
+impl RunningContainer {
+    /// As a probe runs.
+    pub fn exec(&self, words: &[&str]) -> Outcome {
+        let request = cri::ExecSync { id: self.id.clone(), command: strings(words), timeout: 50 };
         let result: cri::ExecResult = call("ExecSync", &request)?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Finished {

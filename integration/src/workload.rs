@@ -10,6 +10,8 @@ pub struct Pod {
     pub namespace: &'static str,
     pub name: &'static str,
     pub annotations: Vec<(&'static str, &'static str)>,
+    /// The API server's, for a pod that it knows.
+    pub uid: Option<&'static str>,
     pub host_network: bool,
     pub host_pid: bool,
     pub host_ipc: bool,
@@ -26,6 +28,7 @@ impl Pod {
             namespace: "tenant",
             name: "web",
             annotations: Vec::new(),
+            uid: None,
             host_network: false,
             host_pid: false,
             host_ipc: false,

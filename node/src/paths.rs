@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 pub const CONFIG_DIR: &str = "/etc/mountwarden";
+pub const POLICY_DROP_INS: &str = "/etc/mountwarden/policy.d";
 pub const NODE_SETTINGS: &str = "/etc/mountwarden/node.toml";
 
 pub const RUN_DIR: &str = "/run/mountwarden";
@@ -20,7 +21,6 @@ pub const LAST_VALID_POLICY: &str = "/var/lib/mountwarden/last-valid-policy";
 pub const LAST_VALID_SETTINGS: &str = "/var/lib/mountwarden/last-valid-node.toml";
 pub const LEDGER: &str = "/var/lib/mountwarden/installed.json";
 pub const CLUSTER_DIR: &str = "/var/lib/mountwarden/cluster";
-pub const HELD_POLICY: &str = "/var/lib/mountwarden/held-policy.json";
 pub const LOGS_DIR: &str = "/var/lib/mountwarden/logs";
 
 /// Where a container with FUSE sees its own directory below [`FUSE_DIR`].

@@ -60,7 +60,7 @@ impl Default for Settings {
 }
 
 #[rustfmt::skip]
-const KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &[
     "version", "runtime", "handlers", "engine", "kubelet_root", "cdi_dirs", "containerd_config",
     "apparmor", "seed_max_size", "collect_max_size", "collect_retention", "fuse_max_mounts",
 ];

@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Engine, Policy, Settings};
 use toml_edit::{Array, Value};
 
+use crate::advice;
 use crate::edit::{Root, TomlFile};
 use crate::engines::{self, Wiring};
 
@@ -88,14 +88,15 @@ impl Node<'_> {
     pub fn mismatches(&self, settings: &Settings) -> Vec<Mismatch> {
         let fix = |edit: String| {
             format!(
-                "mountwarden install --upgrade, or if you set it yourself, {edit} in {NODE_SETTINGS}"
+                "{}, or if you set it yourself, {edit}",
+                advice::install("mountwarden install --upgrade")
             )
         };
         let lacking = |key, subject: &str, listed: &[PathBuf], found: Vec<PathBuf>| {
             Vec::from_iter(self.missing(listed, found).iter().map(|path| Mismatch {
                 key,
                 what: format!("{subject} is {}, which {key} lacks", quoted(path)),
-                fix: fix(format!("add that to {key}")),
+                fix: fix(format!("add that to {}", advice::setting(key))),
             }))
         };
         let (roots, configs) = (self.kubelet_roots(), self.base_spec_configs());
@@ -108,7 +109,7 @@ impl Node<'_> {
                 what: format!(
                     "apparmor = true makes ordinary containers violate the policy, because {why}"
                 ),
-                fix: fix("remove it".into()),
+                fix: fix(format!("remove {}", advice::setting(APPARMOR))),
             }));
         }
         all

@@ -14,7 +14,8 @@ use rustix::mount::{FsOpenFlags, fsopen};
 use super::{Check, Finding};
 use crate::containers::Scan;
 use crate::edit::Root;
-use crate::{kernel, places};
+use crate::held::Held;
+use crate::{advice, kernel, places};
 
 pub fn kernel() -> Vec<Finding> {
     let check = Check("kernel");
@@ -43,6 +44,13 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
     let check = Check("policy");
     let mut findings =
         Vec::from_iter(node.stale.iter().map(|why| check.fail(why, "correct that line")));
+    findings.extend(Held::read().map(|Held { reason, is_invalid, .. }| {
+        let fix = match is_invalid {
+            true => "correct the chart's value, or the ConfigMap, that the file is named for",
+            false => "grant what they need, delete their pods, or set the chart's value force=true",
+        };
+        check.warn(format!("the chart's policy is held back, because {reason}"), fix)
+    }));
     let policy = match Store::of_node().compile() {
         Ok((_, compiled)) => compiled.policy,
         Err(_) => {
@@ -58,11 +66,11 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
         }
         Mode::Audit => check.warn(
             "valid, in audit mode: no violation is refused",
-            format!("set mode = \"enforce\" at {origin}"),
+            advice::set_mode(Mode::Enforce, origin),
         ),
         Mode::Observe => check.warn(
             "valid, in observe mode: no violation is refused, and no pod gets a union or FUSE",
-            format!("set mode = \"audit\", and later \"enforce\", at {origin}"),
+            format!("{}, and later enforce", advice::set_mode(Mode::Audit, origin)),
         ),
     });
     let all = Scan::of_node(&policy, &node.settings, None).unwrap_or_default().all;
@@ -80,7 +88,10 @@ pub fn agent() -> Finding {
         true => Check("agent").ok("it answers"),
         false => Check("agent").warn(
             "it does not answer: no FUSE, healing or pruning of logs. Enforcement does not need it",
-            "systemctl restart mountwarden-agent, or restart the chart's pod",
+            advice::either(
+                "read the log of the container agent in the chart's pod",
+                "systemctl restart mountwarden-agent",
+            ),
         ),
     }
 }

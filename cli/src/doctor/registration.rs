@@ -17,7 +17,7 @@ use crate::engines::{
 };
 use crate::ledger::{Ledger, Registration};
 use crate::nri::control;
-use crate::{integrity, programs, selinux, subprocess};
+use crate::{advice, integrity, programs, selinux, subprocess};
 
 const ENGINE: Check = Check("engine");
 const NRI: Check = Check("nri");
@@ -26,7 +26,12 @@ const REGISTRATION: Check = Check("registration");
 pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
     let ledger = match Ledger::read(root) {
         Ok(ledger) => ledger,
-        Err(error) => return vec![REGISTRATION.fail(error, "then run mountwarden install")],
+        Err(error) => {
+            return vec![
+                REGISTRATION
+                    .fail(error, format!("then {}", advice::install("run mountwarden install"))),
+            ];
+        }
     };
     let mut findings = Vec::new();
     for (engine, known) in ledger.registrations() {
@@ -38,7 +43,10 @@ pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
     let damaged = damage(root, &ledger, settings);
     for engine in engines::detect(root).into_iter().filter(|it| !ledger.registered().contains(it)) {
         let status = if ledger.is_installed() { Status::Warn } else { Status::Fail };
-        let fix = format!("mountwarden install --engine {engine}");
+        let fix = advice::either(
+            format!("set the chart's value engine={engine}"),
+            format!("mountwarden install --engine {engine}"),
+        );
         findings.push(REGISTRATION.finding(
             status,
             format!("not installed for {engine}"),
@@ -71,7 +79,8 @@ fn one(
     let mut findings = vec![is_up(engine, known)];
     findings.extend(broken_programs(root, engine, known));
     let denied = selinux::check(root, known.wiring.daemon()).err();
-    findings.extend(denied.map(|it| REGISTRATION.fail(it, "mountwarden uninstall, until then")));
+    let uninstall = advice::either("set the chart's value uninstall=true", "mountwarden uninstall");
+    findings.extend(denied.map(|it| REGISTRATION.fail(it, format!("{uninstall}, until then"))));
     let is_up = findings.iter().all(|finding| finding.status == Status::Ok);
     let (overwritten, rest): (Vec<_>, Vec<_>) =
         match coverage::of(root, ledger, engine, known, settings) {
@@ -127,8 +136,8 @@ fn is_up(engine: Engine, known: &Registration) -> Finding {
 /// A shim's `--version` is its runtime's, so this tries both.
 fn broken_programs(root: &Root, engine: Engine, known: &Registration) -> Vec<Finding> {
     let hook = root.home.program(HOOK);
-    let fix =
-        format!("check the runtimes in node.toml, and run {}", coverage::reinstall(engine, known));
+    let (runtime, reinstall) = (advice::setting("runtime"), coverage::reinstall(engine, known));
+    let fix = format!("check {runtime} and the handlers beside it; then {reinstall}");
     let error = |program: &Path| subprocess::output(Command::new(program).arg("--version")).err();
     let errors = known.wiring.shims().chain([hook.as_path()]).filter_map(error);
     errors.map(|error| REGISTRATION.fail(error, &fix)).collect()

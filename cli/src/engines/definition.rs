@@ -80,4 +80,4 @@ pub struct HiddenRule {
 
 pub const PROBE_NAMESPACE: &str = "mountwarden-doctor";
 pub const PROBE_NAME: &str = "probe";
-pub const USE_THE_SHIM: &str = "install without --hook-only or --nri";
+pub const USE_THE_SHIM: &str = "install without --hook-only, --nri or the chart's nri.enabled";

@@ -28,7 +28,7 @@ use crate::edit::Root;
 use crate::ledger::Ledger;
 use crate::options::keyword;
 use crate::output::{self, Outcome};
-use crate::{engines, home, integrity, kernel, places};
+use crate::{advice, engines, home, integrity, kernel, places};
 
 /// What `install` and `uninstall` work on.
 #[derive(clap::Args)]
@@ -129,7 +129,8 @@ impl Args {
 /// What was not set and why, and each of the admin's own settings that does not fit the node.
 fn remarks(node: &Node, settings: &Settings, updates: Updates) -> Vec<String> {
     let mismatches = node.mismatches(settings).into_iter();
-    let warnings = mismatches.map(|it| format!("warning: {}; correct it in node.toml", it.what));
+    let warnings =
+        mismatches.map(|it| format!("warning: {}; correct {}", it.what, advice::setting(it.key)));
     updates.note.into_iter().chain(warnings).collect()
 }
 

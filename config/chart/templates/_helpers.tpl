@@ -15,6 +15,20 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if and .Values.startupTaint.enabled (not .Values.uninstall) }}true{{ end }}
 {{- end }}
 
+{{- /* Not empty if the pod is to follow the API server. With --reuse-values, the key may be missing. */}}
+{{- define "mountwarden.follows" -}}
+{{ if and (ne (toString .Values.apiAccess) "false") (not .Values.uninstall) }}true{{ end }}
+{{- end }}
+
+{{- define "mountwarden.hasToken" -}}
+{{ or (include "mountwarden.follows" .) (include "mountwarden.removesTaint" .) }}
+{{- end }}
+
+{{- /* Not empty if there are NodeGuards. Before 1.30, nothing could keep a node to its own. */}}
+{{- define "mountwarden.hasStatus" -}}
+{{ if and (include "mountwarden.follows" .) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}
+
 {{- /* Not empty if the API server is to have the policy. With --reuse-values, the key may be missing. */}}
 {{- define "mountwarden.admits" -}}
 {{ if and (.Values.admission).enabled (not .Values.uninstall) }}true{{ end }}
@@ -53,6 +67,13 @@ securityContext:
           path: token
       - configMap:
           name: kube-root-ca.crt
+      - downwardAPI:
+          items:
+            - { path: namespace, fieldRef: { fieldPath: metadata.namespace } }
+{{- end }}
+
+{{- define "mountwarden.apiMount" -}}
+- { name: api, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
 {{- end }}
 
 {{- define "mountwarden.prefixEnv" -}}
@@ -60,10 +81,62 @@ securityContext:
   value: {{ .Values.prefix | default "/opt/mountwarden" | quote }}
 {{- end }}
 
-{{- define "mountwarden.engineEnv" -}}
-{{ include "mountwarden.prefixEnv" . }}
-- name: ENGINE
-  value: {{ .Values.engine | quote }}
-- name: RESTART_COMMAND
-  value: {{ .Values.restartCommand | replace "$" "$$" | quote }}
+{{- /* A kubelet expands $(NAME) in an argument. */}}
+{{- define "mountwarden.literal" -}}
+{{ replace "$" "$$" . | quote }}
+{{- end }}
+
+{{- define "mountwarden.engineArgs" -}}
+{{- with .Values.engine }}
+- --engine={{ . }}
+{{- end }}
+{{- with .Values.restartCommand }}
+- {{ include "mountwarden.literal" (print "--restart-command=" .) }}
+{{- end }}
+{{- end }}
+
+{{- /* The variable $(NAME) from a field of the pod, given as (list NAME FIELD). */}}
+{{- define "mountwarden.fieldEnv" -}}
+- { name: {{ first . }}, valueFrom: { fieldRef: { fieldPath: {{ last . }} } } }
+{{- end }}
+
+{{- /* Binds the role of one name to the ServiceAccount of that name, given as (list CHART NAME KIND). */}}
+{{- define "mountwarden.binding" -}}
+{{- $chart := index . 0 }}{{ $name := index . 1 }}{{ $kind := index . 2 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $chart.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "mountwarden.labels" $chart | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }} }
+subjects:
+  - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ $chart.Release.Namespace | quote }} }
+{{- end }}
+
+{{- /* Where the pods that deal with the admission policy run. */}}
+{{- define "mountwarden.admissionPod" -}}
+# It must be able to mend a policy that refuses the network plugin.
+hostNetwork: true
+automountServiceAccountToken: false
+enableServiceLinks: false
+priorityClassName: {{ .Values.priorityClassName | quote }}
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+nodeSelector: {{ toJson (.Values.admission.nodeSelector | default .Values.nodeSelector) }}
+# Root on its node can use its token, so it keeps away from tenants where it can.
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        preference:
+          matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
+# Not every taint, or it could land on a node that is gone.
+tolerations:
+  - { key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule }
+  - { key: node.kubernetes.io/network-unavailable, operator: Exists }
+  - { key: node-role.kubernetes.io/control-plane, operator: Exists }
+  - { key: {{ .Values.startupTaint.key | quote }}, operator: Exists }
+  {{- with .Values.admission.tolerations }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}

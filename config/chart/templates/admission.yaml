@@ -1,5 +1,5 @@
 {{- /*
-Helm cannot compile a policy, so it holds only the bindings, and admission-job.yaml writes the two
+Helm cannot compile a policy, so it holds only the bindings, and admission-writer.yaml writes the two
 policies that they name. A policy does nothing without its binding, which also owns it.
 */}}
 {{- if include "mountwarden.admits" . }}
@@ -16,5 +16,17 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [{{ $action }}]
+  # Whatever is written into the policy, it reaches nothing else.
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+        - { key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ $.Release.Namespace | quote }}] }
+    resourceRules:
+      - apiGroups: ["", apps, batch]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources:
+          [pods, pods/ephemeralcontainers, podtemplates, replicationcontrollers,
+           daemonsets, deployments, replicasets, statefulsets, cronjobs, jobs]
 {{- end }}
 {{- end }}

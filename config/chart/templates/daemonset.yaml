@@ -1,4 +1,6 @@
-{{- $removesTaint := include "mountwarden.removesTaint" . }}
+{{- $follows := include "mountwarden.follows" . }}
+{{- $hasToken := include "mountwarden.hasToken" . }}
+{{- $nri := .Values.nri | default dict }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -17,10 +19,7 @@ spec:
       labels:
         {{- include "mountwarden.labels" . | nindent 8 }}
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      annotations:
-        # A new policy rolls out node by node, like a new image.
-        checksum/policy: {{ include (print .Template.BasePath "/policy.yaml") . | sha256sum | quote }}
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations: {{ toJson (.Values.podAnnotations | default dict) }}
     spec:
       hostPID: true
       # It must be able to start, and mend a policy, while that policy refuses the network plugin.
@@ -28,7 +27,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       # Left out, the API server would keep the last one through an upgrade.
-      serviceAccountName: {{ if $removesTaint }}mountwarden{{ else }}default{{ end }}
+      serviceAccountName: {{ if $hasToken }}mountwarden{{ else }}default{{ end }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
@@ -42,65 +41,104 @@ spec:
       {{- if .Values.uninstall }}
       initContainers:
         - name: uninstall
-          command: [/pod/uninstall]
+          command:
+            - /programs/mountwarden-kube
+            - uninstall
+            {{- include "mountwarden.engineArgs" . | indent 12 }}
           {{- include "mountwarden.privilegedContainer" . | nindent 10 }}
-          env: {{- include "mountwarden.engineEnv" . | nindent 12 }}
+          env: {{- include "mountwarden.prefixEnv" . | nindent 12 }}
       containers:
-        # A DaemonSet's pod may not end.
         - name: uninstalled
-          command: [/bin/sleep, inf]
+          command: [/programs/mountwarden-kube, idle]
           {{- include "mountwarden.unprivilegedContainer" . | nindent 10 }}
       {{- else }}
       initContainers:
         - name: install
-          command: [/pod/install]
+          command:
+            - /programs/mountwarden-kube
+            - install
+            - --node=$(NODE_NAME)
+            {{- include "mountwarden.engineArgs" . | indent 12 }}
+            {{- with .Values.node }}
+            - {{ include "mountwarden.literal" (print "--settings=" (toJson .)) }}
+            {{- end }}
+            {{- if $nri.enabled }}
+            - --nri
+            {{- end }}
+            {{- if .Values.acceptGaps }}
+            - --accept-gaps
+            {{- end }}
+            {{- if not $follows }}
+            - --no-api
+            {{- end }}
           {{- include "mountwarden.privilegedContainer" . | nindent 10 }}
           env:
-            {{- include "mountwarden.engineEnv" . | nindent 12 }}
-            - name: FORCE
-              value: {{ .Values.force | quote }}
-            - name: NRI
-              value: {{ if (.Values.nri).enabled }}"true"{{ else }}""{{ end }}
-            - name: ACCEPT_GAPS
-              value: {{ if .Values.acceptGaps }}"true"{{ else }}""{{ end }}
+            {{- include "mountwarden.prefixEnv" . | nindent 12 }}
+            {{- include "mountwarden.fieldEnv" (list "NODE_NAME" "spec.nodeName") | nindent 12 }}
           volumeMounts:
             - { name: policy, mountPath: /policy, readOnly: true }
-            - { name: progress, mountPath: /progress }
+            {{- if $follows }}
+            {{- include "mountwarden.apiMount" . | nindent 12 }}
+            {{- end }}
       containers:
         - name: agent
-          command: [/pod/agent]
+          command: [/programs/mountwarden-kube, agent]
           {{- include "mountwarden.privilegedContainer" . | nindent 10 }}
           readinessProbe:
             exec:
-              command: [/pod/ready]
+              command: [/programs/mountwarden-kube, ready]
             periodSeconds: 10
             timeoutSeconds: 10
+          env: {{- include "mountwarden.prefixEnv" . | nindent 12 }}
+          volumeMounts:
+            - { name: progress, mountPath: /progress, readOnly: true }
+        - name: kube
+          command:
+            - /programs/mountwarden-kube
+            - follow
+            - --node=$(NODE_NAME)
+            {{- if not $follows }}
+            - --no-api
+            {{- end }}
+            {{- if include "mountwarden.hasStatus" . }}
+            - --pod-name=$(POD_NAME)
+            - --pod-uid=$(POD_UID)
+            {{- end }}
+            {{- if include "mountwarden.removesTaint" . }}
+            - --taint={{ .Values.startupTaint.key }}
+            {{- end }}
+            {{- with .Values.metrics.port }}
+            - --metrics-address=$(NODE_ADDRESS)
+            - --metrics-port={{ . }}
+            {{- end }}
+            {{- with .Values.metrics.textfileDirectory }}
+            - {{ include "mountwarden.literal" (print "--textfile-directory=" .) }}
+            - --textfile-seconds={{ $.Values.metrics.intervalSeconds }}
+            {{- end }}
+          {{- include "mountwarden.privilegedContainer" . | nindent 10 }}
+          {{- with .Values.metrics.port }}
+          ports:
+            - { name: metrics, containerPort: {{ . }} }
+          {{- end }}
           env:
             {{- include "mountwarden.prefixEnv" . | nindent 12 }}
-          {{- if $removesTaint }}
-            - name: TAINT_KEY
-              value: {{ .Values.startupTaint.key | quote }}
-            - name: NODE_NAME
-              valueFrom:
-                fieldRef:
-                  fieldPath: spec.nodeName
-          {{- end }}
+            {{- include "mountwarden.fieldEnv" (list "NODE_NAME" "spec.nodeName") | nindent 12 }}
+            {{- include "mountwarden.fieldEnv" (list "NODE_ADDRESS" "status.hostIP") | nindent 12 }}
+            {{- include "mountwarden.fieldEnv" (list "POD_NAME" "metadata.name") | nindent 12 }}
+            {{- include "mountwarden.fieldEnv" (list "POD_UID" "metadata.uid") | nindent 12 }}
           volumeMounts:
+            - { name: policy, mountPath: /policy, readOnly: true }
             - { name: progress, mountPath: /progress }
-            {{- if $removesTaint }}
-            - { name: api, mountPath: /api, readOnly: true }
+            {{- if $hasToken }}
+            {{- include "mountwarden.apiMount" . | nindent 12 }}
             {{- end }}
-        {{- if (.Values.nri).enabled }}
+        {{- if $nri.enabled }}
+        {{- /* With --reuse-values, an older release's values have no nri.resources. */}}
+        {{- $resources := $nri.resources | default (dict "requests" (dict "cpu" "100m" "memory" "16Mi")) }}
         - name: nri
-          command: [/pod/nri]
-          {{- include "mountwarden.privilegedContainer" (dict "Values" .Values "Chart" .Chart "resources" .Values.nri.resources) | nindent 10 }}
+          command: [/programs/mountwarden-kube, nri]
+          {{- include "mountwarden.privilegedContainer" (dict "Values" .Values "Chart" .Chart "resources" $resources) | nindent 10 }}
           env: {{- include "mountwarden.prefixEnv" . | nindent 12 }}
-        {{- end }}
-        {{- with .Values.metrics.textfileDirectory }}
-        - name: metrics
-          command: [/pod/metrics, {{ quote . }}, {{ quote $.Values.metrics.intervalSeconds }}]
-          {{- include "mountwarden.privilegedContainer" $ | nindent 10 }}
-          env: {{- include "mountwarden.prefixEnv" $ | nindent 12 }}
         {{- end }}
       volumes:
         - name: policy
@@ -108,7 +146,7 @@ spec:
             name: mountwarden-policy
         - name: progress
           emptyDir: {}
-        {{- if $removesTaint }}
+        {{- if $hasToken }}
         {{- include "mountwarden.apiVolume" . | nindent 8 }}
         {{- end }}
       {{- end }}

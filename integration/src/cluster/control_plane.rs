@@ -1,11 +1,12 @@
 //! Kubernetes' own servers, at the machine's full speed.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 
 use super::api::{self, ADMIN_TOKEN, Api, CERTIFICATE, HOST, KUBECONFIG, KUBELET_TOKEN, PORT};
 use super::guest::NAME;
 use crate::node::{Node, tool};
-use crate::shell::{Daemon, sh, write};
+use crate::shell::{Daemon, read, sh, write};
 
 const DIR: &str = "/run/node/api";
 
@@ -44,9 +45,16 @@ impl ControlPlane {
              --service-account-signing-key-file {DIR}/accounts.key",
             api_server.display()
         );
-        let daemons = vec![Daemon::start("etcd", &etcd), Daemon::start("kube-apiserver", &server)];
-        super::wait_until("the API server is ready", || Api.try_get("/readyz").is_ok());
-        Some(Self { api_server, daemons })
+        write(format!("{DIR}/command"), server);
+        Some(Self { api_server, daemons: vec![Daemon::start("etcd", &etcd), start_api_server()] })
+    }
+
+    /// Kills the API server, runs `meanwhile`, and starts one that lasts as long as the node.
+    pub fn without_api_server(meanwhile: impl FnOnce()) {
+        sh(&format!("kill -KILL $(<{DIR}/pid)"));
+        let ran = catch_unwind(AssertUnwindSafe(meanwhile));
+        std::mem::forget(start_api_server());
+        ran.unwrap_or_else(|panic| resume_unwind(panic));
     }
 
     /// Starts the controller manager and the scheduler, which come in the API server's package.
@@ -65,4 +73,11 @@ impl ControlPlane {
             self.daemons.push(Daemon::start(name, &command));
         }
     }
+}
+
+fn start_api_server() -> Daemon {
+    let server = Daemon::start("kube-apiserver", &read(format!("{DIR}/command")));
+    write(format!("{DIR}/pid"), server.pid().to_string());
+    super::wait_until("the API server is ready", || Api.try_get("/readyz").is_ok());
+    server
 }

@@ -12,6 +12,9 @@ use crate::shell::{Daemon, Outcome, Shell, run_within, sh, try_sh, write};
 /// Its host name, and so its name in the cluster.
 pub const NAME: &str = "guest";
 
+/// In kube-proxy's place, leads the address that pods know to the API server.
+const SERVICE: &str = "PREROUTING -d 10.96.0.1 -p tcp --dport 443 -j DNAT --to 10.77.0.1:6443";
+
 const DIR: &str = "/run/node/guest";
 
 pub struct Emulator {
@@ -32,6 +35,7 @@ impl Emulator {
         sh(&format!(
             "mkdir -p {DIR} /dev/net; mknod /dev/net/tun c 10 200
              ip tuntap add guest mode tap; ip address add {HOST}/24 dev guest; ip link set guest up
+             iptables -t nat -A {SERVICE}
              '{emulator}/qemu-img' create -q -f qcow2 -F raw -b '{guest}/disk' {DIR}/disk"
         ));
         // With no_timer_check, a guest that gets too little time does not take its timer for broken.
@@ -82,6 +86,14 @@ impl Guest {
         self.sh(&format!(
             "mkdir -p {dir}; printf %s '{content}' >{dir}/.{name}; mv {dir}/.{name} {path}"
         ));
+    }
+
+    /// Runs `meanwhile` with the API server out of its pods' reach, and within its kubelet's.
+    pub fn without_service(&self, meanwhile: impl FnOnce()) {
+        let reject = "INPUT -p tcp -m conntrack --ctstate DNAT -j REJECT --reject-with tcp-reset";
+        sh(&format!("iptables -A {reject}"));
+        meanwhile();
+        sh(&format!("iptables -D {reject}"));
     }
 
     /// Resets the machine with no warning, so all that it had not written to its disk is lost.

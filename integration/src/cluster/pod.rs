@@ -34,7 +34,13 @@ impl Pod<'_> {
     /// Waits for a warning event that has `part`, and returns its message.
     #[track_caller]
     pub fn warning(&self, part: &str) -> String {
-        let query = format!("events?fieldSelector=type=Warning,involvedObject.name={}", self.name);
+        self.event("type=Warning", part)
+    }
+
+    /// The same for any event that fits the field selector `fields`.
+    #[track_caller]
+    pub fn event(&self, fields: &str, part: &str) -> String {
+        let query = format!("events?fieldSelector={fields},involvedObject.name={}", self.name);
         wait_for(&format!("an event of {} with {part:?}", self.name), || {
             let events = Api.get(&self.namespace.path(&query));
             let mut messages = items(&events["items"]).map(|event| text(&event["message"]));

@@ -1,8 +1,8 @@
-//! `admission.enabled`, under real controllers. podman runs the Job's pod in a kubelet's place.
+//! `admission.enabled`, under real controllers. podman runs its pods in a kubelet's place.
 
-use mountwarden_integration::cluster::admission::{Answer, GROUP, Request, add_namespace, settle};
+use mountwarden_integration::cluster::admission::{Answer, GROUP, Request, add_namespace};
 use mountwarden_integration::cluster::api::{CERTIFICATE, HOST, PORT, items, text};
-use mountwarden_integration::cluster::helm::{Helm, NAMESPACE};
+use mountwarden_integration::cluster::helm::{Helm, NAMESPACE, set_teams_policy};
 use mountwarden_integration::cluster::{Api, ControlPlane};
 use mountwarden_integration::node::{built_programs, checkout};
 use mountwarden_integration::shell::{Outcome, run};
@@ -13,6 +13,7 @@ use crate::cluster::in_namespace;
 
 const POLICY: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/mountwarden-refuse";
+const WRITER: &str = "mountwarden-admission-writer";
 /// How long helm waits for a Job whose pod has failed.
 const TIMEOUT: &str = "--timeout=60s";
 
@@ -21,35 +22,50 @@ fn token(account: &str, spec: Value) -> String {
     text(&Api.create(&path, &json!({"spec": spec}))["status"]["token"]).into()
 }
 
-/// Runs the Job's pod, once there is one, and returns its log. `meanwhile` gets its token.
-fn run_job(meanwhile: impl FnOnce(&str)) -> Outcome {
+/// Waits for the pod with this name label, and returns it with the words that run it under podman.
+fn pending(name: &str) -> (Value, Vec<String>) {
+    let query = format!(
+        "pods?fieldSelector=status.phase=Pending&labelSelector=app.kubernetes.io/name={name}"
+    );
     let mut pod = Value::Null;
-    eventually("the Job has a pod", || {
-        pod = Api.get(&in_namespace("pods?fieldSelector=status.phase=Pending"))["items"][0].clone();
+    eventually("there is a pod", || {
+        pod = Api.get(&in_namespace(&query))["items"][0].clone();
         !pod.is_null()
     });
-    let (name, container) = (text(&pod["metadata"]["name"]), &pod["spec"]["containers"][0]);
-    let bound = json!({"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name}});
-    let token = token(text(&pod["spec"]["serviceAccountName"]), bound);
-    sh("rm -rf /srv/pod");
-    write("/srv/pod/api/token", &token);
-    write("/srv/pod/api/ca.crt", read(CERTIFICATE));
+    let (dir, container) = (format!("/srv/{name}"), &pod["spec"]["containers"][0]);
+    sh(&format!("rm -rf {dir}; mkdir -p {dir}/policy; mkdir -m 777 {dir}/progress"));
+    if let Some(account) = pod["spec"]["serviceAccountName"].as_str().filter(|it| *it != "default")
+    {
+        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]});
+        write(format!("{dir}/api/token"), token(account, json!({"boundObjectRef": bound})));
+        write(format!("{dir}/api/ca.crt"), read(CERTIFICATE));
+        write(format!("{dir}/api/namespace"), NAMESPACE);
+    }
     let files = Api.get(&in_namespace("configmaps/mountwarden-policy"));
     for (name, content) in files["data"].as_object().unwrap() {
-        write(format!("/srv/pod/policy/..1/{name}"), text(content));
-        sh(&format!("cd /srv/pod/policy; ln -sfn ..1 ..data; ln -s ..data/{name} ."));
+        write(format!("{dir}/policy/..1/{name}"), text(content));
+        sh(&format!("cd {dir}/policy; ln -sfn ..1 ..data; ln -s ..data/{name} ."));
     }
-
+    let volumes = items(&container["volumeMounts"])
+        .map(|it| format!("--volume={dir}/{}:{} ", text(&it["name"]), text(&it["mountPath"])));
     let line = format!(
         "podman run --rm --pull=never --network=host --http-proxy=false --read-only \
          --read-only-tmpfs=false --cap-drop=ALL --user={} \
-         --env=KUBERNETES_SERVICE_HOST={HOST} --env=KUBERNETES_SERVICE_PORT={PORT} \
-         --volume=/srv/pod/api:/api:ro --volume=/srv/pod/policy:/policy:ro {}",
+         --env=KUBERNETES_SERVICE_HOST={HOST} --env=KUBERNETES_SERVICE_PORT={PORT} {}{}",
         container["securityContext"]["runAsUser"],
+        String::from_iter(volumes),
         text(&container["image"])
     );
-    let ran = run(line.split(' ').chain(items(&container["command"]).map(text)));
-    meanwhile(&token);
+    let words =
+        line.split(' ').chain(items(&container["command"]).map(text)).map(str::to_owned).collect();
+    (pod, words)
+}
+
+/// Runs the Job's pod, once there is one, and returns its log.
+fn run_job() -> Outcome {
+    let (pod, words) = pending("mountwarden-admission");
+    let (name, container) = (text(&pod["metadata"]["name"]), &pod["spec"]["containers"][0]);
+    let ran = run(words);
     let ended = json!({
         "name": container["name"], "image": "", "imageID": "", "ready": false, "restartCount": 0,
         "state": {"terminated": {"exitCode": ran.code}},
@@ -61,12 +77,11 @@ fn run_job(meanwhile: impl FnOnce(&str)) -> Outcome {
 }
 
 /// The error is the Job's log, if helm failed too.
-fn with_job(helm: impl FnOnce() -> Outcome + Send, meanwhile: impl FnOnce(&str)) -> Outcome {
+fn with_job(helm: impl FnOnce() -> Outcome + Send) -> Outcome {
     std::thread::scope(|scope| {
         let helm = scope.spawn(helm);
-        let (log, helm) = (run_job(meanwhile), helm.join().unwrap());
+        let (log, helm) = (run_job(), helm.join().unwrap());
         assert_eq!(helm.is_ok(), log.is_ok(), "{helm:?} {log:?}");
-        settle();
         log
     })
 }
@@ -84,7 +99,7 @@ fn assert_forbidden(token: &str, method: &str, path: &str) {
     assert_contains(&refusal, &["Forbidden", "cannot"]);
 }
 
-fn the_job_can_write_only_its_two_policies(token: &str) {
+fn the_writer_can_write_only_its_two_policies(token: &str) {
     let bindings = format!("{GROUP}/validatingadmissionpolicybindings");
     let policies = format!("{GROUP}/validatingadmissionpolicies");
     assert_forbidden(token, "PATCH", &format!("{policies}/mountwarden"));
@@ -93,6 +108,7 @@ fn the_job_can_write_only_its_two_policies(token: &str) {
     assert_forbidden(token, "PATCH", &format!("{bindings}/mountwarden-refuse"));
     assert_forbidden(token, "POST", &bindings);
     assert_forbidden(token, "GET", &in_namespace("secrets"));
+    assert_forbidden(token, "PATCH", &in_namespace("configmaps/mountwarden-policy"));
 }
 
 #[test]
@@ -120,39 +136,51 @@ fn the_api_server_keeps_in_step_with_the_charts_policy_until_that_is_turned_off(
             })
         };
 
-        let mut job_token = String::new();
-        let installed = with_job(
-            || deploy(&enforcing("")),
-            |token| {
-                the_job_can_write_only_its_two_policies(token);
-                job_token = token.into();
-            },
-        );
-        installed.unwrap();
+        with_job(|| deploy(&enforcing(""))).unwrap();
+        let writer = Daemon::start("writer", &pending(WRITER).1.join(" "));
+        let answers =
+            |code| eventually("the API server follows", || try_privileged("shop").code == code);
+        answers(403);
         assert_contains(&try_privileged("shop").message, &["mountwarden refused"]);
         assert_eq!(try_privileged(NAMESPACE).code, 201);
-        assert!(Api.request(&job_token, "PATCH", POLICY, Some(&json!({}))).is_err());
+        the_writer_can_write_only_its_two_policies(&read(format!("/srv/{WRITER}/api/token")));
         for account in ["mountwarden", "default"] {
             assert_forbidden(&token(account, json!({})), "PATCH", POLICY);
         }
 
         let grant = "[[grant]]\nname = 'shop'\nmatch.namespace = 'shop'\nprivileged = true";
-        with_job(|| deploy(&enforcing(grant)), |_| ()).unwrap();
-        assert_eq!(try_privileged("shop").code, 201);
+        with_job(|| deploy(&enforcing(grant))).unwrap();
+        answers(201);
 
-        let log = with_job(|| deploy(&enforcing("grnt = 1")), |_| ()).unwrap_err();
+        let log = with_job(|| deploy(&enforcing("grnt = 1"))).unwrap_err();
         assert_contains(&log, &["chart-apps.toml:1", "grnt"]);
+        let is_ready = || std::path::Path::new(&format!("/srv/{WRITER}/progress/written")).exists();
+        eventually("the writer is not ready", || !is_ready());
+        assert_contains(&read(&writer.log), &["keeps its last policy", "chart-apps.toml:1"]);
         assert_eq!(try_privileged("shop").code, 201);
 
-        with_job(|| helm.run(&["rollback", "mountwarden", "1", TIMEOUT]), |_| ()).unwrap();
-        assert_eq!(try_privileged("shop").code, 403);
+        with_job(|| helm.run(&["rollback", "mountwarden", "1", TIMEOUT])).unwrap();
+        answers(403);
+        eventually("the writer is ready", is_ready);
+        set_teams_policy("shop", grant);
+        answers(201);
+        Api.as_admin("DELETE", &in_namespace("configmaps/shop"), None);
+        answers(403);
 
         deploy(&json!({"mode": "enforce"})).unwrap();
         eventually("the policy is collected", || Api.find(POLICY).is_null());
-        eventually("pods pass", || try_privileged("shop").code == 201);
+        answers(201);
+        // No kubelet confirms its end.
+        let writers =
+            format!("pods?gracePeriodSeconds=0&labelSelector=app.kubernetes.io/name={WRITER}");
+        Api.as_admin("DELETE", &in_namespace(&writers), None);
 
-        with_job(|| deploy(&json!({"admission": {"enabled": true}})), |_| ()).unwrap();
-        assert_contains(&try_privileged("shop").warnings.concat(), &["would refuse"]);
+        with_job(|| deploy(&json!({"admission": {"enabled": true}}))).unwrap();
+        sh("podman rm --force --all");
+        let _writer = Daemon::start("writer", &pending(WRITER).1.join(" "));
+        eventually("it warns", || {
+            try_privileged("shop").warnings.concat().contains("would refuse")
+        });
         helm.run(&["uninstall", "mountwarden"]).unwrap();
         eventually("nothing is left", || {
             ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
@@ -161,6 +189,7 @@ fn the_api_server_keeps_in_step_with_the_charts_policy_until_that_is_turned_off(
         });
         let roles = Api.get("/apis/rbac.authorization.k8s.io/v1/clusterroles").to_string();
         assert!(!roles.contains("mountwarden"));
+        sh("podman rm --force --all");
     });
 }
 
@@ -177,7 +206,11 @@ fn admission_is_off_by_default_in_released_values_and_on_the_way_out() {
         let leaving = json!({"admission": {"enabled": true}, "uninstall": true});
         for values in [json!({}), json!({"admission": null}), leaving] {
             let rendered = helm.on_chart(&["template"], &values).unwrap();
-            assert!(!rendered.contains("admission"), "{values}");
+            assert!(
+                !rendered.contains("mountwarden-admission")
+                    && !rendered.contains("mountwarden-refuse"),
+                "{values}"
+            );
         }
         let too_old = helm.on_chart(&["template", "--kube-version=1.29.0"], &on);
         assert_contains(&too_old.unwrap_err(), &["needs Kubernetes 1.30"]);

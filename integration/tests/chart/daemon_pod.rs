@@ -54,12 +54,28 @@ impl Worker {
         )
     }
 
-    /// Deploys these values and starts the pod. The error is the log of a failed init container.
-    pub fn try_roll_out(&self, mut values: Value) -> Result<DaemonPod<'_>, String> {
+    /// Returns the DaemonSet's pod template.
+    #[track_caller]
+    pub fn deploy(&self, mut values: Value) -> Value {
         if values["restartCommand"].is_null() {
             values["restartCommand"] = json!(Self::restart_command());
         }
-        let manifest = self.cluster.schedule(&self.cluster.deploy(&values), NODE_NAME);
+        self.cluster.deploy(&values)
+    }
+
+    pub fn admits_privileged_in(&self, namespace: &'static str) -> bool {
+        let started = self.engine.admits(Pod { namespace, ..tenant() }, &privileged());
+        started.map_err(|reason| assert_contains(&reason, &["mountwarden refused"])).is_ok()
+    }
+
+    pub fn admits_privileged(&self) -> bool {
+        self.admits_privileged_in(tenant().namespace)
+    }
+
+    /// Deploys these values and starts the pod. The error is the log of a failed init container.
+    pub fn try_roll_out(&self, values: Value) -> Result<DaemonPod<'_>, String> {
+        let mut manifest = self.cluster.schedule(&self.deploy(values), NODE_NAME);
+        manifest["status"]["hostIP"] = json!(cluster::HOST);
         let spec = &manifest["spec"];
         let privileged = items(&spec["initContainers"])
             .chain(items(&spec["containers"]))
@@ -73,7 +89,8 @@ impl Worker {
             privileged,
             ..tenant()
         });
-        let mut pod = DaemonPod { sandbox, manifest, init_log: String::new(), running: Vec::new() };
+        let mut pod =
+            DaemonPod { sandbox, manifest, init_log: String::new(), running: Running::default() };
         pod.fill_volumes(&self.cluster);
         match pod.start_containers() {
             Ok(()) => Ok(pod),
@@ -95,7 +112,23 @@ pub fn tenant() -> Pod {
     Pod { handler: Some(""), ..Pod::via(Way::Bare) }
 }
 
-fn lasting(value: &Value) -> &'static str {
+pub fn privileged() -> Container {
+    Container { privileged: true, ..Container::default() }
+}
+
+pub fn on_worker(test: impl FnOnce(&Worker)) {
+    on_node(|node| {
+        if let Some(worker) = Worker::start(node, "") {
+            test(&worker);
+        }
+    });
+}
+
+pub fn policy_files() -> String {
+    sh("cd /etc/mountwarden/policy.d; ls -A | LC_ALL=C sort | xargs")
+}
+
+pub fn lasting(value: &Value) -> &'static str {
     text(value).to_owned().leak()
 }
 
@@ -103,7 +136,7 @@ pub struct DaemonPod<'a> {
     sandbox: RunningPod<'a>,
     manifest: Value,
     pub init_log: String,
-    running: Vec<(&'static str, RunningContainer)>,
+    running: Running,
 }
 
 impl DaemonPod<'_> {
@@ -116,13 +149,15 @@ impl DaemonPod<'_> {
         format!("{}/volumes/kubernetes.io~{plugin}/{}", self.sandbox.dir, text(name))
     }
 
-    fn fill_volumes(&self, cluster: &Cluster) {
+    /// Also what a kubelet does within a minute of a change.
+    pub fn fill_volumes(&self, cluster: &Cluster) {
         for volume in items(&self.manifest["spec"]["volumes"]) {
             let dir = self.volume_dir(&volume["name"]);
             sh(&format!("mkdir -p {dir}; chmod 777 {dir}"));
+            let version = format!("..{:x}", fastrand::u64(..));
             let project = |name: &str, content: &str| {
-                write(format!("{dir}/..version/{name}"), content);
-                sh(&format!("cd {dir}; ln -sfn ..version ..data; ln -s ..data/{name} ."));
+                write(format!("{dir}/{version}/{name}"), content);
+                sh(&format!("ln -sf ..data/{name} {dir}"));
             };
             if let Some(name) = volume["configMap"]["name"].as_str() {
                 let files = cluster.get(&in_namespace(&format!("configmaps/{name}")));
@@ -133,24 +168,37 @@ impl DaemonPod<'_> {
             for source in items(&volume["projected"]["sources"]) {
                 if let Some(path) = source["serviceAccountToken"]["path"].as_str() {
                     project(path, &cluster.token_of(&self.manifest));
+                } else if let Some(path) = source["downwardAPI"]["items"][0]["path"].as_str() {
+                    project(path, self.field(&source["downwardAPI"]["items"][0]));
                 } else {
                     assert_eq!(source["configMap"]["name"], "kube-root-ca.crt");
                     project("ca.crt", &read(cluster::CERTIFICATE));
                 }
             }
+            sh(&format!(
+                "cd {dir}; [ ! -d {version} ] || {{ ln -s {version} ..new; mv -T ..new ..data; }}"
+            ));
         }
+    }
+
+    fn field(&self, source: &Value) -> &str {
+        let pointer = format!("/{}", text(&source["fieldRef"]["fieldPath"])).replace('.', "/");
+        text(self.manifest.pointer(&pointer).unwrap())
     }
 
     fn translate(&self, container: &Value) -> Container {
         let variable = |variable: &Value| {
-            let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
-                Some(field) => {
-                    self.manifest.pointer(&format!("/{field}").replace('.', "/")).unwrap()
-                }
-                None => &variable["value"],
-            };
-            (text(&variable["name"]).to_owned(), text(value).replace("$$", "$"))
+            let value =
+                variable["value"].as_str().unwrap_or_else(|| self.field(&variable["valueFrom"]));
+            (text(&variable["name"]).to_owned(), value.to_owned())
         };
+        let env = Vec::from_iter(items(&container["env"]).map(variable));
+        let expand = |piece: &str| {
+            env.iter().fold(piece.to_owned(), |piece, (name, value)| {
+                piece.replace(&format!("$({name})"), value)
+            })
+        };
+        let word = |word| Vec::from_iter(text(word).split("$$").map(expand)).join("$");
         let api = [("HOST", cluster::HOST), ("PORT", cluster::PORT)]
             .map(|(name, value)| (format!("KUBERNETES_SERVICE_{name}"), value.to_owned()));
         let bind = |entry: &Value| {
@@ -162,8 +210,8 @@ impl DaemonPod<'_> {
         Container {
             name: lasting(&container["name"]),
             image_name: Some(text(&container["image"]).into()),
-            command: items(&container["command"]).map(|word| text(word).into()).collect(),
-            env: items(&container["env"]).map(variable).chain(api).collect(),
+            command: items(&container["command"]).map(word).collect(),
+            env: env.iter().cloned().chain(api).collect(),
             mounts: items(&container["volumeMounts"]).map(bind).collect(),
             user: security["runAsUser"].as_u64().unwrap_or(0) as u32,
             privileged: security["privileged"] == true,
@@ -189,13 +237,13 @@ impl DaemonPod<'_> {
         }
         for container in items(&self.manifest["spec"]["containers"]) {
             let container = self.translate(container);
-            self.running.push((container.name, self.sandbox.start(&container)));
+            self.running.0.push((container.name, self.sandbox.start(&container)));
         }
         Ok(())
     }
 
     pub fn container(&self, name: &str) -> &RunningContainer {
-        &self.running.iter().find(|(running, _)| *running == name).unwrap().1
+        &self.running.0.iter().find(|(running, _)| *running == name).unwrap().1
     }
 
     /// Sends it SIGTERM, and returns its exit code.
@@ -206,31 +254,49 @@ impl DaemonPod<'_> {
 
     /// In the same sandbox, without the init container.
     pub fn restart(&mut self, name: &str) {
-        let index = self.running.iter().position(|(running, _)| *running == name).unwrap();
+        let index = self.running.0.iter().position(|(running, _)| *running == name).unwrap();
         let container = self.translate(&self.manifest["spec"]["containers"][index]);
-        let ended = std::mem::replace(&mut self.running[index].1, self.sandbox.start(&container));
+        let ended = std::mem::replace(&mut self.running.0[index].1, self.sandbox.start(&container));
         ended.remove();
     }
 
     pub fn probe(&self) -> Outcome {
         let agent = &self.manifest["spec"]["containers"][0];
         let words: Vec<_> = items(&agent["readinessProbe"]["exec"]["command"]).map(text).collect();
-        self.container("agent").try_sh(&words.join(" "))
+        self.container("agent").exec(&words)
+    }
+
+    /// The node's own, as `kubectl exec` runs it.
+    pub fn mountwarden(&self, words: &[&str]) -> Outcome {
+        self.container("agent").exec(&[&["mountwarden"], words].concat())
     }
 
     #[track_caller]
     pub fn wait_until_ready(&self) {
         eventually("the pod is ready", || {
-            let agent = self.container("agent");
-            assert_eq!(agent.exit_code(), None, "{}", agent.output());
+            for container in ["agent", "kube"].map(|name| self.container(name)) {
+                assert_eq!(container.exit_code(), None, "{}", container.output());
+            }
+            std::thread::sleep(std::time::Duration::from_millis(200));
             self.probe().is_ok()
         });
     }
 
     pub fn delete(self) {
-        for (name, _) in &self.running {
+        for (name, _) in &self.running.0 {
             self.terminate(name);
         }
         self.sandbox.delete();
+    }
+}
+
+#[derive(Default)]
+struct Running(Vec<(&'static str, RunningContainer)>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        for (name, container) in self.0.iter().filter(|_| std::thread::panicking()) {
+            eprintln!("-- the container {name}\n{}", container.output());
+        }
     }
 }

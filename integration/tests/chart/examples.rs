@@ -104,12 +104,15 @@ fn the_examples_lint_together_and_warn_only_of_the_root_that_their_projects_need
     on_node_with_systemd_and_apparmor(|node| {
         let dir = checkout().join("config/examples");
         let files = sh(&format!("LC_ALL=C ls '{}'", dir.display()));
-        assert!(files.lines().eq(EXAMPLES.iter().map(|(file, _)| *file)), "{files}");
+        // The policy's own tests cover the one that is for no project.
+        let of_projects = files.lines().filter(|file| *file != "pod-security.toml");
+        assert!(of_projects.eq(EXAMPLES.iter().map(|(file, _)| *file)), "{files}");
 
         let findings = node.mountwarden(&["policy", "lint", dir.to_str().unwrap()]);
         for finding in findings.outcome().unwrap().lines() {
             let is_of_root = finding.contains("gives root on the node to all who can make a pod")
-                || finding.contains("is as good as privileged");
+                || finding.contains("is as good as privileged")
+                || finding.contains("whoever can make or label a namespace");
             assert!(is_of_root, "{finding}");
         }
     });

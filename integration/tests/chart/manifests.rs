@@ -15,13 +15,15 @@ fn variants() -> [Value; 4] {
         "engine": "cri-o",
         "restartCommand": "rc-service crio restart",
         "startupTaint": {"enabled": true, "key": "example.com/new"},
-        "metrics": {"textfileDirectory": "/var/lib/node-exporter", "intervalSeconds": 5},
+        "metrics": {"textfileDirectory": "/var/lib/node-exporter", "intervalSeconds": 5, "port": 9753},
+        "node": {"kubelet_root": ["/data/kubelet"], "handlers": {"kata": "/bin/kata"}},
+        "trial": {"nodes": ["a*"], "mode": "audit", "policy": {"calico": ""}},
         "maxUnavailable": "10%",
         "tolerations": [],
         "podLabels": {"team": "nodes"},
         "podAnnotations": {"example.com/owner": "nodes"},
     });
-    let bare = json!({"mode": "", "tolerations": [], "nodeSelector": null, "resources": null});
+    let bare = json!({"apiAccess": false, "mode": "", "tolerations": [], "nodeSelector": null, "resources": null});
     [json!({}), everything, bare, json!({"uninstall": true, "startupTaint": {"enabled": true}})]
 }
 
@@ -65,6 +67,8 @@ fn helm_refuses_mistaken_values_and_the_default_namespace() {
             (json!({"policy": {"../node": "version = 1"}}), "../node"),
             (json!({"policy": {"apps": {"version": 1}}}), "apps"),
             (json!({"metrics": {"textfileDirectory": "relative"}}), "textfileDirectory"),
+            (json!({"node": {"kubeletRoot": "/a"}}), "kubeletRoot"),
+            (json!({"node": {"seed_max_size": "big"}}), "seed_max_size"),
         ] {
             assert_contains(&helm.on_chart(&["template"], &values).unwrap_err(), &[reason]);
         }
@@ -84,9 +88,9 @@ fn the_api_server_accepts_each_variant_and_its_pod() {
             let roles = cluster.get("/apis/rbac.authorization.k8s.io/v1/clusterroles");
             let has_role =
                 items(&roles["items"]).any(|role| role["metadata"]["name"] == "mountwarden");
-            let removes_taint =
-                values["startupTaint"]["enabled"] == true && values["uninstall"] != true;
-            assert_eq!(has_role, removes_taint, "{values}");
+            let has_token = pod.to_string().contains("serviceAccountToken");
+            let is_wanted = values["apiAccess"] != false && values["uninstall"] != true;
+            assert_eq!([has_role, has_token], [is_wanted; 2], "{values}");
         }
         cluster.remove_release();
         assert_eq!(cluster.get("/apis/apps/v1/daemonsets")["items"], json!([]));
@@ -94,7 +98,7 @@ fn the_api_server_accepts_each_variant_and_its_pod() {
 }
 
 #[test]
-fn a_policy_arrives_byte_for_byte_and_only_a_change_rolls_the_pods() {
+fn a_policy_arrives_byte_for_byte_and_only_a_change_of_settings_rolls_the_pods() {
     on_node(|node| {
         let Some(cluster) = Cluster::start(node) else { return };
         let policy = "  # {{ .Values }} <é> \"$(x)\" \\n\r\n\tversion = 1\n\n\n";
@@ -103,8 +107,35 @@ fn a_policy_arrives_byte_for_byte_and_only_a_change_rolls_the_pods() {
         let files = cluster.get(&in_namespace("configmaps/mountwarden-policy"));
         assert_eq!(text(&files["data"]["chart-odd.toml"]), policy);
 
-        assert_eq!(cluster.deploy(&values), first);
-        assert_ne!(cluster.deploy(&json!({"policy": {"odd": "version = 1"}})), first);
-        assert_ne!(cluster.deploy(&json!({"policy": {"odd": policy}, "mode": "enforce"})), first);
+        assert_eq!(cluster.deploy(&json!({"mode": "enforce", "force": true})), first);
+        assert_ne!(cluster.deploy(&json!({"node": {"apparmor": true}})), first);
     });
+}
+
+/// `--reuse-values` brings the defaults of the older chart, and none of this one's.
+#[test]
+fn values_that_a_released_chart_lacked_have_their_defaults_without_it() {
+    on_node(|node| {
+        let Some(helm) = Helm::find(node) else { return };
+        let render = |values| helm.on_chart(&["template"], &values).unwrap();
+        let lacking = json!({
+            "apiAccess": null, "node": null, "trial": null, "metrics": {"port": null}, "prefix": null,
+            "nri": {"enabled": true, "resources": null},
+        });
+        assert_eq!(render(lacking), render(json!({"nri": {"enabled": true}})));
+        let old = helm.on_chart(&["template", "--kube-version=1.29.0"], &json!({})).unwrap();
+        assert!(
+            old.contains("configmaps") && !old.contains("nodeguards") && !old.contains("--pod-")
+        );
+    });
+}
+
+#[test]
+fn the_chart_takes_every_key_of_node_toml() {
+    let schema: Value =
+        serde_json::from_str(&read(checkout().join("config/chart/values.schema.json"))).unwrap();
+    let taken = schema["properties"]["node"]["properties"].as_object().unwrap().keys();
+    let mut keys = mountwarden_policy::settings::KEYS[1..].to_vec();
+    keys.sort();
+    assert_eq!(Vec::from_iter(taken), keys);
 }

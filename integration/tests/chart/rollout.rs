@@ -7,32 +7,8 @@ use mountwarden_integration::node::{BIN, agent_answers};
 use mountwarden_integration::*;
 use serde_json::json;
 
-use crate::daemon_pod::{NODE_NAME, Worker, tenant};
-use crate::taint::TAINT;
-
-const TENANT_GRANT: &str =
-    "[[grant]]\nname = 'tenant'\nmatch = { namespace = 'tenant' }\nprivileged = true\n";
-
-fn on_worker(test: impl FnOnce(&Worker)) {
-    on_node(|node| {
-        if let Some(worker) = Worker::start(node, "") {
-            test(&worker);
-        }
-    });
-}
-
-fn privileged() -> Container {
-    Container { privileged: true, ..Container::default() }
-}
-
-fn admits_privileged(worker: &Worker) -> bool {
-    let started = worker.engine.admits(tenant(), &privileged());
-    started.map_err(|reason| assert_contains(&reason, &["mountwarden refused"])).is_ok()
-}
-
-fn policy_files() -> String {
-    sh("cd /etc/mountwarden/policy.d; ls -A | LC_ALL=C sort | xargs")
-}
+use crate::daemon_pod::{NODE_NAME, Worker, on_worker, policy_files, privileged, tenant};
+use crate::rights::TAINT;
 
 #[test]
 fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
@@ -40,18 +16,25 @@ fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
         let config = read(CONFIG);
         let old_pod = worker.engine.pod(tenant());
         let old = old_pod.start(&Container::default());
-        assert!(admits_privileged(worker));
+        assert!(worker.admits_privileged());
 
         let prom = "/var/lib/textfiles/mountwarden.prom";
         let metrics = json!({"textfileDirectory": "/var/lib/textfiles", "intervalSeconds": 1});
-        let values = json!({"mode": "enforce", "metrics": metrics});
+        let settings = "/etc/mountwarden/node.toml";
+        write(settings, "fuse_max_mounts = 3\n");
+        let node = json!({"fuse_max_mounts": 5, "seed_max_size": "1MiB"});
+        let values = json!({"mode": "enforce", "metrics": metrics, "node": node});
         let mut pod = worker.roll_out(values.clone());
         pod.wait_until_ready();
+        assert_contains(
+            &read(settings),
+            &["fuse_max_mounts = 5", "seed_max_size = \"1MiB\"", "runtime"],
+        );
         assert!(agent_answers());
-        assert!(!admits_privileged(worker));
+        assert!(!worker.admits_privileged());
         assert_eq!(sh("find /etc/mountwarden ! -user root -o -perm /022"), "");
         assert_eq!(sh("ls -A /opt/mountwarden"), "bin");
-        assert_contains(&pod.container("agent").sh("mountwarden scan"), &["tenant", "agent"]);
+        assert_contains(&pod.mountwarden(&["scan"]).unwrap(), &["tenant", "agent"]);
         eventually("the refusal is in the metrics", || {
             try_sh(&format!("grep -E 'rule=\"privileged\".* 1$' {prom}")).is_ok()
         });
@@ -69,7 +52,7 @@ fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
 
         pod.delete();
         assert!(!Path::new(prom).exists());
-        assert!(!admits_privileged(worker));
+        assert!(!worker.admits_privileged());
         let starts = worker.engine_starts();
         let pod = worker.roll_out(values);
         pod.wait_until_ready();
@@ -81,81 +64,20 @@ fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
         for _twice in 0..2 {
             let pod = worker.roll_out(json!({"uninstall": true}));
             assert_eq!(read(CONFIG), config);
-            assert_eq!(pod.container("uninstalled").sh("id -u"), "65534");
+            let status = read(format!("/proc/{}/status", pod.container("uninstalled").pid()));
+            assert_contains(&status, &["Uid:\t65534"]);
             pod.delete();
         }
-        assert_eq!(policy_files(), "");
-        assert!(admits_privileged(worker));
+        assert_eq!(
+            (policy_files(), read(settings)),
+            (String::new(), "fuse_max_mounts = 3\n".into())
+        );
+        assert_eq!(sh("ls /var/lib/mountwarden"), "installed.json");
+        assert!(worker.admits_privileged());
         for container in [old, guarded] {
             assert_eq!(container.sh("echo undisturbed"), "undisturbed");
         }
         guarded_pod.delete();
-    });
-}
-
-#[test]
-fn new_values_reach_the_node_unless_they_are_invalid_or_would_refuse_what_runs() {
-    on_worker(|worker| {
-        write("/etc/mountwarden/policy.d/local.toml", "# The node's own.\n");
-        let pod = worker.roll_out(json!({}));
-        assert!(admits_privileged(worker), "the default is to audit");
-        pod.delete();
-
-        let strict = "builtin = false\n[defaults]\nprofile = 'restricted'\n";
-        let pod = worker.roll_out(json!({"mode": "enforce", "policy": {"strict": strict}}));
-        assert!(!admits_privileged(worker));
-        pod.delete();
-
-        let granted = json!({"mode": "enforce", "policy": {"tenant": TENANT_GRANT}});
-        let pod = worker.roll_out(granted);
-        pod.wait_until_ready();
-        assert_eq!(policy_files(), "chart-tenant.toml chart.toml local.toml");
-        let tenant_pod = worker.engine.pod(Pod { privileged: true, name: "db", ..tenant() });
-        tenant_pod.start(&privileged());
-        pod.delete();
-
-        let snapshot = || sh("cd /etc/mountwarden; find . -type f | sort | xargs sha256sum");
-        let before = snapshot();
-        let typo = TENANT_GRANT.replace("privileged", "priviliged");
-        for (policy, reason) in [
-            (json!({"tenant": typo}), ["chart-tenant.toml:4", "it is invalid"]),
-            (json!({}), ["db", "force=true"]),
-        ] {
-            let pod = worker.roll_out(json!({"mode": "enforce", "policy": policy}));
-            assert_contains(&pod.init_log, &reason);
-            assert_eq!(snapshot(), before);
-            eventually("the agent answers", agent_answers);
-            assert_contains(&pod.probe().unwrap_err(), &["did not take the new policy"]);
-            assert!(admits_privileged(worker));
-            pod.delete();
-        }
-
-        let pod = worker.roll_out(json!({"mode": "enforce", "force": true}));
-        assert!(!admits_privileged(worker));
-        pod.delete();
-        // The container that it was forced over still runs, and must not block a restart.
-        worker.roll_out(json!({"mode": "enforce"})).wait_until_ready();
-    });
-}
-
-#[test]
-fn a_finished_init_container_holds_a_policy_back_and_one_that_is_being_refused_does_not() {
-    on_worker(|worker| {
-        let db = worker.engine.pod(Pod { privileged: true, name: "db", ..tenant() });
-        db.start(&privileged().named("prepare").running("true")).wait();
-        worker.roll_out(json!({"mode": "observe"})).delete();
-        assert_contains(&read("/etc/mountwarden/policy.d/chart.toml"), &["mode = \"observe\""]);
-
-        let pod = worker.roll_out(json!({"mode": "enforce"}));
-        assert_contains(&pod.init_log, &["prepare", "force=true"]);
-        pod.delete();
-        worker.roll_out(json!({"mode": "enforce", "force": true})).delete();
-
-        let refused = worker.engine.pod(Pod { privileged: true, ..tenant() });
-        refused.try_start(&privileged()).unwrap_err();
-        let other = TENANT_GRANT.replace("tenant", "other");
-        let pod = worker.roll_out(json!({"mode": "enforce", "policy": {"other": other}}));
-        assert_eq!(policy_files(), "chart-other.toml chart.toml", "{}", pod.init_log);
     });
 }
 
@@ -170,6 +92,7 @@ fn a_new_node_keeps_its_taint_until_it_is_guarded() {
 
         for (key, value, reason) in [
             ("policy", json!({"bad": "[[grant]]"}), "it is invalid"),
+            ("node", json!({"collect_retention": "3 moons"}), "collect_retention: expected a time"),
             ("restartCommand", json!("echo no such service >&2; false"), "no such service"),
         ] {
             let mut values = values.clone();
@@ -183,7 +106,7 @@ fn a_new_node_keeps_its_taint_until_it_is_guarded() {
             let pod = worker.roll_out(values.clone());
             pod.wait_until_ready();
             assert_eq!(cluster.taint_keys(NODE_NAME), ["first", "last"]);
-            assert!(!admits_privileged(worker));
+            assert!(!worker.admits_privileged());
             pod.delete();
         }
     });
@@ -201,7 +124,7 @@ fn a_new_pod_registers_the_shim_again_after_another_tool_has_rewritten_the_confi
         slipped_in.start(&privileged());
 
         worker.roll_out(values).wait_until_ready();
-        assert!(!admits_privileged(worker));
+        assert!(!worker.admits_privileged());
     });
 }
 
@@ -217,14 +140,14 @@ fn the_pod_takes_over_a_pass_through_that_the_config_names_already() {
         );
         sh(&format!("mkdir -p {BIN}; ln -s $(command -v runc) {BIN}/mountwarden-shim"));
         worker.reconfigure(&config);
-        assert!(admits_privileged(worker));
+        assert!(worker.admits_privileged());
 
         let pod = worker.roll_out(json!({"mode": "enforce"}));
         pod.wait_until_ready();
-        assert!(!admits_privileged(worker));
+        assert!(!worker.admits_privileged());
 
         worker.reconfigure(&config);
-        assert!(!admits_privileged(worker));
+        assert!(!worker.admits_privileged());
     });
 }
 
@@ -241,8 +164,8 @@ fn with_nri_and_a_prefix_the_pod_guards_a_node_whose_opt_and_engine_config_are_r
         values["prefix"] = json!("/srv/programs");
         let mut pod = worker.roll_out(values.clone());
         pod.wait_until_ready();
-        assert!(!admits_privileged(&worker));
-        assert_contains(&pod.container("agent").sh("mountwarden doctor"), &["the plugin serves"]);
+        assert!(!worker.admits_privileged());
+        assert_contains(&pod.mountwarden(&["doctor"]).unwrap(), &["the plugin serves"]);
         assert_eq!(pod.terminate("nri"), 0);
         assert_contains(&pod.probe().unwrap_err(), &["the NRI plugin is not connected"]);
         pod.restart("nri");
@@ -255,6 +178,6 @@ fn with_nri_and_a_prefix_the_pod_guards_a_node_whose_opt_and_engine_config_are_r
         values["nri"]["enabled"] = json!(false);
         let pod = worker.roll_out(values);
         pod.wait_until_ready();
-        assert!(!admits_privileged(&worker));
+        assert!(!worker.admits_privileged());
     });
 }

@@ -35,6 +35,15 @@ impl<'a> Chart<'a> {
         self.helm.on_chart_of(self.tree, &command, &values).unwrap();
     }
 
+    /// Keeps the release's values, and so its chart's defaults.
+    #[track_caller]
+    pub fn upgrade(&self) {
+        let (command, values) =
+            (["upgrade", "--reuse-values", "mountwarden"], json!({"image": {"tag": self.tag}}));
+        self.helm.on_chart_of(self.tree, &command, &values).unwrap();
+        kubectl(&["rollout", "status", "daemonset/mountwarden"]).unwrap();
+    }
+
     #[track_caller]
     pub fn roll_out(&self, values: Value) {
         self.apply(values);

@@ -8,7 +8,7 @@ mod chart;
 mod differential;
 mod evidence;
 mod features {
-    mod csi;
+    pub mod csi;
     mod fuse;
     mod host_logs;
     mod refusals;
@@ -21,6 +21,7 @@ mod restarts;
 mod selinux;
 mod setup {
     mod chart;
+    mod fleet;
     mod package;
     mod rollout;
 }

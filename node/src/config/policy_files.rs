@@ -11,6 +11,7 @@ use mountwarden_policy::language::{self, Compiled, MAX_FILE_BYTES, Problem, Sour
 
 const MAX_FILES: usize = 2048;
 const MAX_TOTAL_BYTES: usize = 8 << 20;
+const TOO_LARGE: &str = "with this file, the policy is over 8 MiB";
 
 fn problem(path: &Path, error: impl ToString) -> Problem {
     Problem::in_file(&path.to_string_lossy(), error.to_string())
@@ -85,11 +86,25 @@ fn read_each(
         let bytes = read_file(path).map_err(|error| problem(path, error))?;
         total += bytes.len();
         if total > MAX_TOTAL_BYTES {
-            return Err(problem(path, "with this file, the policy is over 8 MiB"));
+            return Err(problem(path, TOO_LARGE));
         }
         Ok(Source { name: path.to_string_lossy().into_owned(), bytes })
     };
     paths.iter().map(read_one).collect()
+}
+
+/// Whether files that are yet to be written would be within the limits.
+pub fn check_size(sources: &[Source]) -> Result<(), Problem> {
+    let mut total = 0;
+    for (count, Source { name, bytes }) in (1..).zip(sources) {
+        total += bytes.len();
+        if total > MAX_TOTAL_BYTES {
+            return Err(Problem::in_file(name, TOO_LARGE));
+        } else if count > MAX_FILES {
+            return Err(Problem::in_file(name, format!("there are more than {MAX_FILES} files")));
+        }
+    }
+    Ok(())
 }
 
 /// The first half of a policy is often a valid policy, so the node's own files are not read while

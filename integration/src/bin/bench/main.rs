@@ -2,6 +2,7 @@
 
 mod admission;
 mod agent;
+mod fleet;
 mod fuse;
 mod manifests;
 mod measure;
@@ -15,12 +16,13 @@ use mountwarden_integration::*;
 
 type Part = (&'static str, fn(&Node));
 
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 7] = [
     ("start", start::run),
     ("unions", unions::run),
     ("fuse", fuse::run),
     ("agent", agent::run),
     ("admission", admission::run),
+    ("fleet", fleet::run),
     ("manifests", manifests::run),
 ];
 

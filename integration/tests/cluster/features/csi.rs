@@ -57,35 +57,37 @@ fn driver(method: &str, request: &[u8]) -> Result<Vec<u8>, String> {
 
 #[test]
 fn a_running_container_gets_its_volume_back_when_the_driver_mounts_again() {
-    on_guarded_worker(|worker| {
-        let object = json!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": false}});
-        let drivers = "/apis/storage.k8s.io/v1/csidrivers";
-        if Api.find(&format!("{drivers}/{DRIVER}")).is_null() {
-            Api.create(drivers, &object);
-        }
-        let _driver = Plugin::serve(worker, SOCKET, driver);
-        let namespace = Namespace::new(worker, "csi");
-        let volume = &namespace.name;
-        namespace.claim("data", json!({"csi": {"driver": DRIVER, "volumeHandle": volume}}));
-        namespace.apply("csi");
-        let pod = namespace.pod("csi");
-        let app = pod.container("app");
-        let id = app.running();
-        app.sh("echo before >/data/part/file");
+    on_guarded_worker(|worker| crash_and_heal(worker, |_| ()));
+}
 
-        let target = format!("{}/volumes/kubernetes.io~csi/{volume}-data/mount", pod.dir());
-        worker.sh(&format!("kill -KILL $(pgrep -f '^bindfs .* {target}$')"));
-        assert_contains(&app.try_sh("cat /data/part/file").unwrap_err(), &["not connected"]);
-        worker.sh(&format!("umount --lazy {target}"));
-        mount(volume, &target).unwrap();
+pub fn crash_and_heal(worker: &Worker, afterwards: impl FnOnce(&Pod)) {
+    let object = json!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": false}});
+    let drivers = "/apis/storage.k8s.io/v1/csidrivers";
+    if Api.find(&format!("{drivers}/{DRIVER}")).is_null() {
+        Api.create(drivers, &object);
+    }
+    let _driver = Plugin::serve(worker, SOCKET, driver);
+    let namespace = Namespace::new(worker, "csi");
+    let volume = &namespace.name;
+    namespace.claim("data", json!({"csi": {"driver": DRIVER, "volumeHandle": volume}}));
+    namespace.apply("csi");
+    let pod = namespace.pod("csi");
+    let app = pod.container("app");
+    let id = app.running();
+    app.sh("echo before >/data/part/file");
 
-        wait_until("both mounts are healed", || app.try_sh("ls /data /part").is_ok());
-        let read =
-            app.sh("echo after >>/data/part/file; touch /part/file && exit 1; cat /part/file");
-        assert_eq!((read.as_str(), app.running()), ("before\nafter", id));
+    let target = format!("{}/volumes/kubernetes.io~csi/{volume}-data/mount", pod.dir());
+    worker.sh(&format!("kill -KILL $(pgrep -f '^bindfs .* {target}$')"));
+    assert_contains(&app.try_sh("cat /data/part/file").unwrap_err(), &["not connected"]);
+    worker.sh(&format!("umount --lazy {target}"));
+    mount(volume, &target).unwrap();
 
-        // The kubelet must get to unpublish while the driver is still there.
-        pod.delete();
-        wait_until("the volume is unpublished", || worker.mounts_at(&target).is_empty());
-    });
+    wait_until("both mounts are healed", || app.try_sh("ls /data /part").is_ok());
+    let read = app.sh("echo after >>/data/part/file; touch /part/file && exit 1; cat /part/file");
+    assert_eq!((read.as_str(), app.running()), ("before\nafter", id));
+    afterwards(&pod);
+
+    // The kubelet must get to unpublish while the driver is still there.
+    pod.delete();
+    wait_until("the volume is unpublished", || worker.mounts_at(&target).is_empty());
 }

@@ -1,5 +1,6 @@
 //! The chart, with the DaemonSet controller rolling its pod and systemd restarting containerd.
 
+use mountwarden_integration::cluster::helm::wait_for_status;
 use mountwarden_integration::cluster::worker::{CONTAINERD_CONFIG, released};
 use mountwarden_integration::cluster::*;
 use mountwarden_integration::node::{built_programs, checkout};
@@ -29,6 +30,7 @@ fn the_chart_observes_and_then_enforces_what_it_suggested() {
 
         let grants = in_pod(&["policy", "suggest", "--all"]);
         chart.roll_out(json!({"mode": "enforce", "policy": {"apps": grants}}));
+        wait_for_status(WORKER_NAME, "it enforces", |it| it["mode"] == "enforce");
         namespace.kubectl(&["delete", "jobs,pods", "--all"]).unwrap();
         namespace.apply("rollout");
         namespace.apply("privileged");
@@ -50,7 +52,10 @@ fn pods_go_on_through_an_upgrade_from_the_released_chart_and_through_removal() {
         let shop = Shop::open(worker);
         let containers = shop.running_containers();
 
-        new.roll_out(json!({"mode": "enforce"}));
+        new.upgrade();
+        wait_for_status(WORKER_NAME, "it is guarded", |it| {
+            it["guarded"] == true && it["mode"] == "enforce"
+        });
         shop.take_order("after-the-upgrade");
         assert!(shop.is_refused_privilege());
         assert_eq!(shop.running_containers(), containers);

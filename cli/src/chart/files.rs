@@ -1,0 +1,69 @@
+//! Replaces the chart's files in `policy.d`, so that a start sees all of the old or all of the new.
+//!
+//! Several renames are not one. So while they last, a file is there that makes the policy invalid.
+//! A start waits a moment for the store's lock. After that, or after a power cut, it goes on with
+//! the last valid policy, as every release does.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use mountwarden_linux::files::{self, Lifetime, if_present};
+use mountwarden_node::cluster::chart::Owner;
+use mountwarden_node::config::policy_store::Store;
+use mountwarden_node::paths::POLICY_DROP_INS;
+use mountwarden_policy::Identity;
+use mountwarden_policy::language::{MAX_FILE_BYTES, Source};
+
+const UNFINISHED: &str = "/etc/mountwarden/policy.d/chart-@unfinished.toml";
+const UNFINISHED_TEXT: &str = "\"the chart's files are being replaced\" = true\n";
+
+/// By their paths.
+pub type Files = BTreeMap<PathBuf, Vec<u8>>;
+
+pub fn is_charts(path: &Path) -> bool {
+    path.parent() == Some(POLICY_DROP_INS.as_ref())
+        && Owner::of(&path.to_string_lossy()) != Owner::Node
+}
+
+/// One that cannot be read counts as empty, and so is written anew.
+pub fn on_node() -> Files {
+    let read = |path: PathBuf| {
+        let bytes = files::Trust::RootOnly.read(&path, MAX_FILE_BYTES).unwrap_or_default();
+        (path, bytes)
+    };
+    files::children(POLICY_DROP_INS).filter(|path| is_charts(path)).map(read).collect()
+}
+
+pub fn replace_with(new: &Files) -> Result<()> {
+    let (store, old) = (Store::of_node(), on_node());
+    if old == *new {
+        return Ok(());
+    }
+    // Has the old policy stored, if no start has yet.
+    store.load(&Identity::Standalone);
+    let _lock = store.lock();
+    let write = |path: &Path, bytes: &[u8]| files::replace(path, bytes, 0o644, Lifetime::Durable);
+    let sync = || File::open(POLICY_DROP_INS)?.sync_all();
+    files::make_dirs(POLICY_DROP_INS, 0o755)?;
+    write(UNFINISHED.as_ref(), UNFINISHED_TEXT.as_bytes())?;
+    for (path, bytes) in new.iter().filter(|&(path, bytes)| old.get(path) != Some(bytes)) {
+        write(path, bytes)?;
+    }
+    for path in old.keys().filter(|&path| !new.contains_key(path) && path != UNFINISHED) {
+        if_present(fs::remove_file(path))
+            .with_context(|| format!("removing {}", path.display()))?;
+    }
+    sync().and_then(|()| fs::remove_file(UNFINISHED)).and_then(|()| sync()).context(UNFINISHED)
+}
+
+/// Takes back a replacement that was cut short.
+pub fn recover() -> Result<()> {
+    if !Path::new(UNFINISHED).exists() {
+        return Ok(());
+    }
+    let stored = Store::of_node().stored_sources()?.unwrap_or_default().into_iter();
+    let stored = stored.map(|Source { name, bytes }| (PathBuf::from(name), bytes));
+    replace_with(&stored.filter(|(path, _)| is_charts(path)).collect())
+}

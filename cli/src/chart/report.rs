@@ -1,0 +1,35 @@
+//! The node in one row.
+
+use anyhow::Result;
+use mountwarden_node::cluster::chart::{Report, Status};
+
+use crate::coverage::Kind;
+use crate::health::Health;
+use crate::metrics;
+
+pub fn of_node() -> Result<Report> {
+    let health = Health::of_node()?;
+    let gaps =
+        |kind| health.gaps.iter().flat_map(|(_, gaps)| gaps).filter(move |gap| gap.kind == kind);
+    let damage = health.programs.iter().find_map(|it| Some(format!("{} {}", it.name, it.fault?)));
+    let unguarded = match health.gaps.is_empty() {
+        true => Some("it is not installed".into()),
+        false => damage.or_else(|| gaps(Kind::Registration).next().map(|gap| gap.what.clone())),
+    };
+    let unready = match (health.is_plugin_connected, health.is_agent_up) {
+        (Some(false), _) => Some("the NRI plugin is not connected".to_owned()),
+        (_, false) => Some("the agent does not answer".into()),
+        _ => None,
+    };
+    let held = health.held.as_ref().map(|held| held.reason.clone());
+    let status = Status {
+        release: env!("CARGO_PKG_VERSION").into(),
+        mode: health.policy.mode.value.to_string(),
+        policy: health.policy_hash.clone(),
+        guarded: unguarded.is_none(),
+        holding: held.is_some(),
+        gaps: gaps(Kind::Handler).chain(gaps(Kind::Pod)).map(|gap| gap.names.len()).sum(),
+        reason: unguarded.or(held).or(health.stale.clone()).or(unready.clone()).unwrap_or_default(),
+    };
+    Ok(Report { status, unready, metrics: metrics::page(&health) })
+}

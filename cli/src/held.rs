@@ -1,0 +1,53 @@
+//! The node's note that it holds the chart's policy back, and why. It outlives a reboot.
+
+use std::path::Path;
+
+use anyhow::Result;
+use mountwarden_linux::files::{self, Lifetime, Trust};
+use mountwarden_node::paths::LIB_DIR;
+use mountwarden_policy::Identity;
+use mountwarden_policy::model::Allowance;
+use serde::{Deserialize, Serialize};
+
+const PATH: &str = "/var/lib/mountwarden/held-policy.json";
+const FORMAT: u32 = 1;
+const MAX_BYTES: usize = 64 << 20;
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    format: u32,
+    pub reason: String,
+    pub obstacles: Vec<Obstacle>,
+    pub is_invalid: bool,
+}
+
+/// A container that the policy would newly refuse.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub identity: Identity,
+    /// What that policy allowed it, which was too little.
+    pub allowed: Allowance,
+    pub description: String,
+}
+
+impl Held {
+    pub fn new(reason: String, obstacles: Vec<Obstacle>, is_invalid: bool) -> Self {
+        Self { format: FORMAT, reason, obstacles, is_invalid }
+    }
+
+    /// One that cannot be read is made anew by the next offer.
+    pub fn read() -> Option<Self> {
+        let json = Trust::RootOnly.read(PATH.as_ref(), MAX_BYTES).ok()?;
+        serde_json::from_slice(&json).ok().filter(|held: &Self| held.format == FORMAT)
+    }
+
+    pub fn save(&self) -> Result<()> {
+        files::make_dirs(LIB_DIR, 0o755)?;
+        files::replace(Path::new(PATH), &serde_json::to_vec(self)?, 0o600, Lifetime::Durable)
+    }
+
+    pub fn clear() -> Result<()> {
+        files::if_present(std::fs::remove_file(PATH))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! Turns what happens to a pod into Events on it, at a rate that no tenant can raise.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use kube::Client;
+use kube::api::PostParams;
+use kube::core::Request;
+use mountwarden_node::cluster::link::Happening;
+use mountwarden_node::cluster::records::is_object_name;
+use mountwarden_node::facts::now;
+use mountwarden_policy::model::timestamp;
+use mountwarden_policy::text::shortened;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+
+use crate::api::{self, Complaint};
+
+/// A container that crashes again and again says the same each time.
+const REPEAT_AFTER: Duration = Duration::from_secs(600);
+/// Tighter than the node's, so that one tenant cannot silence the others.
+const OF_NAMESPACE: Rate = Rate { burst: 20, every: Duration::from_secs(30) };
+const OF_NODE: Rate = Rate { burst: 100, every: Duration::from_secs(5) };
+/// How many wait while the API server is away.
+const MAX_WAITING: usize = 100;
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+/// For the rate, for want of room, or by the API server.
+pub static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+struct Rate {
+    burst: u32,
+    every: Duration,
+}
+
+impl Rate {
+    /// `paid_off` is when all earlier Events will have been made up for. Returns the same for one
+    /// more, if there is room for it.
+    fn admit(&self, paid_off: Option<Instant>, now: Instant) -> Option<Instant> {
+        let next = paid_off.unwrap_or(now).max(now) + self.every;
+        (next <= now + self.every * self.burst).then_some(next)
+    }
+}
+
+#[derive(Default)]
+struct Limits {
+    node: Option<Instant>,
+    namespaces: HashMap<String, Instant>,
+    /// By a hash of what was said, until when it is not said again.
+    said: HashMap<u64, Instant>,
+    hasher: RandomState,
+}
+
+pub struct Outbox {
+    node: String,
+    limits: Mutex<Limits>,
+    queue: mpsc::Sender<Value>,
+}
+
+pub fn outbox(node: &str) -> (Outbox, mpsc::Receiver<Value>) {
+    let (queue, waiting) = mpsc::channel(MAX_WAITING);
+    (Outbox { node: node.into(), limits: Mutex::default(), queue }, waiting)
+}
+
+impl Outbox {
+    pub fn offer(&self, happening: Happening) {
+        let Happening { pod, reason, message, .. } = &happening;
+        let (mut limits, now) =
+            (self.limits.lock().unwrap_or_else(|it| it.into_inner()), Instant::now());
+        limits.namespaces.retain(|_, paid_off| *paid_off > now);
+        limits.said.retain(|_, until| *until > now);
+        let gist = limits.hasher.hash_one((&pod.uid, reason, message));
+        if limits.said.contains_key(&gist) || !is_object_name(&pod.namespace) {
+            return;
+        }
+        let own = OF_NAMESPACE.admit(limits.namespaces.get(&pod.namespace).copied(), now);
+        match own.zip(OF_NODE.admit(limits.node, now)) {
+            Some((own, node)) if self.queue.try_send(self.event(&happening)).is_ok() => {
+                limits.namespaces.insert(pod.namespace.clone(), own);
+                limits.node = Some(node);
+                limits.said.insert(gist, now + REPEAT_AFTER);
+            }
+            _ => _ = DROPPED.fetch_add(1, Relaxed),
+        }
+    }
+
+    fn event(&self, Happening { pod, reason, is_warning, message }: &Happening) -> Value {
+        let time = timestamp(now());
+        json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            // With a name of our own, one that is sent twice is stored once.
+            "metadata": {"namespace": pod.namespace, "name": format!("mountwarden.{:016x}", fastrand::u64(..))},
+            "involvedObject": {
+                "apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid,
+            },
+            "type": if *is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": shortened(message, MAX_MESSAGE_CHARS),
+            "source": {"component": "mountwarden", "host": self.node},
+            "count": 1,
+            "firstTimestamp": time,
+            "lastTimestamp": time,
+        })
+    }
+}
+
+pub async fn send_all(client: &Client, mut waiting: mpsc::Receiver<Value>) {
+    let mut complaint = Complaint::default();
+    while let Some(event) = waiting.recv().await {
+        loop {
+            let sent = send(client, &event).await;
+            let code = sent.as_ref().err().map(api::refusal);
+            complaint.note(sent.map_err(|error| error.context("Cannot make an Event")));
+            match code {
+                None | Some(Some(409)) => break,
+                // A server that is starting may not know our token yet.
+                Some(None | Some(401 | 429 | 500..)) => sleep(api::PAUSE).await,
+                Some(Some(_)) => {
+                    DROPPED.fetch_add(1, Relaxed);
+                    break;
+                }
+            }
+        }
+    }
+}
+
+async fn send(client: &Client, event: &Value) -> Result<IgnoredAny> {
+    let namespace = event["metadata"]["namespace"].as_str().unwrap_or_default();
+    let events = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
+    api::send(client, events.create(&PostParams::default(), serde_json::to_vec(event)?)?).await
+}

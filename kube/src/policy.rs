@@ -1,0 +1,114 @@
+//! Offers the node each policy that the cluster has for it.
+//!
+//! The kubelet's copy of the chart's ConfigMap stands in while the API server cannot be reached. A
+//! policy that refuses the network plugin can cut off this pod, but not the kubelet.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use kube::Client;
+use mountwarden_linux::files::children;
+use mountwarden_node::cluster::chart::{self, Offer};
+use mountwarden_node::paths::POLICY_DROP_INS;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use crate::api::Complaint;
+use crate::config_maps::{ConfigMaps, Data, charts_offer};
+use crate::{log, node};
+
+/// The kubelet's link to one whole version of the ConfigMap.
+const MOUNTED: &str = "/policy/..data";
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// What stands in a policy's way may have ended.
+const RETRY_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Source {
+    node: String,
+    /// `None` for a pod that has no token.
+    maps: Option<ConfigMaps>,
+    /// The kubelet's copy lags, and must not take back what came after it.
+    last_news: SystemTime,
+    /// Whether the API server answers.
+    pub is_reachable: watch::Sender<bool>,
+}
+
+impl Source {
+    pub async fn new(client: Option<&Client>, node: &str) -> Self {
+        let last_change = node::enter(|| {
+            Ok(chart::is_on_node()
+                .then(|| fs::metadata(POLICY_DROP_INS)?.modified())
+                .transpose()?)
+        });
+        Self {
+            node: node.into(),
+            maps: client.map(ConfigMaps::watch),
+            last_news: last_change.await.ok().flatten().unwrap_or(SystemTime::UNIX_EPOCH),
+            is_reachable: watch::Sender::new(true),
+        }
+    }
+
+    /// The newest offer, after a change or a moment. `None` while nothing is known.
+    pub async fn next(&mut self) -> Option<Offer> {
+        let Some(maps) = &mut self.maps else {
+            tokio::time::sleep(LOOK_EVERY).await;
+            return mounted(&self.node, SystemTime::UNIX_EPOCH);
+        };
+        if timeout(LOOK_EVERY, maps.changed()).await.is_ok() {
+            // A grant may be on its way from one ConfigMap to another, and a busy node behind.
+            let rest = async {
+                loop {
+                    maps.changed().await
+                }
+            };
+            let _: Result<(), _> = timeout(Duration::from_millis(200), rest).await;
+            self.last_news = SystemTime::now();
+        }
+        let is_failing = maps.watch.is_failing();
+        self.is_reachable.send_replace(!is_failing);
+        let stand_in = is_failing.then(|| mounted(&self.node, self.last_news)).flatten();
+        let stand_in = stand_in.map(|offer| Offer { lacks_teams: true, ..offer });
+        stand_in.or_else(|| maps.offer(Some(&self.node), true))
+    }
+}
+
+/// The kubelet's copy, if it is newer than `since`.
+fn mounted(node: &str, since: SystemTime) -> Option<Offer> {
+    let version = fs::canonicalize(MOUNTED).ok()?;
+    fs::metadata(&version).and_then(|it| it.modified()).ok().filter(|&written| written > since)?;
+    let read = |path: &Path| {
+        Some((path.file_name()?.to_str()?.to_owned(), fs::read_to_string(path).ok()?))
+    };
+    let data = children(&version).map(|path| read(&path)).collect::<Option<Data>>()?;
+    // The kubelet removes a version only after it has moved the link.
+    fs::canonicalize(MOUNTED).ok().filter(|now| *now == version)?;
+    charts_offer(&data, Some(node))
+}
+
+/// Returns why the node holds it back, if it does.
+pub async fn put(offer: &Offer) -> Result<Option<String>> {
+    Ok(serde_json::from_slice(&node::chart("offer", offer).await?)?)
+}
+
+/// Calls `answered` each time that the node has been offered something.
+pub async fn follow(mut source: Source, answered: impl Fn()) {
+    let (mut last, mut retry_at, mut complaint) = (None, None, Complaint::default());
+    loop {
+        let Some(offer) = source.next().await else { continue };
+        if last.as_ref() == Some(&offer) && retry_at.is_none_or(|at| Instant::now() < at) {
+            continue;
+        }
+        let taken = put(&offer).await.and_then(|held| match held {
+            None => Ok(()),
+            Some(reason) => anyhow::bail!("The node holds the new policy back, because {reason}"),
+        });
+        retry_at = complaint.note(taken).is_none().then(|| Instant::now() + RETRY_EVERY);
+        if retry_at.is_none() {
+            log("The node has the chart's policy.");
+        }
+        last = Some(offer);
+        answered();
+    }
+}
