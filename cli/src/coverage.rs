@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use mountwarden_node::cluster::chart;
+use mountwarden_policy::model::Profile;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Policy, Rule, Settings};
 
@@ -171,7 +172,10 @@ pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Resul
         Gap::new(Kind::Handler, name, what, "list its file under imports, and install again")
     }));
     let by_hook = wiring.shims().next().is_none();
-    let mut all = Scan::of_running(&Policy::builtin(), settings)?.all;
+    // No verdict is wanted here, and under this profile none calls for evidence.
+    let mut open = Policy::builtin();
+    open.profile.value = Profile::Privileged;
+    let mut all = Scan::of_running(&open, settings)?.all;
     all.retain(|one| one.engine == Some(engine) && !(by_hook && one.identity.is_sandbox()));
     all.retain(|one| matches!(&one.state, State::Running(it) if !it.was_judged()));
     let mut names = Vec::from_iter(all.iter().map(|one| match (one.identity.pod(), one.names()) {

@@ -13,8 +13,9 @@ use mountwarden_policy::text::listed;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::api::{self, Complaint};
+use crate::api;
 use crate::config_maps::ConfigMaps;
+use crate::container::ErrorLog;
 
 const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
 /// Tells the readiness probe that the API server has the newest policy.
@@ -36,14 +37,14 @@ pub fn is_written() -> bool {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let client = api::connect()?;
-        let (mut maps, mut complaint) = (ConfigMaps::watch(&client), Complaint::default());
+        let (mut maps, mut errors) = (ConfigMaps::watch(&client), ErrorLog::default());
         loop {
             let _ = timeout(if is_written() { REWRITE_EVERY } else { api::PAUSE }, maps.changed())
                 .await;
             let Some(offer) = maps.offer(None, !self.no_teams) else { continue };
             let written =
                 write(&client, offer).await.context("The API server keeps its last policy");
-            match complaint.note(written) {
+            match errors.note(written) {
                 Some(()) => std::fs::write(WRITTEN, ""),
                 None => if_present(std::fs::remove_file(WRITTEN)).map(drop),
             }

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::log;
+use crate::container::log;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// With the handshake.
@@ -89,19 +89,6 @@ pub async fn apply(client: &Client, collection: &str, object: &Value) -> Result<
     let request = Request::new(collection).patch(name, &how, &Patch::Apply(object))?;
     let written = send::<serde::de::IgnoredAny>(client, request).await;
     written.map(drop).with_context(|| format!("writing {collection}/{name}"))
-}
-
-/// Logs a trouble once, however often it comes again.
-#[derive(Default)]
-pub struct Complaint(Option<String>);
-
-impl Complaint {
-    pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
-        let trouble = result.as_ref().err().map(|error| format!("{error:#}"));
-        trouble.iter().filter(|_| trouble != self.0).for_each(log);
-        self.0 = trouble;
-        result.ok()
-    }
 }
 
 pub struct Watch<K> {

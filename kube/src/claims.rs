@@ -8,15 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kube::Client;
-use mountwarden_linux::files::Lifetime;
 use mountwarden_node::cluster::records::{Claims, Record, is_object_name};
 use mountwarden_node::config::settings_file;
 use mountwarden_node::state::refusals::kubelet_has_pod;
 use mountwarden_policy::identity::Pod;
 use serde_json::Value;
 
-use crate::api::{self, Complaint};
-use crate::node;
+use crate::container::ErrorLog;
+use crate::{api, node};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(600);
 
@@ -34,7 +33,7 @@ pub async fn fetch(client: &Client, pod: Pod) -> Result<()> {
             api::find(client, &format!("{namespace}/persistentvolumeclaims"), &claim).await?;
         claims.host_paths.extend(host_path(client, &claim.unwrap_or_default()).await?);
     }
-    node::enter(move || claims.write(&uid, Lifetime::Durable)).await
+    node::enter(move || claims.write(&uid)).await
 }
 
 /// Its author chose it, and the API server does not check its form.
@@ -57,13 +56,13 @@ async fn host_path(client: &Client, claim: &Value) -> Result<Option<PathBuf>> {
 
 /// Removes the records of the pods that have left the node.
 pub async fn prune() {
-    let mut complaint = Complaint::default();
+    let mut errors = ErrorLog::default();
     loop {
         let pruned = node::enter(|| {
             let settings = settings_file::load().settings;
             Ok(Claims::retain(|uid| kubelet_has_pod(uid, &settings))?)
         });
-        complaint.note(pruned.await);
+        errors.note(pruned.await);
         tokio::time::sleep(PRUNE_EVERY).await;
     }
 }

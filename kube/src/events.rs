@@ -20,7 +20,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{self, Complaint};
+use crate::api;
+use crate::container::ErrorLog;
 
 /// A container that crashes again and again says the same each time.
 const REPEAT_AFTER: Duration = Duration::from_secs(600);
@@ -112,12 +113,12 @@ impl Outbox {
 }
 
 pub async fn send_all(client: &Client, mut waiting: mpsc::Receiver<Value>) {
-    let mut complaint = Complaint::default();
+    let mut errors = ErrorLog::default();
     while let Some(event) = waiting.recv().await {
         loop {
             let sent = send(client, &event).await;
             let code = sent.as_ref().err().map(api::refusal);
-            complaint.note(sent.map_err(|error| error.context("Cannot make an Event")));
+            errors.note(sent.map_err(|error| error.context("Cannot make an Event")));
             match code {
                 None | Some(Some(409)) => break,
                 // A server that is starting may not know our token yet.

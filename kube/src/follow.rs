@@ -12,7 +12,8 @@ use mountwarden_node::cluster::chart::Status;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::api::{self, Complaint};
+use crate::api;
+use crate::container::{ErrorLog, stopped};
 use crate::metrics::{self, Metrics};
 use crate::reports::{self, Reports};
 use crate::{claims, events, link, namespaces, policy, status, taint};
@@ -66,8 +67,7 @@ async fn if_wanted(part: Option<impl Future<Output = ()>>) {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let outcome =
-            tokio::select! { failed = self.follow() => failed, stop = crate::stopped() => stop };
+        let outcome = tokio::select! { failed = self.follow() => failed, stop = stopped() => stop };
         if let Some(dir) = &self.textfile_directory {
             metrics::remove_from(dir).await?;
         }
@@ -117,7 +117,7 @@ impl Args {
 
     /// Lets tenants onto the node once it has its daemons.
     async fn open_node(&self, reports: &Reports) {
-        let (moment, mut complaint) = (Duration::from_secs(1), Complaint::default());
+        let (moment, mut errors) = (Duration::from_secs(1), ErrorLog::default());
         while !(*reports.no_older_than(moment).await).as_ref().is_ok_and(|it| it.unready.is_none())
         {
             sleep(moment).await;
@@ -128,7 +128,7 @@ impl Args {
             }
             std::fs::write(OPEN, "").context(OPEN)
         };
-        while complaint.note(open().await).is_none() {
+        while errors.note(open().await).is_none() {
             sleep(api::PAUSE).await;
         }
     }

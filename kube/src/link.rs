@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use kube::Client;
 use mountwarden_linux::files::{if_present, make_dirs};
-use mountwarden_node::cluster::link::{Message, PATIENCE};
+use mountwarden_node::cluster::link::{Message, TIMEOUT};
 use mountwarden_node::cluster::records::{Claims, Namespace, Record, is_object_name};
 use mountwarden_node::paths::{CLUSTER_DIR, CLUSTER_SOCKET, LIB_DIR, RUN_DIR};
 use tokio::io::AsyncReadExt;
@@ -13,8 +13,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
+use crate::container::log;
 use crate::events::Outbox;
-use crate::{api, claims, log, namespaces, node};
+use crate::{api, claims, namespaces, node};
 
 const MAX_MESSAGE_BYTES: u64 = 256 << 10;
 const MAX_AT_ONCE: usize = 64;
@@ -68,7 +69,7 @@ impl Shared {
     /// The answer is the stream's end.
     async fn answer(&self, mut stream: UnixStream) -> Result<()> {
         let mut json = Vec::new();
-        timeout(PATIENCE, (&mut stream).take(MAX_MESSAGE_BYTES).read_to_end(&mut json)).await??;
+        timeout(TIMEOUT, (&mut stream).take(MAX_MESSAGE_BYTES).read_to_end(&mut json)).await??;
         match serde_json::from_slice(&json).context("a message from the node")? {
             Message::Happened(happening) => self.outbox.offer(happening),
             Message::LacksNamespace(name) if !is_object_name(&name) => {}
@@ -92,7 +93,7 @@ impl Shared {
         let is_slow = timed_out().is_some_and(|at| at.elapsed() < api::PAUSE);
         let (started, _waiting) = (Instant::now(), (!is_slow).then_some(waiting));
         let fetched = fetch.await;
-        *timed_out() = (fetched.is_err() && started.elapsed() > PATIENCE / 2).then(Instant::now);
+        *timed_out() = (fetched.is_err() && started.elapsed() > TIMEOUT / 2).then(Instant::now);
         fetched
     }
 }

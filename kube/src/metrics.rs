@@ -17,7 +17,8 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::api::{self, Complaint};
+use crate::api;
+use crate::container::ErrorLog;
 use crate::reports::Reports;
 use crate::{events, node};
 
@@ -61,10 +62,10 @@ impl Metrics {
 
     /// A port that is taken must not stop the policy from arriving.
     pub async fn serve(self: Arc<Self>, address: SocketAddr) {
-        let mut complaint = Complaint::default();
+        let mut errors = ErrorLog::default();
         loop {
             let served = self.clone().listen(address).await;
-            complaint.note(
+            errors.note(
                 served.map_err(|error| error.context(format!("Cannot serve metrics on {address}"))),
             );
             sleep(api::PAUSE).await;
@@ -108,7 +109,7 @@ impl Metrics {
     }
 
     pub async fn keep_in(&self, dir: &Path, every: Duration) {
-        let mut complaint = Complaint::default();
+        let mut errors = ErrorLog::default();
         loop {
             let dir = dir.to_owned();
             let write = async {
@@ -119,7 +120,7 @@ impl Metrics {
                 })
                 .await
             };
-            complaint.note(write.await);
+            errors.note(write.await);
             sleep(every).await;
         }
     }

@@ -1,7 +1,6 @@
 //! Keeps a record of each namespace's labels on the node. None is kept in memory.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -10,11 +9,11 @@ use k8s_openapi::api::core::v1;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
-use mountwarden_linux::files::Lifetime;
 use mountwarden_node::cluster::records::{Namespace, Record};
 use tokio::time::sleep;
 
-use crate::api::{self, Complaint, Watch};
+use crate::api::{self, Watch};
+use crate::container::ErrorLog;
 use crate::node;
 
 /// Longer than for the policy, since a list of these is what costs a server that is just back. A
@@ -34,10 +33,10 @@ fn entry(object: Metadata) -> (String, Namespace) {
 
 /// Calls `listed` each time that the node has all of them.
 pub async fn follow(client: &Client, listed: impl Fn()) {
-    let mut complaint = Complaint::default();
+    let mut errors = ErrorLog::default();
     loop {
         // A record that could not be written is made up for by listing them all again.
-        complaint.note::<()>(mirror(client, &listed).await);
+        errors.note::<()>(mirror(client, &listed).await);
         sleep(LONGEST_PAUSE).await;
     }
 }
@@ -54,32 +53,26 @@ async fn mirror<Never>(client: &Client, listed: impl Fn()) -> Result<Never> {
                 names.insert(name.clone());
                 batch.push((name, record));
                 if batch.len() == BATCH {
-                    write(std::mem::take(&mut batch), Lifetime::UntilReboot).await?;
+                    write(std::mem::take(&mut batch)).await?;
                 }
             }
             Event::InitDone => {
-                write(std::mem::take(&mut batch), Lifetime::UntilReboot).await?;
+                write(std::mem::take(&mut batch)).await?;
                 let names = std::mem::take(&mut names);
-                // One flush for all: one for each would take a minute.
-                let finish = move || {
-                    let _turn = TURN.lock();
-                    Namespace::retain(|name| names.contains(name))?;
-                    Ok(rustix::fs::syncfs(File::open(Namespace::dir())?)?)
-                };
-                node::enter(finish).await?;
+                node::enter(move || Ok(Namespace::retain(|name| names.contains(name))?)).await?;
                 listed();
             }
-            Event::Apply(object) => write(vec![entry(object)], Lifetime::Durable).await?,
+            Event::Apply(object) => write(vec![entry(object)]).await?,
             Event::Delete(object) => node::enter(|| Namespace::remove(&entry(object).0)).await?,
         }
     }
 }
 
-async fn write(records: Vec<(String, Namespace)>, lifetime: Lifetime) -> Result<()> {
+async fn write(records: Vec<(String, Namespace)>) -> Result<()> {
     node::enter(move || {
         let _turn = TURN.lock();
         // One failure must not leave the others' old labels in place.
-        records.iter().map(|(name, record)| record.write(name, lifetime)).fold(Ok(()), Result::and)
+        records.iter().map(|(name, record)| record.write(name)).fold(Ok(()), Result::and)
     })
     .await
 }
@@ -93,7 +86,7 @@ pub async fn fetch(client: &Client, name: String) -> Result<()> {
         let _turn = TURN.lock();
         match Namespace::read(&name) {
             Ok(Some(_)) => Ok(()),
-            _ => record.write(&name, Lifetime::Durable),
+            _ => record.write(&name),
         }
     })
     .await

@@ -20,6 +20,8 @@ use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
+use crate::container::stopped;
+
 /// Past every wait that `mountwarden chart` bounds by itself.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -77,7 +79,7 @@ pub async fn supervise(program: PathBuf, words: Vec<OsString>) -> Result<ExitCod
             let status = status?;
             Ok((status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1) as u8).into())
         }
-        _ = crate::stopped() => {
+        _ = stopped() => {
             if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
                 kill_process(pid, Signal::TERM)?;
             }

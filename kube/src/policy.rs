@@ -15,9 +15,9 @@ use mountwarden_node::paths::POLICY_DROP_INS;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use crate::api::Complaint;
 use crate::config_maps::{ConfigMaps, Data, charts_offer};
-use crate::{log, node};
+use crate::container::{ErrorLog, log};
+use crate::node;
 
 /// The kubelet's link to one whole version of the ConfigMap.
 const MOUNTED: &str = "/policy/..data";
@@ -94,7 +94,7 @@ pub async fn put(offer: &Offer) -> Result<Option<String>> {
 
 /// Calls `answered` each time that the node has been offered something.
 pub async fn follow(mut source: Source, answered: impl Fn()) {
-    let (mut last, mut retry_at, mut complaint) = (None, None, Complaint::default());
+    let (mut last, mut retry_at, mut errors) = (None, None, ErrorLog::default());
     loop {
         let Some(offer) = source.next().await else { continue };
         if last.as_ref() == Some(&offer) && retry_at.is_none_or(|at| Instant::now() < at) {
@@ -104,7 +104,7 @@ pub async fn follow(mut source: Source, answered: impl Fn()) {
             None => Ok(()),
             Some(reason) => anyhow::bail!("The node holds the new policy back, because {reason}"),
         });
-        retry_at = complaint.note(taken).is_none().then(|| Instant::now() + RETRY_EVERY);
+        retry_at = errors.note(taken).is_none().then(|| Instant::now() + RETRY_EVERY);
         if retry_at.is_none() {
             log("The node has the chart's policy.");
         }

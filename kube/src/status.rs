@@ -6,7 +6,8 @@ use mountwarden_policy::text::{printable, shortened};
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::api::{self, Complaint};
+use crate::api;
+use crate::container::ErrorLog;
 
 const API_VERSION: &str = "mountwarden.internal/v1";
 const MAX_REASON_CHARS: usize = 1000;
@@ -40,7 +41,7 @@ pub async fn publish(
         format!("/apis/{API_VERSION}/namespaces/{}/nodeguards", client.default_namespace());
     let owner =
         json!({"apiVersion": "v1", "kind": "Pod", "name": owner.pod_name, "uid": owner.pod_uid});
-    let mut complaint = Complaint::default();
+    let mut errors = ErrorLog::default();
     while status.changed().await.is_ok() {
         loop {
             let object = json!({
@@ -49,7 +50,7 @@ pub async fn publish(
                 "metadata": {"name": node, "ownerReferences": [owner]},
                 "status": *status.borrow_and_update(),
             });
-            if complaint.note(api::apply(client, &collection, &object).await).is_some() {
+            if errors.note(api::apply(client, &collection, &object).await).is_some() {
                 break;
             }
             tokio::time::sleep(api::PAUSE).await;

@@ -5,7 +5,8 @@ use hyper::header::CONTENT_TYPE;
 use kube::Client;
 use serde_json::{Value, json};
 
-use crate::{api, log};
+use crate::api;
+use crate::container::log;
 
 pub async fn remove(client: &Client, node: &str, key: &str) -> Result<()> {
     let failure = || format!("Cannot remove the taint {key} from {node}");

@@ -19,11 +19,11 @@ pub fn send(path: &str, message: &impl Serialize) -> io::Result<UnixStream> {
 }
 
 /// Returns whether the daemon said in time that it has acted on the message.
-pub fn send_and_wait(path: &str, message: &impl Serialize, patience: Duration) -> bool {
+pub fn send_and_wait(path: &str, message: &impl Serialize, timeout: Duration) -> bool {
     let wait = || {
         let mut stream = send(path, message)?;
         stream.set_nonblocking(false)?;
-        stream.set_read_timeout(Some(patience))?;
+        stream.set_read_timeout(Some(timeout))?;
         stream.read_exact(&mut [0])
     };
     wait().is_ok()

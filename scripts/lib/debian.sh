@@ -1,16 +1,12 @@
 # shellcheck shell=bash
 # Debian's packages for any architecture, from the machine's mirror, unpacked and not installed.
 
-# debian_sources RELEASE|own: the machine's own release comes with its security updates.
+# debian_sources RELEASE
 debian_sources() {
-  if [[ $1 == own ]]; then
-    apt-get indextargets --format "deb \$(REPO_URI) \$(RELEASE) main" 'Origin: Debian' 'Identifier: Packages' 'Component: main'
-  else
-    apt-get indextargets --format "deb \$(REPO_URI) $1 main" 'Label: Debian' | sed -n 1p
-  fi
+  apt-get indextargets --format "deb \$(REPO_URI) $1 main" 'Label: Debian' | sed -n 1p
 }
 
-# unpack_debian RELEASE|own ARCH DIR PACKAGE...: with what they depend on. None of their scripts runs.
+# unpack_debian RELEASE ARCH DIR PACKAGE...: with what they depend on. None of their scripts runs.
 unpack_debian() {
   local sources settings
   need_packages debian-archive-keyring mmdebstrap

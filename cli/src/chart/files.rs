@@ -58,12 +58,14 @@ pub fn replace_with(new: &Files) -> Result<()> {
     sync().and_then(|()| fs::remove_file(UNFINISHED)).and_then(|()| sync()).context(UNFINISHED)
 }
 
-/// Takes back a replacement that was cut short.
+/// Brings back the last valid files after a replacement that was cut short, or after a boot that has
+/// emptied `/etc`. A node with none would take whatever came next.
 pub fn recover() -> Result<()> {
-    if !Path::new(UNFINISHED).exists() {
+    let is_unfinished = Path::new(UNFINISHED).exists();
+    if !is_unfinished && !on_node().is_empty() {
         return Ok(());
     }
-    let stored = Store::of_node().stored_sources()?.unwrap_or_default().into_iter();
+    let stored = Store::of_node().stored_sources().ok().flatten().unwrap_or_default().into_iter();
     let stored = stored.map(|Source { name, bytes }| (PathBuf::from(name), bytes));
     replace_with(&stored.filter(|(path, _)| is_charts(path)).collect())
 }

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::config::settings_file::Loaded;
+use mountwarden_node::facts::now;
 use mountwarden_node::report::journal::{JOURNAL_SOCKET, SYSLOG_SOCKET};
 use mountwarden_node::state::agent_link::{self, Notice};
-use mountwarden_policy::model::Mode;
+use mountwarden_policy::model::{Mode, timestamp};
+use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Identity, Verdict};
 use rustix::mount::{FsOpenFlags, fsopen};
 
@@ -16,6 +18,8 @@ use crate::containers::Scan;
 use crate::edit::Root;
 use crate::held::Held;
 use crate::{advice, kernel, places};
+
+const EXPIRY_WARNING_SECONDS: i64 = 7 * 24 * 60 * 60;
 
 pub fn kernel() -> Vec<Finding> {
     let check = Check("kernel");
@@ -73,6 +77,13 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
             format!("{}, and later enforce", advice::set_mode(Mode::Audit, origin)),
         ),
     });
+    for grant in policy.grants.iter().map(|grant| &grant.value) {
+        let soon = grant.expires.filter(|at| (0..EXPIRY_WARNING_SECONDS).contains(&(at - now())));
+        findings.extend(soon.map(|at| {
+            let message = format!("grant {} expires at {}", quoted(&grant.name), timestamp(at));
+            check.warn(message, "extend it, or what relies on it is refused at its next start")
+        }));
+    }
     let all = Scan::of_node(&policy, &node.settings, None).unwrap_or_default().all;
     let offenders =
         all.iter().filter(|one| one.decision.verdict != Verdict::Allow && one.engine.is_some());

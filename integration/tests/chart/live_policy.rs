@@ -112,8 +112,14 @@ fn a_change_reaches_the_node_whole_unless_it_is_invalid_or_would_newly_refuse_wh
         values["force"] = json!(true);
         change(values);
         wait_for_files("chart-other.toml chart.toml local.toml");
-        change(enforcing(json!({"other": expired, "last": grant("last")})));
+        let last = format!("{}expires = {}", grant("last"), sh("date -d '2 days' +%F"));
+        change(enforcing(json!({"other": expired, "last": last})));
         wait_for_files("chart-last.toml chart-other.toml chart.toml local.toml");
+        let findings = pod.mountwarden(&["doctor"]).unwrap();
+        assert!(
+            findings.contains("grant \"last\" expires at")
+                && !findings.contains("\"other\" expires")
+        );
 
         for (nodes, mode, files) in
             [("no*", "audit", "chart-new.toml"), ("x", "enforce", "chart-last.toml")]
@@ -174,6 +180,10 @@ fn wherever_a_change_is_cut_short_the_node_has_all_of_the_old_policy_or_all_of_t
             assert_eq!(hash(), old);
         }
         assert!(cuts >= 6, "{cuts}");
+
+        // As at each boot of Container-Optimized OS.
+        sh(&format!("rm -r /etc/mountwarden; echo '{{}}' | {cli} chart prepare"));
+        assert_eq!(hash(), old);
     });
 }
 

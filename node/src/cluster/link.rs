@@ -10,7 +10,7 @@ use crate::daemon_socket;
 use crate::paths::CLUSTER_SOCKET;
 
 /// How long a start waits for a record. A pod that is refused in haste may never be tried again.
-pub const PATIENCE: Duration = Duration::from_secs(4);
+pub const TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,5 +36,5 @@ pub fn tell(message: &Message) {
 
 /// Returns once it has done what it can about the message, or is out of time.
 pub fn tell_and_wait(message: &Message) {
-    daemon_socket::send_and_wait(CLUSTER_SOCKET, message, PATIENCE);
+    daemon_socket::send_and_wait(CLUSTER_SOCKET, message, TIMEOUT);
 }

@@ -40,17 +40,19 @@ pub trait Record: Serialize + DeserializeOwned + PartialEq {
         read().with_context(|| format!("reading {}", path.display()))
     }
 
-    /// Leaves the disk alone if it says the same already.
-    fn write(&self, name: &str, lifetime: Lifetime) -> Result<()> {
+    /// Waits for no disk: a record that a power cut damages is fetched again.
+    fn write(&self, name: &str) -> Result<()> {
         if Self::read(name).is_ok_and(|old| old.as_ref() == Some(self)) {
             return Ok(());
         }
         files::make_dirs(Self::dir(), 0o700)?;
         let json = serde_json::to_vec(&Stored { format: FORMAT, record: self })?;
-        files::replace(&path_of::<Self>(name)?, &json, 0o600, lifetime).inspect_err(|_| {
-            // On a full disk, no record is better than one that is known to be wrong.
-            let _ = Self::remove(name);
-        })
+        files::replace(&path_of::<Self>(name)?, &json, 0o600, Lifetime::UntilReboot).inspect_err(
+            |_| {
+                // On a full disk, no record is better than one that is known to be wrong.
+                let _ = Self::remove(name);
+            },
+        )
     }
 
     fn remove(name: &str) -> Result<()> {
@@ -58,12 +60,11 @@ pub trait Record: Serialize + DeserializeOwned + PartialEq {
         Ok(())
     }
 
-    /// Also removes what a writer that was killed has left.
     fn retain(keep: impl Fn(&str) -> bool) -> io::Result<()> {
         let is_kept =
             |path: &PathBuf| path.file_name().and_then(|it| it.to_str()).is_some_and(&keep);
         files::children(Self::dir())
-            .filter(|path| !is_kept(path))
+            .filter(|path| !is_kept(path) && !files::is_temporary(path))
             .try_for_each(std::fs::remove_file)
     }
 }
