@@ -91,7 +91,9 @@ fn metrics_count_what_happened_and_keep_a_tenants_text_as_text() {
         assert!(!page.contains("\nforged"), "{page}");
 
         let alerts = checkout().join("config/prometheus/alerts.yml");
-        for name in sh(&format!("grep -o 'mountwarden_[a-z_]*' '{}'", alerts.display())).lines() {
+        let names = sh(&format!("grep -o 'mountwarden_[a-z_]*' '{}'", alerts.display()));
+        // Only the chart's pod has that one.
+        for name in names.lines().filter(|name| *name != "mountwarden_api_up") {
             assert_contains(&page, &[&format!("# TYPE {name} ")]);
         }
         if has_promtool() {

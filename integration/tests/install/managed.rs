@@ -135,6 +135,10 @@ fn k0s_gets_a_drop_in_in_its_configs_version_with_its_own_runc_behind_the_shim()
             sh(&format!("rm -r {ROOT}/run"));
             in_root("uninstall");
             assert_eq!(snapshot(), before);
+
+            write(format!("{ROOT}/etc/k0s/containerd.d/zzz.toml"), theirs);
+            is_refused("", &["zzz.toml would override ours"]);
+            in_root("install --nri");
         }
         // Without the mark, k0s leaves the file to the admin.
         round_trip("", &[(K0S, &theirs)], |_| assert_contains(&file(K0S), &[SHIM]));

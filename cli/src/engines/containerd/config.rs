@@ -209,13 +209,6 @@ impl Config {
 
     /// From here on, changes go to this file, which is to be imported last.
     pub fn add_drop_in(&mut self, path: &Path) -> Result<&mut TomlFile> {
-        let is_later = |file: &&TomlFile| file.path.parent() == path.parent() && *file.path > *path;
-        if let Some(later) = self.files.iter().find(is_later) {
-            bail!(
-                "{} would override ours; give it a name that sorts earlier",
-                later.path.display()
-            );
-        }
         let mut file = new_drop_in(path)?;
         file.set(&[], "version", self.version)?;
         let plugin = self.plugin_in(&file);
@@ -242,6 +235,14 @@ impl Config {
     pub fn changes(&self, view: &View) -> Result<Vec<Change>> {
         let change = |file: &TomlFile| {
             if self.has_drop_in {
+                let is_later =
+                    |it: &&TomlFile| it.path.parent() == file.path.parent() && it.path > file.path;
+                if let Some(later) = self.files.iter().find(is_later) {
+                    bail!(
+                        "{} would override ours; give it a name that sorts earlier",
+                        later.path.display()
+                    );
+                }
                 return Ok(drop_in_change(file));
             }
             let (path, before) = (file.path.clone(), view.read(&file.path)?);

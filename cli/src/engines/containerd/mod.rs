@@ -131,9 +131,12 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
         }
         wiring.handlers.push(Handler { name: name.into(), configured: configured.into(), guard });
     }
+    if request.nri {
+        return Ok(wiring);
+    }
     wiring.changes.extend(config.changes(view)?);
     match &located.distribution {
-        Distribution::Rancher(rancher) if !request.nri => {
+        Distribution::Rancher(rancher) => {
             wiring.changes.extend(rancher.template_change(view, &config)?);
         }
         Distribution::K0s if config.has_drop_in => {
