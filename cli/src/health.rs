@@ -24,15 +24,36 @@ pub struct Health {
     /// What is wrong with the policy's files or with `node.toml`.
     pub stale: Option<String>,
     pub held: Option<Held>,
-    pub is_agent_up: bool,
-    /// `None` where it is not installed.
-    pub is_plugin_connected: Option<bool>,
+    pub daemons: Daemons,
     pub programs: Vec<Program>,
     pub runtimes: Vec<Runtime>,
     pub mismatches: Vec<Mismatch>,
     pub registered_engines: usize,
     /// For each registration.
     pub gaps: Vec<(Engine, Vec<Gap>)>,
+}
+
+pub struct Daemons {
+    pub is_agent_up: bool,
+    /// `None` where it is not installed.
+    pub is_plugin_connected: Option<bool>,
+}
+
+impl Daemons {
+    pub fn ask(ledger: &Ledger) -> Self {
+        Self {
+            is_agent_up: agent_link::notify_and_wait(&Notice::Ping),
+            is_plugin_connected: ledger.plugin.as_ref().map(|_| control::connected_to().is_ok()),
+        }
+    }
+
+    pub fn fault(&self) -> Option<&'static str> {
+        match (self.is_plugin_connected, self.is_agent_up) {
+            (Some(false), _) => Some("the NRI plugin is not connected"),
+            (_, false) => Some("the agent does not answer"),
+            _ => None,
+        }
+    }
 }
 
 impl Health {
@@ -51,8 +72,7 @@ impl Health {
             policy,
             policy_hash: hash(&sources),
             held: Held::read(),
-            is_agent_up: agent_link::notify_and_wait(&Notice::Ping),
-            is_plugin_connected: ledger.plugin.as_ref().map(|_| control::connected_to().is_ok()),
+            daemons: Daemons::ask(&ledger),
             programs: integrity::programs(&root, &ledger),
             runtimes: integrity::runtimes(&root, &ledger, settings),
             mismatches: detected.mismatches(settings),

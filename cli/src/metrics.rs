@@ -152,9 +152,10 @@ fn policy(page: &mut Page, health: &Health) {
 }
 
 fn programs(page: &mut Page, health: &Health) {
-    page.family("agent_up", "1 if the agent answers.").sample(&[], u8::from(health.is_agent_up));
+    page.family("agent_up", "1 if the agent answers.")
+        .sample(&[], u8::from(health.daemons.is_agent_up));
     page.family("nri_connected", "1 if the NRI plugin is connected. Only where it is installed.");
-    if let Some(is_connected) = health.is_plugin_connected {
+    if let Some(is_connected) = health.daemons.is_plugin_connected {
         page.sample(&[], u8::from(is_connected));
     }
     page.family("program_ok", "0 if this program of mountwarden is missing or damaged.");

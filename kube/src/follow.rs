@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 use crate::api;
 use crate::container::{ErrorLog, stopped};
 use crate::metrics::{self, Metrics};
-use crate::reports::{self, Reports};
-use crate::{claims, events, link, namespaces, policy, status, taint};
+use crate::reports::Reports;
+use crate::{claims, events, link, namespaces, node, policy, status, taint};
 
 /// Tells the readiness probe, which runs in another container, that the node is open to tenants.
 const OPEN: &str = "/progress/open";
@@ -75,13 +75,13 @@ impl Args {
     }
 
     async fn follow(&self) -> Result<()> {
-        let (node, client) = (&self.cluster.node, self.cluster.client()?);
-        let (client, (outbox, waiting)) = (client.as_ref(), events::outbox(node));
+        let (name, client) = (&self.cluster.node, self.cluster.client()?);
+        let (client, (outbox, waiting)) = (client.as_ref(), events::outbox(name));
         let link = match client {
             Some(client) => Some(link::open(client, outbox).await?),
             None => link::forget_records().await.map(|()| None)?,
         };
-        let source = policy::Source::new(client, node).await;
+        let source = policy::Source::new(client, name).await;
         let reports = Arc::new(Reports::default());
         let is_api_reachable = client.map(|_| source.is_reachable.subscribe());
         let metrics = Arc::new(Metrics { reports: reports.clone(), is_api_reachable });
@@ -91,7 +91,7 @@ impl Args {
         let status_client = client.filter(|_| self.owner.pod_name.is_some());
         let look_again = Notify::new();
         let open = async {
-            self.open_node(&reports).await;
+            self.open_node().await;
             look_again.notify_one();
         };
         let serve_link = async {
@@ -108,7 +108,7 @@ impl Args {
             () = if_wanted(client.map(|client| namespaces::follow(client, || ()))) => {}
             () = if_wanted(client.map(|_| claims::prune())) => {}
             () = if_wanted(client.map(|client| events::send_all(client, waiting))) => {}
-            () = if_wanted(status_client.map(|it| status::publish(it, node, &self.owner, changes))) => {}
+            () = if_wanted(status_client.map(|it| status::publish(it, name, &self.owner, changes))) => {}
             () = if_wanted(address.map(|address| metrics.clone().serve(address))) => {}
             () = if_wanted(self.textfile_directory.as_ref().map(|dir| metrics.keep_in(dir, every))) => {}
         }
@@ -116,12 +116,11 @@ impl Args {
     }
 
     /// Lets tenants onto the node once it has its daemons.
-    async fn open_node(&self, reports: &Reports) {
-        let (moment, mut errors) = (Duration::from_secs(1), ErrorLog::default());
-        while !(*reports.no_older_than(moment).await).as_ref().is_ok_and(|it| it.unready.is_none())
-        {
-            sleep(moment).await;
+    async fn open_node(&self) {
+        while node::chart("ready", &()).await.is_err() {
+            sleep(Duration::from_secs(1)).await;
         }
+        let mut errors = ErrorLog::default();
         let open = async || {
             if let Some(key) = &self.taint {
                 taint::remove(&api::connect()?, &self.cluster.node, key).await?;
@@ -146,9 +145,7 @@ async fn observe(reports: &Reports, look_again: &Notify, status: watch::Sender<S
 /// A policy that is held back leaves the pod ready. A DaemonSet replaces all of its unready pods at
 /// once, whatever `maxUnavailable` says.
 pub async fn check_ready() -> Result<()> {
-    if let Some(unready) = reports::ask().await?.unready {
-        bail!(unready);
-    }
+    node::chart("ready", &()).await?;
     ensure!(
         Path::new(OPEN).exists(),
         "the node is not open to tenants yet: see the log of the container kube"

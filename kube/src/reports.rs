@@ -13,7 +13,7 @@ use crate::node;
 #[derive(Default)]
 pub struct Reports(Mutex<Option<(Instant, Arc<Result<Report>>)>>);
 
-pub async fn ask() -> Result<Report> {
+async fn ask() -> Result<Report> {
     Ok(serde_json::from_slice(&node::chart("report", &()).await?)?)
 }
 

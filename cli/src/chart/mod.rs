@@ -7,13 +7,15 @@ mod settings;
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use mountwarden_linux::files::if_present;
 use mountwarden_node::paths::{CLUSTER_DIR, LIB_DIR};
 use serde::de::DeserializeOwned;
 
 use crate::edit::Root;
+use crate::health::Daemons;
 use crate::held::Held;
+use crate::ledger::Ledger;
 use crate::output::{self, Outcome};
 
 #[derive(clap::Subcommand)]
@@ -22,6 +24,8 @@ pub enum Command {
     Prepare,
     /// Take the policy on standard input, or print why the node holds it back
     Offer,
+    /// Fail unless the node's daemons serve
+    Ready,
     /// Print the node's status and metrics
     Report,
     /// After an uninstall, remove what the chart has left on the node
@@ -33,6 +37,10 @@ impl Command {
         match self {
             Self::Prepare => files::recover().and_then(|()| settings::set(input()?))?,
             Self::Offer => output::json_line(&offer::consider(input()?)?)?,
+            Self::Ready => {
+                let fault = Daemons::ask(&Ledger::read(&Root::live()?)?).fault();
+                fault.map_or(Ok(()), |fault| Err(anyhow!(fault)))?;
+            }
             Self::Report => output::json_line(&report::of_node()?)?,
             Self::Leave => leave()?,
         }

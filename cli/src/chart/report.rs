@@ -16,11 +16,7 @@ pub fn of_node() -> Result<Report> {
         true => Some("it is not installed".into()),
         false => damage.or_else(|| gaps(Kind::Registration).next().map(|gap| gap.what.clone())),
     };
-    let unready = match (health.is_plugin_connected, health.is_agent_up) {
-        (Some(false), _) => Some("the NRI plugin is not connected".to_owned()),
-        (_, false) => Some("the agent does not answer".into()),
-        _ => None,
-    };
+    let unready = health.daemons.fault().map(str::to_owned);
     let held = health.held.as_ref().map(|held| held.reason.clone());
     let status = Status {
         release: env!("CARGO_PKG_VERSION").into(),
@@ -29,7 +25,7 @@ pub fn of_node() -> Result<Report> {
         guarded: unguarded.is_none(),
         holding: held.is_some(),
         gaps: gaps(Kind::Handler).chain(gaps(Kind::Pod)).map(|gap| gap.names.len()).sum(),
-        reason: unguarded.or(held).or(health.stale.clone()).or(unready.clone()).unwrap_or_default(),
+        reason: unguarded.or(held).or(health.stale.clone()).or(unready).unwrap_or_default(),
     };
-    Ok(Report { status, unready, metrics: metrics::page(&health) })
+    Ok(Report { status, metrics: metrics::page(&health) })
 }

@@ -59,6 +59,7 @@ impl Drop for Chart<'_> {
             eprintln!("-- the chart's pod\n{}", logs.unwrap_or_else(|error| error));
         }
         let _ = self.helm.run(&["uninstall", "mountwarden"]);
+        let _ = kubectl(&["delete", "configmaps", "--selector=mountwarden/policy"]);
         let _ = kubectl(&["delete", "pods", "--all"]);
     }
 }

@@ -59,8 +59,6 @@ pub struct Offer {
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub status: Status,
-    /// Why the chart's pod is not ready.
-    pub unready: Option<String>,
     pub metrics: String,
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use mountwarden_integration::cluster::admission::Request;
 use mountwarden_integration::cluster::api::text;
 use mountwarden_integration::cluster::helm::{set_teams_policy, wait_for_status};
 use mountwarden_integration::cluster::*;
@@ -131,8 +132,8 @@ fn the_admission_policy_follows_a_teams_config_map(worker: &Worker, chart: &Char
     chart.apply(values);
     kubectl(&["rollout", "status", "deployment/mountwarden-admission-writer"]).unwrap();
     let team = Namespace::new(worker, "team");
-    let file = manifest_path("privileged");
-    let is_admitted = || team.kubectl(&["create", "--dry-run=server", "-f", &file]).is_ok();
+    let pod = named(&team, "try", privileged());
+    let is_admitted = || Request::dry_run(&team.name, &pod).send().code == 201;
     wait_until("the API server refuses", || !is_admitted());
 
     let started = Instant::now();
@@ -170,6 +171,5 @@ fn a_node_follows_the_cluster_and_tells_it_what_happens() {
         assert_eq!(the_charts_pod(), pod);
 
         println!("{}", kubectl(&["get", "nodeguards"]).unwrap());
-        kubectl(&["delete", "configmaps", "back", "team"]).unwrap();
     });
 }
