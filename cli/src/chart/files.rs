@@ -41,8 +41,10 @@ pub fn replace_with(new: &Files) -> Result<()> {
     if old == *new {
         return Ok(());
     }
-    // Has the old policy stored, if no start has yet.
-    store.load(&Identity::Standalone);
+    if !old.is_empty() {
+        // Has the old policy stored, if no start has yet.
+        store.load(&Identity::Standalone);
+    }
     let _lock = store.lock();
     let write = |path: &Path, bytes: &[u8]| files::replace(path, bytes, 0o644, Lifetime::Durable);
     let sync = || File::open(POLICY_DROP_INS)?.sync_all();

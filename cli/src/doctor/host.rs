@@ -63,18 +63,15 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
             return findings;
         }
     };
-    let (mode, origin) = (policy.mode.value, &policy.mode.origin);
-    findings.push(match mode {
+    let fix = advice::toward_enforcing(&policy.mode).unwrap_or_default();
+    findings.push(match policy.mode.value {
         Mode::Enforce => {
             check.ok(format!("valid and enforced, with {} grants", policy.grants.len()))
         }
-        Mode::Audit => check.warn(
-            "valid, in audit mode: no violation is refused",
-            advice::set_mode(Mode::Enforce, origin),
-        ),
+        Mode::Audit => check.warn("valid, in audit mode: no violation is refused", fix),
         Mode::Observe => check.warn(
             "valid, in observe mode: no violation is refused, and no pod gets a union or FUSE",
-            format!("{}, and later enforce", advice::set_mode(Mode::Audit, origin)),
+            fix,
         ),
     });
     for grant in policy.grants.iter().map(|grant| &grant.value) {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use mountwarden_policy::model::{Mode, Sourced};
 
-use crate::output;
+use crate::{advice, output};
 
 const EFFECTS: [(Mode, &str); 3] = [
     (Mode::Observe, "logs violations, refuses none, and changes nothing in any container"),
@@ -17,16 +17,12 @@ pub fn explain(mode: &Sourced<Mode>) -> Result<()> {
         let mark = if each == mode.value { '*' } else { ' ' };
         output::line(format!("{mark} {:8} {effect}", each.to_string()))?;
     }
-    let last_step = match mode.value {
-        Mode::Observe => "set mode = \"audit\", and later \"enforce\",",
-        Mode::Audit => "set mode = \"enforce\"",
-        Mode::Enforce => return Ok(()),
-    };
+    let Some(last_step) = advice::toward_enforcing(mode) else { return Ok(()) };
+    let place = advice::either("the chart's value policy.NAME", "/etc/mountwarden/policy.d/");
     output::line(format!(
         "To enforce:\n  \
          1. mountwarden scan\n  \
-         2. mountwarden policy suggest, and keep the grants that you want in /etc/mountwarden/policy.d/\n  \
-         3. {last_step} in {}",
-        mode.origin.file
+         2. mountwarden policy suggest, and keep the grants that you want in {place}\n  \
+         3. {last_step}"
     ))
 }

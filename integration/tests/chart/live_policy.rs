@@ -49,6 +49,7 @@ fn a_change_reaches_the_node_whole_unless_it_is_invalid_or_would_newly_refuse_wh
         write("/etc/mountwarden/policy.d/local.toml", "# The node's own.\n");
         let auditing = json!({"metrics": {"port": PORT}});
         let (pod, template) = (worker.roll_out(auditing.clone()), worker.deploy(auditing));
+        assert_contains(&pod.init_log, &["3. set the chart's value mode=enforce"]);
         let change = |values| assert_eq!(worker.deploy(values), template, "the pods would roll");
         let first = wait_for_status(NODE_NAME, "it is guarded", |it| it["guarded"] == true);
         assert_eq!(
