@@ -98,6 +98,30 @@ pub fn clone_alone(source: impl AsFd) -> Result<OwnedFd> {
     clone(source, Depth::Alone, Propagation::PRIVATE)
 }
 
+/// A private copy of one mount, in which two users have changed places, and so have two groups.
+pub fn clone_swapping(source: impl AsFd, uids: [u32; 2], gids: [u32; 2]) -> Result<OwnedFd> {
+    let namespace = sys::with_user_namespace(|child| {
+        std::fs::write(format!("/proc/{child}/uid_map"), swapping(uids))?;
+        std::fs::write(format!("/proc/{child}/gid_map"), swapping(gids))?;
+        std::fs::File::open(format!("/proc/{child}/ns/user"))
+    });
+    let namespace = namespace.context("making a user namespace")?;
+    let copy = clone_alone(source)?;
+    sys::map_ids(copy.as_fd(), namespace.as_fd()).context("id-mapping a mount")?;
+    Ok(copy)
+}
+
+/// Every other id maps to itself, since an overlay cannot copy up a file whose id has no mapping.
+fn swapping([a, b]: [u32; 2]) -> String {
+    let (low, high, end) = (i64::from(a.min(b)), i64::from(a.max(b)), i64::from(u32::MAX));
+    let same = |from, to| (from, from, to - from);
+    let swapped = [(low, high, 1), (high, low, i64::from(low != high))];
+    let ranges =
+        [same(0, low), same(low + 1, high), same(high + 1, end)].into_iter().chain(swapped);
+    let used = ranges.filter(|&(.., length)| length > 0);
+    used.map(|(from, to, length)| format!("{from} {to} {length}\n")).collect()
+}
+
 fn set_propagation(mount: impl AsFd, propagation: Propagation) -> Result<()> {
     sys::mount_setattr(mount.as_fd(), Flags::empty(), Flags::empty(), propagation, true)
         .context("setting a mount's propagation")

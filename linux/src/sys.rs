@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::process::{Command, Stdio};
 
 use rustix::mount::{MountAttrFlags, MountPropagationFlags};
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::UnshareFlags;
 
 fn checked(result: impl Into<i64>) -> io::Result<i64> {
@@ -22,13 +22,40 @@ pub(crate) fn mount_setattr(
     propagation: MountPropagationFlags,
     recursive: bool,
 ) -> io::Result<()> {
-    // `struct mount_attr`: set, clear, propagation and a user namespace, which is unused.
-    let attr = [set.bits(), clear.bits(), propagation.bits(), 0].map(u64::from);
+    set_mount_attr(mount, [set.bits(), clear.bits(), propagation.bits(), 0], recursive)
+}
+
+pub(crate) fn map_ids(mount: BorrowedFd, user_namespace: BorrowedFd) -> io::Result<()> {
+    let namespace = user_namespace.as_raw_fd() as u32;
+    set_mount_attr(mount, [MountAttrFlags::MOUNT_ATTR_IDMAP.bits(), 0, 0, namespace], false)
+}
+
+/// `struct mount_attr` has flags to set, flags to clear, a propagation and a user namespace.
+fn set_mount_attr(mount: BorrowedFd, attr: [u32; 4], recursive: bool) -> io::Result<()> {
+    let attr = attr.map(u64::from);
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, path, size) = (mount.as_raw_fd(), c"".as_ptr(), size_of_val(&attr));
     // SAFETY: the kernel only reads the path and `size` bytes of `attr`, and both outlive the call.
     checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, path, flags, attr.as_ptr(), size) })
         .map(drop)
+}
+
+/// Runs `work` on a child in a new user namespace. The child exits at once, and its entry in
+/// `/proc` serves until it is reaped: so no process is left if this one is killed.
+pub(crate) fn with_user_namespace<T>(work: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
+    extern "C" fn exit_at_once(_: *mut libc::c_void) -> libc::c_int {
+        0
+    }
+    let mut stack = [0_u128; 1024];
+    let top = stack.as_mut_ptr_range().end.cast();
+    // With no exit signal, the child stays even where the engine left SIGCHLD ignored.
+    let flags = libc::CLONE_NEWUSER | libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
+    // SAFETY: the child touches only `stack`, which is aligned, and this thread waits until it exits.
+    let child = checked(unsafe { libc::clone(exit_at_once, top, flags, std::ptr::null_mut()) })?;
+    let child = Pid::from_raw(child as i32).ok_or(io::ErrorKind::InvalidData)?;
+    let result = work(child);
+    waitpid(Some(child), WaitOptions::from_bits_retain(libc::__WALL as u32))?;
+    result
 }
 
 /// Gives this thread its own root and working directory, which `setns` requires.

@@ -31,15 +31,15 @@ impl Entry {
 }
 
 /// The entries of `dir`, one at a time, without those that vanish meanwhile.
-pub fn entries(dir: &OwnedFd) -> io::Result<impl Iterator<Item = io::Result<Entry>>> {
+pub fn entries<D: AsFd>(dir: D) -> io::Result<impl Iterator<Item = io::Result<Entry>>> {
+    let listing = Dir::new(fd::open_beneath(&dir, ".", DIRECTORY)?)?;
     let describe = move |name: &CStr| {
         if name == c"." || name == c".." {
             return Ok(None);
         }
-        let stat = if_present(fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW))?;
+        let stat = if_present(fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW))?;
         Ok(stat.map(|stat| Entry { name: name.to_owned(), stat }))
     };
-    let listing = Dir::new(fd::open_beneath(dir, ".", DIRECTORY)?)?;
     Ok(listing.filter_map(move |entry| {
         entry.map_err(io::Error::from).and_then(|entry| describe(entry.file_name())).transpose()
     }))

@@ -7,13 +7,21 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
+use mountwarden_linux::files::if_present;
 use mountwarden_linux::tree::{self, MAX_DEPTH};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::budget::Budget;
 use super::ownership::Ownership;
 use super::survey::is_plain;
+
+/// Of a directory.
+#[derive(PartialEq)]
+enum Content {
+    Included,
+    LeftOut,
+}
 
 /// Leaves out what the budget has no room for.
 pub struct Copier<'a> {
@@ -21,21 +29,11 @@ pub struct Copier<'a> {
     pub budget: Budget,
     /// A file system that compresses tells the budget too little.
     bytes_left: u64,
-    is_wanted: fn(&Ownership, &Stat) -> bool,
 }
 
 impl<'a> Copier<'a> {
-    pub fn of_everything(ownership: &'a Ownership, max_size: u64) -> Self {
-        let budget = Budget::of(max_size);
-        Self { ownership, budget, bytes_left: max_size, is_wanted: |_, _| true }
-    }
-
-    /// For a layer above the image: the directories, and the files that are not the user's yet.
-    pub fn of_differences(ownership: &'a Ownership, max_size: u64) -> Self {
-        let is_wanted = |ownership: &Ownership, stat: &Stat| {
-            FileType::from_raw_mode(stat.st_mode).is_dir() || !ownership.is_users_already(stat)
-        };
-        Self { is_wanted, ..Self::of_everything(ownership, max_size) }
+    pub fn new(ownership: &'a Ownership, budget: Budget) -> Self {
+        Self { ownership, bytes_left: budget.room.bytes, budget }
     }
 
     /// Copies `path` below `content` to `name` in `into`.
@@ -46,12 +44,23 @@ impl<'a> Copier<'a> {
         into: &OwnedFd,
         name: &Path,
     ) -> Result<()> {
-        let levels = (MAX_DEPTH + 1).saturating_sub(path.iter().count());
-        self.copy_entry(&open_entry(content, path)?, into, name, levels)
+        let source = open_entry(content, path)?;
+        self.copy_entry(&source, into, name, levels_below(path), Content::Included)
     }
 
-    pub fn copy_content(&mut self, content: &OwnedFd, into: &OwnedFd) -> Result<()> {
-        self.copy_entries(content, into, MAX_DEPTH)
+    /// Copies `path` to the same place in `layer`, with the directories above it. A directory
+    /// comes without its content.
+    pub fn copy_alone(&mut self, content: &OwnedFd, path: &Path, layer: &OwnedFd) -> Result<()> {
+        let Some((above, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
+        let open_above = || if_present(fd::open_beneath(layer, above, DIRECTORY));
+        if open_above()?.is_none() {
+            self.copy_alone(content, above, layer)?;
+        }
+        // The budget may have had no room for it.
+        let Some(into) = open_above()? else { return Ok(()) };
+        let (source, before) = (open_entry(content, path)?, fs::fstat(&into)?);
+        self.copy_entry(&source, &into, name.as_ref(), levels_below(path), Content::LeftOut)?;
+        Ok(fs::futimens(&into, &tree::times_of(&before))?)
     }
 
     fn copy_entries(&mut self, dir: &OwnedFd, into: &OwnedFd, levels: usize) -> Result<()> {
@@ -60,7 +69,8 @@ impl<'a> Copier<'a> {
             if self.budget.is_spent() {
                 break;
             }
-            self.copy_entry(&open_entry(dir, entry.name())?, into, entry.name(), levels)?;
+            let source = open_entry(dir, entry.name())?;
+            self.copy_entry(&source, into, entry.name(), levels, Content::Included)?;
         }
         Ok(())
     }
@@ -71,10 +81,10 @@ impl<'a> Copier<'a> {
         into: &OwnedFd,
         name: &Path,
         levels: usize,
+        content: Content,
     ) -> Result<()> {
         let stat = fs::fstat(source)?;
-        let is_wanted = is_plain(&stat) && (self.is_wanted)(self.ownership, &stat);
-        if !is_wanted || !self.budget.take(&stat, levels) {
+        if !is_plain(&stat) || !self.budget.take(&stat, levels) {
             return Ok(());
         }
         let made = match FileType::from_raw_mode(stat.st_mode) {
@@ -92,7 +102,9 @@ impl<'a> Copier<'a> {
             FileType::Directory => {
                 fs::mkdirat(into, name, Mode::RWXU)?;
                 let made = fd::open_beneath(into, name, DIRECTORY)?;
-                self.copy_entries(source, &made, levels - 1)?;
+                if content == Content::Included {
+                    self.copy_entries(source, &made, levels - 1)?;
+                }
                 made
             }
             _ => {
@@ -122,6 +134,10 @@ impl<'a> Copier<'a> {
             io::copy(&mut from.take(position - data), &mut to)?;
         }
     }
+}
+
+fn levels_below(path: &Path) -> usize {
+    (MAX_DEPTH + 1).saturating_sub(path.iter().count())
 }
 
 fn open_entry(dir: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {

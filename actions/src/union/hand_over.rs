@@ -15,6 +15,7 @@ use mountwarden_node::state::record::{Overlay, Record};
 use mountwarden_policy::text::quoted;
 use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, UTIME_OMIT};
 
+use super::account::Account;
 use super::ownership::mark_as_copy;
 use super::survey::Survey;
 use super::{whiteouts, writes_to};
@@ -23,18 +24,22 @@ use crate::view::View;
 
 pub fn hand_over_to(start: &Start) -> Result<()> {
     for mut sibling in start.siblings() {
-        for overlay in sibling.overlays.clone() {
+        let overlays = sibling.overlays.clone();
+        let is_written = |it: &&Overlay| writes_to(&start.record, &it.upper).next().is_some();
+        // An overlay takes the mounts on it along, so those that were made later end first.
+        for overlay in overlays.iter().rev() {
             let (path, owner) = (quoted(&overlay.mount_point), sibling.identity.to_string());
-            if writes_to(&start.record, &overlay.upper).next().is_none() {
-                continue;
-            } else if !overlay.yields {
-                let message = format!(
-                    "{owner} has strategy overlay on {path}, and will not see this one's renames"
-                );
-                start.log(Event::WARNED, message);
+            let mut ending = overlays.iter().filter(is_written).filter(|it| it.yields);
+            if !ending.any(|it| overlay.mount_point.starts_with(&it.mount_point)) {
+                if is_written(&overlay) {
+                    let message = format!(
+                        "{owner} has strategy overlay on {path}, and will not see this one's renames"
+                    );
+                    start.log(Event::WARNED, message);
+                }
                 continue;
             }
-            match end(&sibling, &overlay, start.container.settings.seed_max_size) {
+            match end(&sibling, overlay, &Account::open(start, &sibling, &overlay.upper)) {
                 Err(_) if !sibling.process.is_running() => continue,
                 other => other.with_context(|| format!("cannot share {path} with {owner}"))?,
             }
@@ -50,7 +55,7 @@ pub fn hand_over_to(start: &Start) -> Result<()> {
     Ok(())
 }
 
-fn end(owner: &Record, overlay: &Overlay, max_size: u64) -> Result<()> {
+fn end(owner: &Record, overlay: &Overlay, account: &Account) -> Result<()> {
     View::retrying(owner, |view| {
         let path = view.outer_path(&overlay.mount_point);
         let Some(upper) = if_present(fd::open_exact(&overlay.upper, DIRECTORY))? else {
@@ -59,7 +64,7 @@ fn end(owner: &Record, overlay: &Overlay, max_size: u64) -> Result<()> {
         if let Some(mount) = view.mounts.at(&path).find(|mount| mount.device == overlay.device) {
             let handle = view.open_mount(mount)?;
             let alone = view.enter(|_| mounts::clone_alone(&handle))?;
-            copy_up(owner, &fd::open_beneath(&alone, ".", DIRECTORY)?, &upper, max_size)?;
+            copy_up(owner, &fd::open_beneath(&alone, ".", DIRECTORY)?, &upper, account)?;
             view.enter(|inside| inside.detach(&handle))?;
         }
         Ok(whiteouts::remove(&upper)?)
@@ -67,8 +72,9 @@ fn end(owner: &Record, overlay: &Overlay, max_size: u64) -> Result<()> {
 }
 
 /// What is too large to copy leaves the owner's view, since a writer must not be kept from starting.
-fn copy_up(owner: &Record, merged: &OwnedFd, upper: &OwnedFd, max_size: u64) -> Result<()> {
-    let survey = Survey::of(merged, upper, max_size)?;
+fn copy_up(owner: &Record, merged: &OwnedFd, upper: &OwnedFd, account: &Account) -> Result<()> {
+    let survey = Survey::of(merged, upper, account.budget())?;
+    account.charge(survey.budget.taken);
     for path in &survey.missing {
         let file = if_present(fd::open_beneath(merged, path, HANDLE | OFlags::NOFOLLOW))?;
         file.map_or(Ok(()), |file| touch(&file))?;
@@ -79,7 +85,7 @@ fn copy_up(owner: &Record, merged: &OwnedFd, upper: &OwnedFd, max_size: u64) -> 
             Subject::of(owner).log(Event::WARNED, message);
         }
         None => {
-            let is_whole = Survey::of(merged, upper, max_size)?.missing.is_empty();
+            let is_whole = Survey::of(merged, upper, account.budget())?.missing.is_empty();
             ensure!(is_whole, "the volume changed meanwhile");
         }
     }

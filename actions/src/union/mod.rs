@@ -1,6 +1,7 @@
 //! Makes a volume show the image's content as well: by an overlay where nothing else changes the
 //! volume, otherwise by seeding it.
 
+mod account;
 mod budget;
 mod copy;
 mod hand_over;
@@ -9,6 +10,7 @@ mod ownership;
 mod seed;
 mod share;
 mod survey;
+mod users_layer;
 pub mod watch;
 mod whiteouts;
 
@@ -16,6 +18,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use account::Account;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
 use mountwarden_linux::mount_table::Mount;
@@ -90,6 +93,10 @@ impl Target<'_> {
         ensure!(fd::is_same_file(&volume, &self.handle)?, "the volume was moved meanwhile");
         Ok(volume)
     }
+
+    fn account<'a>(&self, start: &'a Start) -> Account<'a> {
+        Account::open(start, &start.record, &self.bind.host_path())
+    }
 }
 
 /// `asked` is whether the pod asked for the union.
@@ -111,9 +118,8 @@ fn make(start: &mut Start, strategy: Strategy, bind: &Bind, asked: bool) -> Resu
         share::note_union_in(&volume.root);
     }
 
-    let max_size = start.container.settings.seed_max_size;
     let (extent, why) = match strategy {
-        Strategy::Seed => (Extent::Everything(max_size), "as asked".to_owned()),
+        Strategy::Seed => (Extent::Everything, "as asked".to_owned()),
         Strategy::Overlay => {
             return overlay(start, &content, &target, false)
                 .context("cannot overlay; seed or auto would work");
@@ -138,7 +144,7 @@ fn make(start: &mut Start, strategy: Strategy, bind: &Bind, asked: bool) -> Resu
                     start.log(Event::WARNED, message);
                     (Extent::Skeleton, "in part".to_owned())
                 }
-                (Err(why), _) => (Extent::Everything(max_size), format!("{why:#}")),
+                (Err(why), _) => (Extent::Everything, format!("{why:#}")),
             }
         }
     };
@@ -166,11 +172,11 @@ fn too_large_to_copy(
         return Ok(None);
     }
     let volume = target.open_on_host()?;
-    let survey = Survey::of(content, &volume, start.container.settings.seed_max_size)?;
+    let survey = Survey::of(content, &volume, target.account(start).budget())?;
     // A small `Memory` volume was sized for the pod's own logs.
     let space = rustix::fs::fstatvfs(&volume)?;
     let spare = space.f_bavail.saturating_mul(space.f_frsize) / 10;
-    let crowds = !asked && survey.budget.size > spare;
+    let crowds = !asked && survey.budget.taken.bytes > spare;
     let crowding = || "a copy would take over a tenth of the volume's free space".into();
     Ok(survey.budget.exceeded.or_else(|| crowds.then(crowding)))
 }
@@ -250,7 +256,8 @@ fn seed(start: &Start, content: &OwnedFd, target: &Target, extent: Extent) -> Re
     let copy = || {
         let volume = target.open_on_host()?;
         let ownership = Ownership::in_volume(start, &volume, target.bind.id_mapped)?;
-        Seeding { extent, ownership, is_remote }.run(content, &volume)?;
+        Seeding { extent, account: target.account(start), ownership, is_remote }
+            .run(content, &volume)?;
         // A `Memory` emptyDir is sticky only because a tmpfs starts so. There the kernel would
         // keep everyone, even root, from appending to a copy that is another user's.
         let mode = Mode::from(rustix::fs::fstat(&volume)?.st_mode);

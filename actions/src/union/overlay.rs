@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
@@ -10,12 +10,11 @@ use mountwarden_linux::mounts::{
     self, Depth, Flags, HARMLESS, NewFileSystem, Propagation, READ_ONLY,
 };
 use mountwarden_linux::{files, tree};
-use mountwarden_node::report::journal::Event;
 use mountwarden_policy::text::quoted;
 use rustix::fs::{Mode, StatVfsMountFlags, fstatvfs, mkdirat};
 
-use super::copy::Copier;
 use super::ownership::Ownership;
+use super::users_layer;
 use crate::start::Start;
 
 pub struct Layers<'a> {
@@ -26,7 +25,7 @@ pub struct Layers<'a> {
 }
 
 /// Recorded before it is made, so that the clean-up finds it whenever the hook is killed.
-fn make_work_dir(start: &mut Start, parent: &Path) -> Result<OwnedFd> {
+fn make_work_dir(start: &mut Start, parent: &Path) -> Result<(OwnedFd, PathBuf)> {
     let name =
         format!(".mountwarden-{}-{}", start.record.key.container, start.record.work_dirs.len());
     start.record.work_dirs.push(parent.join(&name));
@@ -38,29 +37,36 @@ fn make_work_dir(start: &mut Start, parent: &Path) -> Result<OwnedFd> {
         mkdirat(&parent, &name, Mode::RWXU)?;
         fd::open_beneath(&parent, &name, DIRECTORY)
     };
-    make().with_context(|| format!("making a work directory in {}", quoted(parent)))
-}
-
-/// An overlay checks access against the image's own owners, and cannot map them. So a user whom
-/// they would hold back gets a layer of copies between the image and the volume.
-fn users_layer(start: &mut Start, layers: &Layers) -> Result<Option<OwnedFd>> {
-    let ownership = Ownership::in_volume(start, layers.upper, false)?;
-    if ownership.keeps_images_owners() {
-        return Ok(None);
-    }
-    let layer = make_work_dir(start, layers.work_parent)?;
-    let mut copier = Copier::of_differences(&ownership, start.container.settings.seed_max_size);
-    copier.copy_content(layers.lower, &layer).context("giving the image's files to its user")?;
-    if let Some(limit) = copier.budget.exceeded {
-        let message = format!("some of the image's files in its union keep their owner: {limit}");
-        start.log(Event::WARNED, message);
-    }
-    Ok(Some(layer))
+    let dir = make().with_context(|| format!("making a work directory in {}", quoted(parent)))?;
+    Ok((dir, parent.join(name)))
 }
 
 pub fn make(start: &mut Start, layers: &Layers, flags: Flags) -> Result<OwnedFd> {
-    let (work, users) = (make_work_dir(start, layers.work_parent)?, users_layer(start, layers)?);
-    let lower = users.iter().chain([layers.lower]).map(|dir| fd::proc_path(dir).into_os_string());
+    let ownership = Ownership::in_volume(start, layers.upper, false)?;
+    // Kernels differ in what they id-map, and in what they take as a layer. Only a try tells.
+    if let Ok(Some(lower)) = users_layer::id_mapped(layers.lower, &ownership)
+        && let Ok(overlay) = mount(start, &Layers { lower: &lower, ..*layers }, &ownership, flags)
+    {
+        return Ok(overlay);
+    }
+    mount(start, layers, &ownership, flags)
+}
+
+fn mount(
+    start: &mut Start,
+    layers: &Layers,
+    ownership: &Ownership,
+    flags: Flags,
+) -> Result<OwnedFd> {
+    let (work, _) = make_work_dir(start, layers.work_parent)?;
+    let mut copies = None;
+    if !ownership.keeps_images_owners() {
+        let (layer, path) = make_work_dir(start, layers.work_parent)?;
+        users_layer::fill(start, layers.lower, ownership, &layer, &path)
+            .context("giving the image's files to its user")?;
+        copies = Some(layer);
+    }
+    let lower = copies.iter().chain([layers.lower]).map(|dir| fd::proc_path(dir).into_os_string());
     let overlay = NewFileSystem::open("overlay")?;
     overlay.set("source", "mountwarden")?;
     overlay.set("lowerdir", Vec::from_iter(lower).join(":".as_ref()))?;

@@ -43,9 +43,15 @@ impl Ownership {
         self.user.is_none()
     }
 
+    /// The ids that an id-mapped image may show in place of its own. Such a view would lose the
+    /// ACL entries that a root's copies get.
+    pub fn ids_for_mapping(&self) -> Option<(u32, Option<u32>)> {
+        self.user.filter(|_| !self.is_root).map(|user| (user, self.fs_group))
+    }
+
     pub fn is_users_already(&self, original: &Stat) -> bool {
-        Some(self.images_owner(original).0) == self.user
-            && Mode::from(original.st_mode).contains(Mode::RUSR | Mode::WUSR)
+        let rights = u32::from(full_rights(original)) << 6;
+        Some(self.images_owner(original).0) == self.user && original.st_mode & rights == rights
     }
 
     fn images_owner(&self, original: &Stat) -> (u32, u32) {

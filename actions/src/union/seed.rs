@@ -17,6 +17,8 @@ use mountwarden_policy::text::quoted;
 use rustix::fs::{self, AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
 
+use super::account::Account;
+use super::budget::Budget;
 use super::copy::Copier;
 use super::ownership::Ownership;
 use super::survey::Survey;
@@ -26,24 +28,25 @@ const STAGING: &str = ".mountwarden-seed";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
-    /// Fails if that is more than so many bytes.
-    Everything(u64),
+    /// Fails if the budget has no room for that.
+    Everything,
     /// Directories, symlinks and empty files, which take no room.
     Skeleton,
 }
 
-pub struct Seeding {
+pub struct Seeding<'a> {
     pub extent: Extent,
+    pub account: Account<'a>,
     pub ownership: Ownership,
     /// Whether a daemon or a server decides owners and modes.
     pub is_remote: bool,
 }
 
-impl Seeding {
+impl Seeding<'_> {
     pub fn run(&self, content: &OwnedFd, volume: &OwnedFd) -> Result<()> {
         remove_abandoned_staging(volume)?;
         let Survey { topmost: mut missing, budget, .. } =
-            Survey::of(content, volume, self.max_size())?;
+            Survey::of(content, volume, self.budget())?;
         self.tolerate(budget.exceeded)?;
         missing.retain(|path| path != Path::new(STAGING));
         if missing.is_empty() {
@@ -57,11 +60,12 @@ impl Seeding {
         seeded.and(removed.context("removing its staging directory"))
     }
 
-    fn max_size(&self) -> u64 {
-        match self.extent {
-            Extent::Everything(max_size) => max_size,
-            Extent::Skeleton => 0,
+    fn budget(&self) -> Budget {
+        let mut budget = self.account.budget();
+        if self.extent == Extent::Skeleton {
+            budget.room.bytes = 0;
         }
+        budget
     }
 
     fn tolerate(&self, exceeded: Option<String>) -> Result<()> {
@@ -77,12 +81,14 @@ impl Seeding {
         let is_ours = stat.st_uid == 0 && stat.st_mode & 0o077 == 0;
         ensure!(is_ours || self.is_remote, "its staging directory was swapped");
         let staging = OwnedFd::from(staging.try_clone()?);
-        let mut copier = Copier::of_everything(&self.ownership, self.max_size());
+        let mut copier = Copier::new(&self.ownership, self.budget());
         for (index, path) in missing.iter().enumerate() {
             (copier.copy(content, path, &staging, index.to_string().as_ref()))
                 .with_context(|| format!("copying {}", quoted(path)))?;
         }
-        self.tolerate(copier.budget.exceeded).map(|()| staging)
+        self.tolerate(copier.budget.exceeded)?;
+        self.account.charge(copier.budget.taken);
+        Ok(staging)
     }
 }
 

@@ -26,9 +26,8 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn of(content: &OwnedFd, volume: &OwnedFd, max_size: u64) -> io::Result<Self> {
-        let mut survey =
-            Self { missing: Vec::new(), topmost: Vec::new(), budget: Budget::of(max_size) };
+    pub fn of(content: &OwnedFd, volume: &OwnedFd, budget: Budget) -> io::Result<Self> {
+        let mut survey = Self { missing: Vec::new(), topmost: Vec::new(), budget };
         survey.compare(content, Some(volume), Path::new(""), MAX_DEPTH)?;
         Ok(survey)
     }

@@ -1,0 +1,99 @@
+//! Makes the image's files in an overlay the user's, at a cost that does not grow with their number.
+//!
+//! An overlay checks access against its layers' own owners. An id-mapped mount gives the user all
+//! the files of one owner at once. What that leaves gets a copy, in a layer above the image.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use mountwarden_linux::fd::{self, HANDLE};
+use mountwarden_linux::mounts;
+use mountwarden_linux::tree::{self, MAX_DEPTH};
+use mountwarden_node::report::journal::Event;
+use rustix::fs::{FileType, Stat};
+
+use super::account::Account;
+use super::copy::Copier;
+use super::ownership::Ownership;
+use super::survey::is_plain;
+use crate::start::Start;
+
+/// A search ends after so many entries in a row that it has no use for.
+const PATIENCE: usize = 256;
+/// After so many of them, the next directory has its turn.
+const TURN: usize = 32;
+/// Making a file takes about as long as copying so many bytes.
+const ENTRY_COST: u64 = 32 << 10;
+/// So many copies are worth their time. Unlike a mapped file, a copy gets the modes that an
+/// `fsGroup` needs, and can be opened to the pod's other users later.
+const FEW: usize = 16;
+
+/// The image's directory, with the user in place of the owner whose files would cost most to copy.
+pub fn id_mapped(image: &OwnedFd, ownership: &Ownership) -> Result<Option<OwnedFd>> {
+    let Some((user, fs_group)) = ownership.ids_for_mapping() else { return Ok(None) };
+    let mut costs = BTreeMap::<_, u64>::new();
+    search(image, |_, stat| {
+        let cost = costs.entry((stat.st_uid, stat.st_gid)).or_default();
+        *cost = cost.saturating_add(ENTRY_COST).saturating_add(tree::bytes_on_disk(stat));
+        Ok(false)
+    })?;
+    match costs.into_iter().max_by_key(|&(_, cost)| cost) {
+        Some(((uid, gid), cost)) if uid != user && cost > FEW as u64 * ENTRY_COST => {
+            mounts::clone_swapping(image, [uid, user], [gid, fs_group.unwrap_or(gid)]).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Copies what is not the user's yet into `layer`, which is at `path`.
+pub fn fill(
+    start: &Start,
+    image: &OwnedFd,
+    ownership: &Ownership,
+    layer: &OwnedFd,
+    path: &Path,
+) -> Result<()> {
+    let account = Account::open(start, &start.record, path).for_layer();
+    let mut copier = Copier::new(ownership, account.budget());
+    search(image, |path, stat| {
+        let is_needed =
+            is_plain(stat) && !ownership.is_users_already(stat) && !copier.budget.is_spent();
+        let is_dir = FileType::from_raw_mode(stat.st_mode).is_dir();
+        if is_needed || is_dir && copier.budget.taken.entries < FEW {
+            copier.copy_alone(image, path, layer)?;
+        }
+        Ok(is_needed)
+    })?;
+    account.charge(copier.budget.taken);
+    if let Some(limit) = copier.budget.exceeded {
+        let message = format!("some of the image's files in its union keep their owner: {limit}");
+        start.log(Event::WARNED, message);
+    }
+    Ok(())
+}
+
+/// Shows `is_of_use` the entries below `top`: the upper ones first, but before all others those
+/// in a directory that was of use.
+fn search(top: &OwnedFd, mut is_of_use: impl FnMut(&Path, &Stat) -> Result<bool>) -> Result<()> {
+    let (mut dirs, mut patience) = (VecDeque::from([(PathBuf::new(), None)]), PATIENCE);
+    while let Some((dir, begun)) = dirs.pop_front().filter(|_| patience > 0) {
+        let open = || tree::entries(fd::open_beneath(top, &dir, HANDLE)?);
+        let (mut listing, mut turn) = (begun.map_or_else(open, Ok)?, TURN);
+        while let Some(entry) = listing.next().transpose()? {
+            let path = dir.join(entry.name());
+            let was_of_use = is_of_use(&path, &entry.stat)?;
+            if entry.kind() == FileType::Directory && path.iter().count() <= MAX_DEPTH {
+                dirs.insert(if was_of_use { 0 } else { dirs.len() }, (path, None));
+            }
+            (patience, turn) =
+                if was_of_use { (PATIENCE, TURN) } else { (patience.saturating_sub(1), turn - 1) };
+            if turn == 0 {
+                dirs.push_back((dir, Some(listing)));
+                break;
+            }
+        }
+    }
+    Ok(())
+}
