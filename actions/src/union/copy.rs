@@ -52,12 +52,13 @@ impl<'a> Copier<'a> {
     /// comes without its content.
     pub fn copy_alone(&mut self, content: &OwnedFd, path: &Path, layer: &OwnedFd) -> Result<()> {
         let Some((above, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
-        let open_above = || if_present(fd::open_beneath(layer, above, DIRECTORY));
-        if open_above()?.is_none() {
-            self.copy_alone(content, above, layer)?;
+        let in_layer = |path| if_present(fd::open_beneath(layer, path, DIRECTORY));
+        if in_layer(path)?.is_some() {
+            return Ok(());
         }
+        self.copy_alone(content, above, layer)?;
         // The budget may have had no room for it.
-        let Some(into) = open_above()? else { return Ok(()) };
+        let Some(into) = in_layer(above)? else { return Ok(()) };
         let (source, before) = (open_entry(content, path)?, fs::fstat(&into)?);
         self.copy_entry(&source, &into, name.as_ref(), levels_below(path), Content::LeftOut)?;
         Ok(fs::futimens(&into, &tree::times_of(&before))?)

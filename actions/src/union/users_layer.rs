@@ -29,18 +29,20 @@ const ENTRY_COST: u64 = 32 << 10;
 /// So many copies are worth their time. Unlike a mapped file, a copy gets the modes that an
 /// `fsGroup` needs, and can be opened to the pod's other users later.
 const FEW: usize = 16;
+const WORTH_MAPPING: u64 = FEW as u64 * ENTRY_COST;
 
 /// The image's directory, with the user in place of the owner whose files would cost most to copy.
 pub fn id_mapped(image: &OwnedFd, ownership: &Ownership) -> Result<Option<OwnedFd>> {
     let Some((user, fs_group)) = ownership.ids_for_mapping() else { return Ok(None) };
     let mut costs = BTreeMap::<_, u64>::new();
     search(image, |_, stat| {
-        let cost = costs.entry((stat.st_uid, stat.st_gid)).or_default();
-        *cost = cost.saturating_add(ENTRY_COST).saturating_add(tree::bytes_on_disk(stat));
+        // One large file must not outweigh the many that the search does not reach.
+        let cost = ENTRY_COST + tree::bytes_on_disk(stat).min(WORTH_MAPPING);
+        *costs.entry((stat.st_uid, stat.st_gid)).or_default() += cost;
         Ok(false)
     })?;
     match costs.into_iter().max_by_key(|&(_, cost)| cost) {
-        Some(((uid, gid), cost)) if uid != user && cost > FEW as u64 * ENTRY_COST => {
+        Some(((uid, gid), cost)) if uid != user && cost > WORTH_MAPPING => {
             mounts::clone_swapping(image, [uid, user], [gid, fs_group.unwrap_or(gid)]).map(Some)
         }
         _ => Ok(None),
@@ -57,15 +59,20 @@ pub fn fill(
 ) -> Result<()> {
     let account = Account::open(start, &start.record, path).for_layer();
     let mut copier = Copier::new(ownership, account.budget());
+    let mut users_own = Vec::new();
     search(image, |path, stat| {
         let is_needed =
             is_plain(stat) && !ownership.is_users_already(stat) && !copier.budget.is_spent();
-        let is_dir = FileType::from_raw_mode(stat.st_mode).is_dir();
-        if is_needed || is_dir && copier.budget.taken.entries < FEW {
+        if is_needed {
             copier.copy_alone(image, path, layer)?;
+        } else if FileType::from_raw_mode(stat.st_mode).is_dir() {
+            users_own.push(path.to_owned());
         }
         Ok(is_needed)
     })?;
+    if users_own.len() <= FEW {
+        users_own.iter().try_for_each(|dir| copier.copy_alone(image, dir, layer))?;
+    }
     account.charge(copier.budget.taken);
     if let Some(limit) = copier.budget.exceeded {
         let message = format!("some of the image's files in its union keep their owner: {limit}");
