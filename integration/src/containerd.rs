@@ -300,7 +300,7 @@ impl RunningPod<'_> {
 
     /// Its own, and those that a kubelet adds to every container.
     fn mounts_of(&self, container: &Container, attempt: u32) -> Vec<cri::Mount> {
-        let termination_log = format!("{}/containers/app/{attempt:08x}", self.dir);
+        let termination_log = format!("{}/containers/{}/{attempt:08x}", self.dir, container.name);
         let token = format!("{}/volumes/kubernetes.io~projected/kube-api-access", self.dir);
         write(&termination_log, "");
         write(format!("{token}/token"), "token");

@@ -10,6 +10,7 @@ use mountwarden_policy::identity::Pod;
 use mountwarden_policy::labels::Labels;
 use mountwarden_policy::manifest::follow_system_links;
 use mountwarden_policy::model::HostNamespace;
+use mountwarden_policy::pattern::clean;
 use mountwarden_policy::text::quoted;
 
 pub struct AnyNode<'a> {
@@ -75,6 +76,14 @@ impl Host for AnyNode<'_> {
     /// A manifest shows a claim as one, and never as a host path.
     fn claimed_paths(&self, _: &Pod) -> Option<Result<Vec<PathBuf>, String>> {
         Some(Ok(Vec::new()))
+    }
+
+    fn resolve_in_image(&self, _: &Path, path: &Path) -> Option<PathBuf> {
+        Some(follow_system_links(&clean(path)))
+    }
+
+    fn has_container(&self, _: &Path, _: &str) -> bool {
+        false
     }
 
     fn unfit_log(&self, _: &Path) -> Option<String> {

@@ -188,6 +188,18 @@ impl Host for Facts<'_> {
         Some(claims.map(|Claims { host_paths }| host_paths))
     }
 
+    fn resolve_in_image(&self, rootfs: &Path, path: &Path) -> Option<PathBuf> {
+        let rootfs = rootfs.canonicalize().ok()?;
+        let found = fd::Root::image(&rootfs).ok()?.open(path, fd::HANDLE).ok()?;
+        let on_host = fd::proc_path(&found).read_link().ok()?;
+        Some(Path::new("/").join(on_host.strip_prefix(rootfs).ok()?))
+    }
+
+    fn has_container(&self, pod_dir: &Path, name: &str) -> bool {
+        files::children(pod_dir.join("containers"))
+            .any(|dir| dir.file_name() == Some(name.as_ref()))
+    }
+
     fn unfit_log(&self, path: &Path) -> Option<String> {
         let dir = path.parent()?;
         if self.resolve(dir) != dir {

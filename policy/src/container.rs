@@ -39,6 +39,7 @@ pub struct Container<'a> {
     /// Whether it has a user namespace in which root is not the host's root.
     pub user_namespace: bool,
     pub host_namespaces: BTreeSet<HostNamespace>,
+    pub rootfs: PathBuf,
     pub binds: Vec<Bind>,
     /// Where the kubelet may keep its pod.
     pub pod_dirs: Vec<PathBuf>,
@@ -70,6 +71,7 @@ impl<'a> Container<'a> {
             },
             host_namespaces: BTreeSet::new(),
             process: &spec.process,
+            rootfs: bundle.join(&spec.root.path),
             spec,
             identity,
             settings,
@@ -110,6 +112,7 @@ impl<'a> Container<'a> {
             privileged: forecast.privileged,
             user_namespace: forecast.user_namespace,
             host_namespaces: forecast.host_namespaces.clone(),
+            rootfs: PathBuf::new(),
             binds: forecast.binds.clone(),
             pod_dirs: vec![forecast.pod_dir.clone()],
             evidence: Evidence::default(),

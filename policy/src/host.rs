@@ -72,6 +72,12 @@ pub trait Host {
     /// are not known. `None` where nothing keeps a record of them.
     fn claimed_paths(&self, pod: &Pod) -> Option<Result<Vec<PathBuf>, String>>;
 
+    /// Where the links of the image at `rootfs` lead `path`. `None` if it has nothing there.
+    fn resolve_in_image(&self, rootfs: &Path, path: &Path) -> Option<PathBuf>;
+
+    /// Whether the kubelet has prepared a container of this name for the pod in `pod_dir`.
+    fn has_container(&self, pod_dir: &Path, name: &str) -> bool;
+
     /// Why `make_writable` must not touch what is at `path`, if it exists and is unfit.
     fn unfit_log(&self, path: &Path) -> Option<String>;
 }

@@ -144,6 +144,14 @@ impl Host for Facts {
         self.claimed.clone()
     }
 
+    fn resolve_in_image(&self, rootfs: &Path, path: &Path) -> Option<PathBuf> {
+        self.symlinks.get(&rootfs.join(path.strip_prefix("/").ok()?)).cloned()
+    }
+
+    fn has_container(&self, pod_dir: &Path, name: &str) -> bool {
+        self.directories.contains(&pod_dir.join("containers").join(name))
+    }
+
     fn unfit_log(&self, path: &Path) -> Option<String> {
         let is_directory = self.directories.iter().any(|directory| directory == path);
         let link = self.symlinks.contains_key(path).then(|| "it is a symlink".into());
