@@ -1,4 +1,4 @@
-//! `make_writable`: lets the container's user write a host file.
+//! `make_writable`: lets the container's user write a host file, or a host directory.
 
 use anyhow::{Context, Result};
 use mountwarden_linux::files::if_present;
@@ -6,7 +6,6 @@ use mountwarden_linux::{acl, fd};
 use mountwarden_node::report::journal::Event;
 use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::Record;
-use mountwarden_policy::binds::Bind;
 use mountwarden_policy::plan::MakeWritable;
 use mountwarden_policy::text::quoted;
 use rustix::fs::OFlags;
@@ -16,8 +15,8 @@ use crate::start::Start;
 
 impl Action for MakeWritable {
     fn apply(&self, start: &mut Start) -> Result<()> {
-        make_writable(start, &self.bind)
-            .with_context(|| format!("cannot make {} writable", quoted(&self.bind.source)))
+        make_writable(start, self)
+            .with_context(|| format!("cannot make {} writable", quoted(self.bind.host_path())))
     }
 
     /// Other entries stay, for the container's next start.
@@ -36,7 +35,10 @@ impl Action for MakeWritable {
     }
 }
 
-fn make_writable(start: &mut Start, bind: &Bind) -> Result<()> {
+fn make_writable(
+    start: &mut Start,
+    MakeWritable { bind, is_directory }: &MakeWritable,
+) -> Result<()> {
     let inside = start.container.process.user.uid;
     // An id-mapped mount shows the host's ids to the container unshifted.
     let uid = match bind.id_mapped {
@@ -46,17 +48,23 @@ fn make_writable(start: &mut Start, bind: &Bind) -> Result<()> {
         }
     };
     let file = fd::open_exact(&bind.source, fd::HANDLE | OFlags::NOFOLLOW)?;
-    acl::check_fit(&file)?;
-    if uid == 0 {
+    let path = bind.host_path();
+    if !is_directory {
+        acl::check_fit(&file)?;
+    } else if !fd::cached_stat(&file)?.0.is_dir() {
+        // The grant allows the bind all the same.
+        start.log(Event::WARNED, format!("left as it is: {} is no directory", quoted(path)));
+        return Ok(());
+    }
+    if uid == 0 && start.record.user.is_none() {
         return Ok(());
     }
     if uid != inside {
-        start.record.temporary_acls.push((bind.source.clone(), uid));
+        start.record.temporary_acls.push((path.clone(), uid));
         start.save()?;
     }
     if acl::allow_writing(&file, uid)? {
-        start
-            .log(Event::MADE_WRITABLE, format!("uid {uid} may now write {}", quoted(&bind.source)));
+        start.log(Event::MADE_WRITABLE, format!("uid {uid} may now write {}", quoted(path)));
     }
     Ok(())
 }

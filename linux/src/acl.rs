@@ -1,4 +1,4 @@
-//! Lets one user read or write one file, by a POSIX ACL entry. Unlike an owner, that user can
+//! Lets one user read or write one file or directory, by a POSIX ACL entry. Unlike an owner, that user can
 //! neither change the file's mode nor make it setuid.
 
 use std::collections::BTreeMap;
@@ -13,7 +13,6 @@ use crate::fd::proc_path;
 
 const ATTRIBUTE: &str = "system.posix_acl_access";
 const VERSION: u32 = 2;
-const READ_WRITE: u16 = 0o6;
 
 /// An entry's tag and id. The kernel wants entries in this order.
 type Who = (u16, u32);
@@ -36,13 +35,18 @@ pub fn check_fit(file: &OwnedFd) -> Result<()> {
     }
 }
 
-/// Returns whether an entry had to be added.
+/// As one digit of a mode.
+pub fn full_rights(file: &fs::Stat) -> u16 {
+    if FileType::from_raw_mode(file.st_mode).is_dir() { 0o7 } else { 0o6 }
+}
+
+/// `file` is a directory, or has passed [`check_fit`]. Returns whether an entry had to be added.
 pub fn allow_writing(file: &OwnedFd, uid: u32) -> Result<bool> {
-    check_fit(file)?;
-    if fs::fstat(file)?.st_uid == uid {
+    let stat = fs::fstat(file)?;
+    if stat.st_uid == uid {
         return Ok(false);
     }
-    allow(file, uid, READ_WRITE).context("setting its ACL; does its file system have them?")
+    allow(file, uid, full_rights(&stat)).context("setting its ACL; does its file system have them?")
 }
 
 /// `rights` is one digit of a mode, and `file` is no symlink. Returns whether anything changed.
@@ -65,7 +69,9 @@ pub fn allow(file: &OwnedFd, uid: u32, rights: u16) -> io::Result<bool> {
 }
 
 pub fn forget(file: &OwnedFd, uid: u32) -> Result<()> {
-    check_fit(file)?;
+    if !FileType::from_raw_mode(fs::fstat(file)?.st_mode).is_dir() {
+        check_fit(file)?;
+    }
     let mut acl = read(file)?;
     if acl.remove(&(NAMED_USER, uid)).is_some() {
         write(file, acl).context("setting its ACL")?;
@@ -80,7 +86,7 @@ fn is_masked(who: &Who) -> bool {
 fn read(file: &OwnedFd) -> io::Result<Acl> {
     let mut bytes = vec![0; 64 << 10];
     let length = match fs::getxattr(proc_path(file), ATTRIBUTE, &mut bytes[..]) {
-        Err(Errno::NODATA) => {
+        Err(Errno::NODATA | Errno::NOTSUP) => {
             let mode = fs::fstat(file)?.st_mode as u16;
             return Ok([(OWNER, mode >> 6 & 7), (GROUP, mode >> 3 & 7), (OTHERS, mode & 7)].into());
         }

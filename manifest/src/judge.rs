@@ -92,6 +92,7 @@ impl<'a> Judge<'a> {
         let distinct = Vec::from_iter(all_names.iter().filter(|name| {
             seen.insert(Vec::from_iter(by_name.iter().map(|grant| fits_pod(grant, name))))
         }));
+        let mut idle = Vec::new();
         let containers = workload.pod.containers.iter().map(Some);
         for container in std::iter::once(None).chain(containers) {
             let subject = Subject { pod: &workload.pod, container };
@@ -99,11 +100,17 @@ impl<'a> Judge<'a> {
             let identities =
                 Vec::from_iter(distinct.iter().map(|it| identity(workload, it, subject)));
             for (index, identity) in identities.iter().enumerate() {
-                judgement.absorb(subject, context.decide(&forecast, identity), index == 0);
+                let mut decision = context.decide(&forecast, identity);
+                if index == 0 && container.is_some() {
+                    let own = decision.warnings.extract_if(.., |it| it.idle_annotation.is_some());
+                    idle.push(own.collect());
+                }
+                judgement.absorb(subject, decision, index == 0);
             }
             context.note_what_depends(&mut judgement, subject, &identities[0]);
             context.note_claims(&mut judgement, subject, &mut forecast, &identities);
         }
+        judgement.note_idle_annotations(idle);
         if !judgement.findings.is_empty() {
             judgement.note_partial_grants(&by_name, &all_names);
         }
@@ -115,7 +122,7 @@ impl<'a> Judge<'a> {
 
     /// Each decision goes through every grant, so those for other pods are left out beforehand.
     fn narrowed(&self, grants: &[&Sourced<Grant>], pods: &[String]) -> Policy {
-        let Policy { mode, profile, propagation, unions, grants: _ } = self.policy;
+        let Policy { mode, profile, propagation, union_paths, unions, grants: _ } = self.policy;
         let may_match = |grant: &Grant| {
             grant.matches.pod.is_empty() || pods.iter().any(|pod| fits_pod(grant, pod))
         };
@@ -124,6 +131,7 @@ impl<'a> Judge<'a> {
             profile: profile.clone(),
             propagation: propagation.clone(),
             grants: grants.iter().filter(|it| may_match(&it.value)).map(|&it| it.clone()).collect(),
+            union_paths: union_paths.clone(),
             unions: unions.clone(),
         }
     }

@@ -3,10 +3,11 @@
 use mountwarden_policy::model::{Allowance, Grant, Match};
 use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, fits};
 use mountwarden_policy::plan::Step;
-use mountwarden_policy::rules::Violation;
+use mountwarden_policy::rules::{Violation, Warning};
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Decision, Rule, Verdict};
 
+use crate::field::Set;
 use crate::forecast::Subject;
 use crate::{Place, Workload, blame, names};
 
@@ -69,6 +70,28 @@ impl<'a> Judgement<'a> {
                 warning.rule.map(|rule| blame::place(subject, rule, &Allowance::default()));
             let place = blamed.unwrap_or_else(|| subject.pod.place.clone());
             Note { container, place, rule: warning.rule, message: warning.message }
+        }));
+    }
+
+    /// `idle` has each container's warnings. What serves even one container gets none.
+    pub(crate) fn note_idle_annotations(&mut self, idle: Vec<Vec<Warning>>) {
+        let for_all = idle.into_iter().reduce(|mut so_far, next| {
+            so_far.retain(|it| next.contains(it));
+            so_far
+        });
+        let Workload { pod, misplaced, .. } = self.workload;
+        let note = |place: &Place, message| Note {
+            container: None,
+            place: place.clone(),
+            rule: None,
+            message,
+        };
+        for Warning { idle_annotation, message, .. } in for_all.unwrap_or_default() {
+            let set = idle_annotation.and_then(|key| pod.annotations.get(&key));
+            self.warnings.push(note(set.map_or(&pod.place, |set| &set.place), message));
+        }
+        self.warnings.extend(misplaced.iter().map(|Set { value: key, place }| {
+            note(place, format!("ignored {}: it belongs in the pod's template", quoted(key)))
         }));
     }
 

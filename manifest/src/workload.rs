@@ -3,9 +3,10 @@
 use std::fmt;
 use std::rc::Rc;
 
+use mountwarden_policy::annotations::PREFIX;
 use mountwarden_policy::text::quoted;
 
-use crate::field::{Field, Read};
+use crate::field::{Field, Read, Set};
 use crate::names::{self, Naming};
 use crate::pod::{Pod, Source};
 
@@ -24,6 +25,8 @@ pub struct Workload {
     /// For a static pod's mirror, its name without the node's.
     pub(crate) static_name: Option<String>,
     pub(crate) pod: Pod,
+    /// The keys of mountwarden's annotations that it has and its pods lack.
+    pub(crate) misplaced: Vec<Set<String>>,
 }
 
 pub struct Kind {
@@ -103,6 +106,12 @@ impl Workload {
             Naming::Knative(_) => name_as_knative_does(&mut pod),
             _ => {}
         }
+        let mut misplaced = Vec::new();
+        for (key, field) in metadata.get("annotations")?.entries()? {
+            if key.starts_with(PREFIX) && !pod.annotations.contains_key(key) {
+                misplaced.push(field.set_to(key.into()));
+            }
+        }
         let is_mirror = metadata.get("annotations")?.get(MIRROR_ANNOTATION)?.is_set();
         let node = if is_mirror { spec.get("nodeName")?.text()? } else { String::new() };
         let static_name = name.strip_suffix(&format!("-{node}")).filter(|_| is_mirror);
@@ -116,6 +125,7 @@ impl Workload {
             name,
             naming,
             pod,
+            misplaced,
         })
     }
 

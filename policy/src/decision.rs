@@ -35,6 +35,7 @@ pub fn decide(container: &Container, policy: &Policy) -> Decision {
     } else if decision.mode != Mode::Observe && !container.restoring {
         decision.plan = Plan::for_admitted(container, policy, &allowance, &mut decision.warnings);
     }
+    decision.warnings.extend(crate::idle_annotations::warnings(container, policy, &decision));
     decision
 }
 

@@ -21,6 +21,7 @@ pub mod exec;
 pub mod host;
 mod host_log;
 pub mod identity;
+mod idle_annotations;
 pub mod judged;
 mod kubelet;
 pub mod labels;
@@ -33,6 +34,7 @@ pub mod rules;
 pub mod settings;
 pub mod spec;
 pub mod text;
+mod union_paths;
 
 pub use container::Container;
 pub use decision::{Decision, Verdict, decide};

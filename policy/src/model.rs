@@ -32,6 +32,8 @@ pub struct Policy {
     pub mode: Sourced<Mode>,
     pub profile: Sourced<Profile>,
     pub propagation: Sourced<Propagation>,
+    /// Whether pods may use `mountwarden/union-paths`.
+    pub union_paths: Sourced<bool>,
     pub grants: Vec<Sourced<Grant>>,
     pub unions: Vec<Sourced<Union>>,
 }
@@ -97,6 +99,9 @@ pub struct Allowance {
 pub struct HostPath {
     pub path: String,
     pub write: bool,
+    /// Whether the container's user gets an ACL entry on a bound directory. Only with `write`.
+    #[serde(default)]
+    pub make_writable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

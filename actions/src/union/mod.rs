@@ -27,9 +27,10 @@ use mountwarden_node::paths;
 use mountwarden_node::report::journal::Event;
 use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::{Overlay, Record};
+use mountwarden_policy::annotations::UNION_PATHS;
 use mountwarden_policy::binds::{Bind, Class, VolumeKind};
 use mountwarden_policy::model::{Propagation, Strategy};
-use mountwarden_policy::plan::{JoinUnions, Union};
+use mountwarden_policy::plan::{Demand, JoinUnions, Union};
 use mountwarden_policy::text::quoted;
 use ownership::Ownership;
 use rustix::fs::Mode;
@@ -46,7 +47,7 @@ const LOG_DIR: &str = "/var/log";
 
 impl Action for Union {
     fn apply(&self, start: &mut Start) -> Result<()> {
-        let made = make(start, self.strategy, &self.bind, self.asked);
+        let made = make(start, self);
         start.warn_on_error(whiteouts::remove_abandoned(start, &self.bind));
         made.with_context(|| {
             format!("no union on {} (mountwarden/union: off opts out)", quoted(&self.path))
@@ -99,14 +100,23 @@ impl Target<'_> {
     }
 }
 
-/// `asked` is whether the pod asked for the union.
-fn make(start: &mut Start, strategy: Strategy, bind: &Bind, asked: bool) -> Result<()> {
-    let path = &bind.destination;
-    // Missing, a file, or a symlink to nowhere inside the image: there is nothing to keep.
-    let Ok(content) = start.image()?.open(path, DIRECTORY) else { return Ok(()) };
-    if tree::entries(&content)?.next().is_none() {
+/// `None` for what is missing, empty, a file, or a symlink to nowhere inside the image.
+fn content_at(start: &Start, path: &Path) -> Result<Option<OwnedFd>> {
+    let Ok(content) = start.image()?.open(path, DIRECTORY) else { return Ok(None) };
+    let is_empty = tree::entries(&content)?.next().is_none();
+    Ok((!is_empty).then_some(content))
+}
+
+fn make(start: &mut Start, Union { path, strategy, bind, demand }: &Union) -> Result<()> {
+    let asked = *demand != Demand::Policy;
+    let Some(content) = content_at(start, path)? else {
+        if *demand == Demand::Named {
+            let message =
+                format!("ignored {UNION_PATHS}: the image has nothing in {}", quoted(path));
+            start.log(Event::WARNED, message);
+        }
         return Ok(());
-    }
+    };
     let handle = start.view.root()?.open(path, HANDLE)?;
     let mount = start.view.mount_of(&handle)?.clone();
     let is_volume =

@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
+pub use mountwarden_linux::acl::full_rights;
 use mountwarden_linux::process::IdMap;
 use mountwarden_linux::{acl, fd};
 use rustix::fs::{self, FileType, Gid, Mode, Stat, Uid, XattrFlags};
@@ -90,11 +91,6 @@ impl Ownership {
         mark_as_copy(copy);
         Ok(())
     }
-}
-
-/// As one digit of a mode.
-pub fn full_rights(file: &Stat) -> u16 {
-    if FileType::from_raw_mode(file.st_mode).is_dir() { 0o7 } else { 0o6 }
 }
 
 /// Tells a copy from the pod's own files, until the pod gives it another owner or mode. On a file

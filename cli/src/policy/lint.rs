@@ -186,7 +186,14 @@ fn remarks(grant: &Grant, policy: &Policy, host: &dyn Host, prefix: &str) -> Vec
     } else if *allows == Allowance::default() {
         remarks.push("allows nothing".into());
     }
-    for HostPath { path, .. } in &allows.host_paths {
+    for HostPath { path, make_writable, .. } in &allows.host_paths {
+        if *make_writable && host.resolve(path.as_ref()).is_file() {
+            remarks.push(format!(
+                "names {}, a file here, where make_writable = true is for directories; list it in \
+                 the grant's own make_writable",
+                quoted(path)
+            ));
+        }
         let (real, followed) =
             (host.resolve(path.as_ref()), clean(host.follow_system_links(path.as_ref())));
         if real != followed {

@@ -35,18 +35,21 @@ fn as_toml(policy: &Policy) -> String {
     let from = |origin: &Origin| {
         if origin.file == BUILTIN_NAME { BUILTIN_NAME.into() } else { origin.to_string() }
     };
-    let Policy { mode, profile, propagation, grants, unions } = policy;
+    let Policy { mode, profile, propagation, union_paths, grants, unions } = policy;
     let mut sections = vec![
         "version = 1\nbuiltin = false # what is kept of the built-in policy is written out below\n"
             .to_owned(),
         format!(
-            "[defaults]\nmode = \"{}\" # {}\nprofile = \"{}\" # {}\npropagation = \"{}\" # {}\n",
+            "[defaults]\nmode = \"{}\" # {}\nprofile = \"{}\" # {}\npropagation = \"{}\" # {}\n\
+             union_paths = {} # {}\n",
             mode.value,
             from(&mode.origin),
             profile.value,
             from(&profile.origin),
             propagation.value,
             from(&propagation.origin),
+            union_paths.value,
+            from(&union_paths.origin),
         ),
     ];
     sections.extend(
@@ -84,7 +87,12 @@ fn as_json(policy: &Policy) -> Value {
         })
     });
     json!({
-        "defaults": {"mode": policy.mode, "profile": policy.profile, "propagation": policy.propagation},
+        "defaults": {
+            "mode": policy.mode,
+            "profile": policy.profile,
+            "propagation": policy.propagation,
+            "union_paths": policy.union_paths,
+        },
         "grants": Vec::from_iter(grants),
         "unions": Vec::from_iter(unions),
     })

@@ -4,6 +4,7 @@ mod check;
 mod desk;
 mod explain;
 mod limits;
+mod manifest_annotations;
 mod manifest_forms;
 mod manifest_rules;
 mod manifest_workloads;

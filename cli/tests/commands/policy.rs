@@ -36,6 +36,8 @@ fn lint_warns_of_what_is_wider_or_narrower_than_it_looks() {
         (grant("profile = 'restricted'"), "grants only loosen"),
         (grant(""), "allows nothing"),
         (grant(&format!("host_paths = {:?}", desk.path("link"))), "grants do not follow"),
+        (grant("host_paths = { path = '/etc', make_writable = true }"), "as good as privileged"),
+        (grant("host_paths = { path = '/etc/passwd', make_writable = true }"), "for directories"),
         (grant("fuse = true").repeat(2), "repeats"),
         ("[[union]]\npath = '/var/log'\nmatch.namespace = 'shop'".into(), "replaces the built-in"),
     ] {

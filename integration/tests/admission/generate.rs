@@ -93,9 +93,10 @@ impl Draw {
             "profile": ["restricted", "baseline", "baseline", "privileged"],
             "privileged": [true],
         })));
-        let write = self.random.bool();
+        let access = ["write = false", "write = false", "write = true", "make_writable = true"];
+        let access = self.random.choice(access).unwrap();
         let keys = keys.iter().map(|(key, value)| match key.as_str() {
-            "host_paths" => format!("{key} = {{ path = {value}, write = {write} }}\n"),
+            "host_paths" => format!("{key} = {{ path = {value}, {access} }}\n"),
             _ => format!("{key} = {value}\n"),
         });
         let matches = matches.iter().map(|(key, value)| format!("match.{key} = {value}\n"));

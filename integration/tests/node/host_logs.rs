@@ -1,4 +1,4 @@
-//! `make_writable`: a non-root pod writes a root-owned log on the host.
+//! `make_writable`: a non-root pod writes a root-owned log or directory on the host.
 
 use mountwarden_integration::bundle::HOST_ID_OF_ROOT;
 use mountwarden_integration::*;
@@ -137,5 +137,70 @@ fn what_is_not_a_regular_file_with_one_link_is_refused_with_its_cause() {
             }
             assert_eq!(sh("getfacl --skip-base /var/log/*"), "");
         }
+    });
+}
+
+const DIRECTORY_GRANT: &str = "host_paths = [{ path = '/srv/data', make_writable = true }]";
+
+#[test]
+fn a_non_root_container_writes_the_bound_directory_and_nothing_in_it_changes() {
+    on_node(|node| {
+        let engine = Containerd::start(node);
+        node.grant(DIRECTORY_GRANT);
+        for (way, below) in Way::EACH.into_iter().zip(["", "/own", "", "/own"]) {
+            let dir = format!("/srv/data{below}");
+            sh(&format!("rm -rf /srv/data; mkdir -p {dir}/inner /srv/data/seen; touch {dir}/old"));
+            let pod = engine.pod(Pod::via(way));
+            let source =
+                if way == Way::HookCrun { pod.sub_path("/srv/data", "own") } else { dir.clone() };
+            let container = Container::hardened().with(mount(&source, "/data"));
+            let app = pod.start(&container.with(mount("/srv/data/seen", "/seen").read_only()));
+
+            app.sh("mkdir /data/new; echo line >/data/new/file");
+            for denied in ["echo line >>/data/old", "touch /data/inner/new", "chmod 777 /data"] {
+                app.try_sh(denied).unwrap_err();
+            }
+            assert_eq!(
+                sh(&format!("cd {dir}; stat -c %u . old new; cat new/file")),
+                "0\n0\n1001\nline"
+            );
+            let with_acls = sh("getfacl -Rnps /srv | grep -E '^(# file|user:[0-9]|default)'");
+            assert_eq!(with_acls, format!("# file: {dir}\nuser:1001:rwx"), "{way:?}");
+            pod.delete();
+        }
+    });
+}
+
+#[test]
+fn a_directorys_grant_opens_no_file_and_nothing_that_a_tenants_link_leads_to() {
+    on_node(|node| {
+        let journal = Journal::start(node);
+        node.grant(DIRECTORY_GRANT);
+        sh("mkdir /srv/data /srv/other; touch /srv/data/file; ln -s ../other /srv/data/link");
+        let run = |source| {
+            Bundle::new(node, Way::HookRunc).as_user(1001).bind(mount(source, "/data")).run("true")
+        };
+        run("/srv/data/file").unwrap();
+        journal.expect(&["left as it is", "/srv/data/file", "is no directory"]);
+        assert_contains(&run("/srv/data/link").unwrap_err(), &["[host-path]", "/srv/other"]);
+        assert_eq!(sh("getfacl -Rps /srv"), "");
+
+        sh("mount -t ramfs ramfs /srv/data");
+        assert_contains(&run("/srv/data").unwrap_err(), &["does its file system have them"]);
+        sh("chmod 777 /srv/data");
+        run("/srv/data").unwrap();
+    });
+}
+
+#[test]
+fn a_user_namespaces_id_loses_the_directory_when_its_container_ends() {
+    on_node(|node| {
+        node.grant(DIRECTORY_GRANT);
+        sh("mkdir /srv/data");
+        let mut app = Bundle::new(node, Way::ShimRunc);
+        app.in_user_namespace().as_user(1001).bind(mount("/srv/data", "/data"));
+        app.run("touch /data/new").unwrap();
+        let left = sh("getfacl -ps /srv/data; stat -c %a /srv/data; stat -c %u /srv/data/new");
+        assert_eq!(left, format!("755\n{}", HOST_ID_OF_ROOT + 1001));
     });
 }

@@ -24,6 +24,8 @@ mod races_on_binds;
 mod released;
 mod rules;
 mod shim;
+mod union_paths;
 mod unions;
+mod unions_large;
 mod unions_shared;
 mod wrong_input;

@@ -15,9 +15,10 @@ use crate::text::{listed, quoted};
 use crate::{Keyword, Rule, capability};
 
 pub const FILE_KEYS: &[&str] = &["version", "builtin", "defaults", "grant", "union"];
-pub const DEFAULTS_KEYS: &[&str] = &["mode", "profile", "propagation"];
+pub const DEFAULTS_KEYS: &[&str] = &["mode", "profile", "propagation", "union_paths"];
 pub const MATCH_KEYS: &[&str] =
     &["namespace", "namespace_labels", "pod", "container", "image", "standalone"];
+pub const HOST_PATH_KEYS: &[&str] = &["path", "write", "make_writable"];
 pub const UNION_KEYS: &[&str] = &["path", "match", "strategy", "collect"];
 #[rustfmt::skip]
 pub const GRANT_KEYS: &[&str] = &[
@@ -31,6 +32,7 @@ pub(super) struct File {
     pub mode: Option<Sourced<Mode>>,
     pub profile: Option<Sourced<Profile>>,
     pub propagation: Option<Sourced<Propagation>>,
+    pub union_paths: Option<Sourced<bool>>,
     pub grants: Vec<Sourced<Grant>>,
     pub unions: Vec<Sourced<Union>>,
 }
@@ -41,7 +43,7 @@ impl File {
         let top = document.root().table(FILE_KEYS)?;
         top.check_version()?;
         let mut file = Self {
-            builtin: top.optional("builtin", |value| Ok(value.sourced(value.flag()?)))?,
+            builtin: top.optional("builtin", sourced_flag)?,
             grants: sections(&top, "grant", grant)?,
             unions: sections(&top, "union", union)?,
             ..Self::default()
@@ -50,9 +52,14 @@ impl File {
             file.mode = defaults.optional("mode", sourced_keyword)?;
             file.profile = defaults.optional("profile", sourced_keyword)?;
             file.propagation = defaults.optional("propagation", sourced_keyword)?;
+            file.union_paths = defaults.optional("union_paths", sourced_flag)?;
         }
         Ok(file)
     }
+}
+
+fn sourced_flag(value: Value) -> Read<Sourced<bool>> {
+    Ok(value.sourced(value.flag()?))
 }
 
 fn sourced_keyword<K: Keyword>(value: Value) -> Read<Sourced<K>> {
@@ -209,10 +216,15 @@ fn file_pattern(value: Value) -> Read<String> {
 
 fn host_path(value: Value) -> Read<HostPath> {
     if let DeValue::String(_) = value.raw() {
-        return Ok(HostPath { path: path_pattern(value)?, write: false });
+        return Ok(HostPath { path: path_pattern(value)?, write: false, make_writable: false });
     }
-    let table = value.table(&["path", "write"])?;
-    Ok(HostPath { path: path_pattern(table.required("path")?)?, write: table.flag("write")? })
+    let table = value.table(HOST_PATH_KEYS)?;
+    let make_writable = table.flag("make_writable")?;
+    let write = table.optional("write", Value::flag)?.unwrap_or(make_writable);
+    if make_writable && !write {
+        return value.problem("make_writable implies write; remove one of them");
+    }
+    Ok(HostPath { path: path_pattern(table.required("path")?)?, write, make_writable })
 }
 
 fn waivable_rule(value: Value) -> Read<Rule> {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use file::File;
-pub use file::{DEFAULTS_KEYS, FILE_KEYS, GRANT_KEYS, MATCH_KEYS, UNION_KEYS};
+pub use file::{DEFAULTS_KEYS, FILE_KEYS, GRANT_KEYS, HOST_PATH_KEYS, MATCH_KEYS, UNION_KEYS};
 pub use reader::{MAX_FILE_BYTES, Problem, Source};
 
 use crate::model::{Policy, Sourced};
@@ -46,6 +46,8 @@ pub fn compile(sources: &[Source]) -> Result<Compiled, Vec<Problem>> {
     let profile = merge.setting("defaults.profile", files.iter().map(|file| &file.profile));
     let propagation =
         merge.setting("defaults.propagation", files.iter().map(|file| &file.propagation));
+    let union_paths =
+        merge.setting("defaults.union_paths", files.iter().map(|file| &file.union_paths));
 
     let (mut grants, mut unions) = (BTreeMap::new(), BTreeMap::new());
     for file in files {
@@ -76,6 +78,7 @@ pub fn compile(sources: &[Source]) -> Result<Compiled, Vec<Problem>> {
         mode: mode.or(builtin.mode).expect(BROKEN),
         profile: profile.or(builtin.profile).expect(BROKEN),
         propagation: propagation.or(builtin.propagation).expect(BROKEN),
+        union_paths: union_paths.or(builtin.union_paths).expect(BROKEN),
         grants: grants.into_values().collect(),
         unions: unions.into_values().collect(),
     };

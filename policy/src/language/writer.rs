@@ -53,9 +53,13 @@ pub fn allowance(allows: &Allowance) -> Vec<String> {
         make_writable,
         waive,
     } = allows;
-    let host_paths = host_paths.iter().map(|HostPath { path, write }| {
-        let write = if *write { ", write = true" } else { "" };
-        format!("{{ path = {}{write} }}", string(path))
+    let host_paths = host_paths.iter().map(|HostPath { path, write, make_writable }| {
+        let access = match (make_writable, write) {
+            (true, _) => ", make_writable = true",
+            (false, true) => ", write = true",
+            (false, false) => "",
+        };
+        format!("{{ path = {}{access} }}", string(path))
     });
     assignments([
         ("mode", mode.map(word)),

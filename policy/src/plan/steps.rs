@@ -54,9 +54,18 @@ pub struct Union {
     pub strategy: Strategy,
     #[serde(rename = "volume", serialize_with = "as_host_path")]
     pub bind: Bind,
-    /// Whether the pod's annotation asked for it.
     #[serde(skip)]
-    pub asked: bool,
+    pub demand: Demand,
+}
+
+/// Who wants a union.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Demand {
+    Policy,
+    /// The pod, wherever there can be one.
+    Asked,
+    /// The pod, at this very path.
+    Named,
 }
 
 /// Keep what is written at `path` in `directory`, below the node's collected logs.
@@ -66,11 +75,14 @@ pub struct Collect {
     pub directory: PathBuf,
 }
 
-/// Let the container's user write a host file.
+/// Let the container's user write a host file or directory.
 #[derive(Clone, Debug, Serialize)]
 pub struct MakeWritable {
     #[serde(rename = "path", serialize_with = "as_host_path")]
     pub bind: Bind,
+    /// What the grant is for: a host path's is for directories, and any other for one file.
+    #[serde(skip)]
+    pub is_directory: bool,
 }
 
 /// Let the container mount FUSE.
@@ -90,7 +102,7 @@ impl Step {
     /// it, unless going on would open the host or lose its writes.
     pub fn is_required(&self) -> bool {
         match self {
-            Self::Union(union) => union.asked,
+            Self::Union(union) => union.demand != Demand::Policy,
             Self::MakeWritable(_) | Self::Fuse(_) | Self::ShareFuse(_) => true,
             Self::Verify(_) | Self::JoinUnions(_) => true,
             Self::Collect(_) | Self::RemoveLeaks(_) | Self::Heal(_) => false,
@@ -121,8 +133,8 @@ impl fmt::Display for Step {
             Self::Collect(Collect { path, directory }) => {
                 write!(out, "collect {} in {}", quoted(path), quoted(directory))
             }
-            Self::MakeWritable(MakeWritable { bind }) => {
-                write!(out, "make {} writable", quoted(&bind.source))
+            Self::MakeWritable(MakeWritable { bind, .. }) => {
+                write!(out, "make {} writable", quoted(bind.host_path()))
             }
             Self::Fuse(_) => write!(out, "provide FUSE"),
             Self::ShareFuse(_) => write!(out, "share its pod's FUSE mounts"),

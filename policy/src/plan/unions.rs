@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::steps::{Collect, Step, Union};
+use super::steps::{Collect, Demand, Step, Union};
 use crate::annotations::{self, opts_out_of_unions};
-use crate::binds::{Bind, Class, Volume, VolumeKind};
+use crate::binds::{Bind, VolumeKind};
 use crate::model::{Policy, Strategy};
 use crate::pattern::clean;
 use crate::rules::Warning;
-use crate::text::{file_name, quoted};
-use crate::{Container, Identity, Keyword};
+use crate::text::file_name;
+use crate::union_paths::{self, Choice, MAX_PATHS};
+use crate::{Container, Identity};
 
 /// Whether any container of this one's pod could get a union.
 pub(super) fn pod_may_have_unions(container: &Container, policy: &Policy) -> bool {
@@ -18,7 +19,9 @@ pub(super) fn pod_may_have_unions(container: &Container, policy: &Policy) -> boo
         return false;
     };
     let whole_pod = Identity::Pod(crate::identity::Pod { is_sandbox: true, ..pod.clone() });
-    policy.unions.iter().any(|u| u.value.matches.as_ref().is_none_or(|m| m.selects(&whole_pod)))
+    let mut matches = policy.unions.iter().map(|union| union.value.matches.as_ref());
+    union_paths::is_in_force(container, policy)
+        || matches.any(|matches| matches.is_none_or(|it| it.selects(&whole_pod)))
 }
 
 pub(super) fn steps(
@@ -29,18 +32,7 @@ pub(super) fn steps(
     if opts_out_of_unions(container) {
         return Vec::new();
     }
-    let asked = container.annotation(annotations::UNION).and_then(|value| {
-        let strategy = Strategy::from_word(&value.to_lowercase());
-        if strategy.is_none() {
-            let value = quoted(value);
-            let message = format!(
-                "ignored {}: {value} is not off, auto, overlay or seed",
-                annotations::UNION
-            );
-            warnings.push(Warning { rule: None, message });
-        }
-        strategy
-    });
+    let asked = annotations::strategy(container);
 
     // At one path, a union with a match outranks one without; equals are combined.
     let mut chosen = BTreeMap::<&Path, (bool, Strategy, bool)>::new();
@@ -56,30 +48,39 @@ pub(super) fn steps(
         }
     }
 
-    let mut plan = Vec::new();
+    // By path, so that a union is made before those that rest on it.
+    let mut plan = BTreeMap::<PathBuf, Step>::new();
+    let union = |bind: &Bind, strategy, demand| {
+        let (path, strategy) = (bind.destination.clone(), asked.unwrap_or(strategy));
+        Step::Union(Union { path, strategy, bind: bind.clone(), demand })
+    };
+    let Choice { binds, is_cut_short, .. } = Choice::of(container, policy);
+    for (real_path, (bind, is_named)) in binds {
+        let by_policy = chosen.remove(&*bind.destination).map(|(_, strategy, _)| strategy);
+        let demand = if is_named { Demand::Named } else { Demand::Asked };
+        plan.insert(real_path, union(bind, by_policy.unwrap_or(Strategy::Auto), demand));
+    }
+    if is_cut_short {
+        let key = annotations::UNION_PATHS;
+        warnings.push(format!("ignored a part of {key}: only {MAX_PATHS} paths count").into());
+    }
+
     for (path, (_, strategy, collect)) in chosen {
-        if let Some(bind) = container.binds.iter().rfind(|bind| bind.destination == path) {
-            if !bind.read_only && (asked.is_some() || is_in_empty_dir(bind)) {
-                let (strategy, asked) = (asked.unwrap_or(strategy), asked.is_some());
-                plan.push(Step::Union(Union {
-                    path: path.into(),
-                    strategy,
-                    bind: bind.clone(),
-                    asked,
-                }));
+        let step = match container.binds.iter().rfind(|bind| bind.destination == path) {
+            Some(bind) if bind.read_only => None,
+            Some(bind) if asked.is_some() => Some(union(bind, strategy, Demand::Asked)),
+            Some(bind) => {
+                bind.volume(VolumeKind::EmptyDir).map(|_| union(bind, strategy, Demand::Policy))
             }
-        } else if collect && !is_on_a_mount(container, path) {
-            let directory = collected_in(container, path);
-            plan.extend(
-                directory.map(|directory| Step::Collect(Collect { path: path.into(), directory })),
-            );
+            None if collect && !is_on_a_mount(container, path) => collected_in(container, path)
+                .map(|directory| Step::Collect(Collect { path: path.into(), directory })),
+            None => None,
+        };
+        if let Some(step) = step {
+            plan.entry(path.into()).or_insert(step);
         }
     }
-    plan
-}
-
-fn is_in_empty_dir(bind: &Bind) -> bool {
-    matches!(bind.class, Class::Volume(Volume { kind: VolumeKind::EmptyDir, .. }))
+    plan.into_values().collect()
 }
 
 fn is_on_a_mount(container: &Container, path: &Path) -> bool {

@@ -1,26 +1,30 @@
-//! Which of the host's files a container's user is let write.
+//! Which of the host's files and directories a container's user is let write.
 
 use super::steps::{MakeWritable, Step};
 use crate::Container;
 use crate::host_log::listed_log;
 use crate::model::Allowance;
-use crate::rules::Warning;
+use crate::rules::{Warning, is_beneath_any};
 
 pub(super) fn steps(
     container: &Container,
     allowance: &Allowance,
     warnings: &mut Vec<Warning>,
 ) -> Vec<Step> {
+    let directories = allowance.host_paths.iter().filter(|open| open.make_writable);
     let mut steps = Vec::new();
     for bind in container.binds.iter().filter(|bind| !bind.read_only) {
-        match listed_log(container, allowance, bind) {
-            Some(Ok(())) => steps.push(Step::MakeWritable(MakeWritable { bind: bind.clone() })),
+        let is_directory = match listed_log(container, allowance, bind) {
+            Some(Ok(())) => false,
+            _ if is_beneath_any(container, directories.clone(), bind) => true,
             // Another grant, or audit mode, has let the bind through.
             Some(Err(unfit)) => {
-                warnings.push(Warning { rule: None, message: format!("left as it is: {unfit}") });
+                warnings.push(format!("left as it is: {unfit}").into());
+                continue;
             }
-            None => {}
-        }
+            None => continue,
+        };
+        steps.push(Step::MakeWritable(MakeWritable { bind: bind.clone(), is_directory }));
     }
     steps
 }

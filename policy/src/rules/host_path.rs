@@ -63,13 +63,13 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         asked.push(log.and_then(Result::err).unwrap_or_else(|| describe(container, bind, &path)));
         advice.insert(Advice::for_path(container, &path));
         let path = path.to_string_lossy().into_owned();
-        needs.host_paths.insert(HostPath { path, write: !bind.read_only });
+        needs.host_paths.insert(HostPath { path, write: !bind.read_only, make_writable: false });
     }
     for mount in container.spec.mounts.iter().filter(|mount| reaches_host(container, mount)) {
         let (kind, destination) = (quoted(&mount.kind), quoted(&mount.destination));
         asked.push(format!("a {kind} file system at {destination}"));
         advice.insert(Advice::UseVolume);
-        needs.host_paths.insert(HostPath { path: "/".into(), write: true });
+        needs.host_paths.insert(HostPath { path: "/".into(), write: true, make_writable: false });
     }
     (!asked.is_empty()).then(|| {
         let advice: Vec<_> = advice.iter().map(Advice::text).collect();
@@ -136,18 +136,27 @@ fn describe(container: &Container, bind: &Bind, path: &Path) -> String {
 }
 
 fn is_own_or_granted(container: &Container, allowance: &Allowance, bind: &Bind) -> bool {
+    let wide_enough = allowance.host_paths.iter().filter(|open| open.write || bind.read_only);
+    matches!(bind.class, Class::Volume(_) | Class::Provided | Class::InImage)
+        || is_beneath_any(container, wide_enough, bind)
+}
+
+/// Whether `bind` is of the host's files, at or beneath one of these paths.
+pub(crate) fn is_beneath_any<'a>(
+    container: &Container,
+    granted: impl Iterator<Item = &'a HostPath> + Clone,
+    bind: &Bind,
+) -> bool {
     let paths = match &bind.class {
-        Class::Volume(_) | Class::Provided | Class::InImage => return true,
+        Class::Volume(_) | Class::Provided | Class::InImage => return false,
         Class::HostPath => std::slice::from_ref(&bind.source),
         Class::HostSubPath(paths) => paths,
     };
     let covers = |pattern: &Path| paths.iter().any(|path| beneath(pattern, path).is_some());
-    let granted = || {
-        let wide_enough = allowance.host_paths.iter().filter(|open| open.write || bind.read_only);
-        wide_enough.filter_map(|open| for_namespace(&open.path, container.identity.namespace()))
-    };
-    granted().any(|pattern| covers(&pattern))
-        || granted().any(|pattern| covers(&clean(container.host.follow_system_links(&pattern))))
+    let mut patterns =
+        granted.filter_map(|open| for_namespace(&open.path, container.identity.namespace()));
+    patterns.clone().any(|pattern| covers(&pattern))
+        || patterns.any(|pattern| covers(&clean(container.host.follow_system_links(&pattern))))
 }
 
 fn reaches_host(container: &Container, mount: &Mount) -> bool {

@@ -6,6 +6,7 @@ use std::fmt;
 
 pub use definition::Guide;
 use definition::{Definition, Finding, Reach};
+pub(crate) use host_path::is_beneath_any;
 pub use security_module::SELINUX_TYPES;
 use serde::Serialize;
 pub use sysctls::SAFE_SYSCTLS;
@@ -69,6 +70,15 @@ pub struct Violation {
 pub struct Warning {
     pub rule: Option<Rule>,
     pub message: String,
+    /// The pod annotation that does nothing for this container. It may serve another.
+    #[serde(skip)]
+    pub idle_annotation: Option<String>,
+}
+
+impl From<String> for Warning {
+    fn from(message: String) -> Self {
+        Self { rule: None, message, idle_annotation: None }
+    }
 }
 
 impl fmt::Display for Violation {
@@ -115,7 +125,7 @@ impl Rule {
     }
 
     pub(crate) fn warn(self, container: &Container) -> Option<Warning> {
-        Some(Warning { rule: Some(self), message: self.definition().warn?(container)? })
+        Some(Warning { rule: Some(self), ..self.definition().warn?(container)?.into() })
     }
 
     fn waived(self, message: impl Into<String>) -> Finding {

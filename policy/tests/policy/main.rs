@@ -1,5 +1,6 @@
 //! The policy crate through its public interface: text and specs in, decisions out.
 
+mod annotations;
 mod announced;
 mod as_typed;
 mod binds;

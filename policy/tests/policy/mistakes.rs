@@ -40,6 +40,7 @@ fn an_ambiguous_value_is_refused_with_its_cause() {
         ("host_paths = '/srv/{pod}'", "only placeholder"),
         ("host_paths = '/srv, /opt'", "not one path"),
         ("host_paths = '/srv:/data'", "not one path"),
+        ("host_paths = { path = '/srv', write = false, make_writable = true }", "implies write"),
         ("host_paths = '/srv:rw'", "write = true"),
         ("devices = '/dev/sd[a-c]'", "only wildcard"),
         ("sysctls = 'net.a, net.b'", "not one name"),

@@ -94,3 +94,26 @@ fn an_unfit_log_is_never_opened_and_is_refused_unless_another_grant_allows_the_b
         assert_contains(&case.under(&covered).warnings[0].message, &[LOG, cause]);
     }
 }
+
+#[test]
+fn make_writable_on_a_host_path_implies_write_and_opens_only_a_writable_bind_beneath_it() {
+    let policy = grant(
+        "host_paths = [{ path = '/srv/{namespace}', make_writable = true }, { path = '/opt', write = true }]",
+    );
+    let with = |source, options| Case::pod().bind(source, "/data", options);
+    for path in ["/srv/shop", "/srv/shop/below"] {
+        let step = json!({"action": "make-writable", "path": path});
+        assert_eq!(plan(&with(path, "rw"), &policy), json!([step]));
+    }
+    for case in [with("/srv/shop", "ro"), with("/opt", "rw")] {
+        case.passes(&policy);
+        assert_eq!(plan(&case, &policy), json!([]));
+    }
+    let link = [("/srv/shop/link".into(), "/etc".into())];
+    for case in
+        [with("/srv/bank", "rw"), with("/srv/shop/link", "rw").on(|it| it.symlinks = link.into())]
+    {
+        case.breaks(&policy, &[HostPath]);
+        assert_eq!(plan(&case, &format!("{policy}mode = 'audit'")), json!([]));
+    }
+}

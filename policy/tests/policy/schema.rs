@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use mountwarden_policy::language::{DEFAULTS_KEYS, FILE_KEYS, GRANT_KEYS, MATCH_KEYS, UNION_KEYS};
+use mountwarden_policy::language::{
+    DEFAULTS_KEYS, FILE_KEYS, GRANT_KEYS, HOST_PATH_KEYS, MATCH_KEYS, UNION_KEYS,
+};
 use mountwarden_policy::model::{HostNamespace, Mode, Profile, Propagation, Strategy};
 use mountwarden_policy::{Keyword, Rule};
 use serde_json::{Value, json};
@@ -21,6 +23,7 @@ fn the_schema_has_the_parsers_keys_and_no_others() {
         ("", FILE_KEYS),
         ("/properties/defaults", DEFAULTS_KEYS),
         ("/definitions/grant", GRANT_KEYS),
+        ("/definitions/host_path/anyOf/1", HOST_PATH_KEYS),
         ("/definitions/match", MATCH_KEYS),
         ("/definitions/union", UNION_KEYS),
     ] {

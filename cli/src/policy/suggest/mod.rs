@@ -208,12 +208,10 @@ impl Suggestion {
             let is_its_own = |it: &&mut Grant| it.matches == *matches && it.expires.is_none();
             if let Some(earlier) = grants.iter_mut().find(is_its_own) {
                 earlier.allows.absorb(&allows);
-                let is_writable = |path: &String| HostPath { path: path.clone(), write: true };
                 let paths = earlier.allows.host_paths.clone();
-                earlier
-                    .allows
-                    .host_paths
-                    .retain(|it| it.write || !paths.contains(&is_writable(&it.path)));
+                // Of one path, the widest access sorts last.
+                let is_widest = |it: &HostPath| !paths.iter().any(|o| o.path == it.path && o > it);
+                earlier.allows.host_paths.retain(is_widest);
             } else if allows != Allowance::default() {
                 let name = free_name(matches, &mut taken);
                 grants.push(Grant { name, matches: matches.clone(), expires: None, allows });
@@ -312,7 +310,8 @@ mod tests {
             container: Some("c".into()),
             ..Pod::default()
         };
-        let host_paths = [HostPath { path: path.into(), write: false }].into();
+        let host_paths =
+            [HostPath { path: path.into(), write: false, make_writable: false }].into();
         (Identity::Pod(pod), Allowance { host_paths, ..Allowance::default() })
     }
 
