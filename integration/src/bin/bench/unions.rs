@@ -17,6 +17,7 @@ pub fn run(node: &Node) {
         for files in [10, 10_000] {
             starts(node, files);
         }
+        sizes(node);
         appends(node);
     };
     let disk = std::env::current_exe().unwrap().with_file_name("bench-volumes");
@@ -68,6 +69,34 @@ fn starts(node: &Node, files: usize) {
         Target::AtMost(1.05),
     );
     beside("  with no mountwarden, and runc's own overlay", [by_runc, idle], "ms", Target::None);
+}
+
+/// A hardened pod's own path, by who owns the image's files there.
+fn sizes(node: &Node) {
+    let with_files = |change: &str, files: usize| {
+        let mut app = Bundle::new(node, Way::HookRunc);
+        let dir = format!("{}/app", app.rootfs());
+        (0..files)
+            .for_each(|number| write(format!("{dir}/{}/{number}", number / 1000), "a line\n"));
+        sh(&format!("{change} {dir}"));
+        let volume = app.empty_dir("app");
+        app.as_user(1001).annotate("mountwarden/union-paths", "/app").bind(mount(&volume, "/app"));
+        let last = format!("/app/{}/{}", (files - 1) / 1000, files - 1);
+        app.run(&format!("grep ' /app overlay' /proc/mounts; echo more >>{last}")).unwrap();
+        app.save("true");
+        Call::new(&format!("runc run --bundle {} {}", app.dir, app.id))
+    };
+    for (what, change, files, target) in [
+        ("root's", "chown -R 0", 100_000, Target::AtMost(1.1)),
+        ("its own", "chown -R 1001", 100_000, Target::AtMost(1.1)),
+        // Each is copied, as on a kernel that cannot id-map the image.
+        ("read-only", "chmod -R a-w", 10_000, Target::None),
+    ] {
+        let [many, few] = [files, 10].map(|files| with_files(change, files));
+        let rounds = if many.once() > 5.0 * few.once() { 5 } else { 200 };
+        let what = format!("non-root, {files} files beside 10, {what}");
+        beside(&what, time_calls(rounds, [&many, &few]), "ms", target);
+    }
 }
 
 fn appends(node: &Node) {
