@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::node::checkout;
+use crate::node::{checkout, skip, tools};
 use crate::shell::{read, sh, write};
 
 #[derive(Clone, Debug, Hash)]
@@ -64,6 +64,17 @@ impl Image {
     pub fn with_rclone(mut self) -> Self {
         self.layers.push(shared_layer("rclone"));
         self
+    }
+
+    /// Also what `servers.sh` has packed. `None` if the caller has been reported as skipped.
+    pub fn with_servers() -> Option<Self> {
+        let (mut image, layer) = (Self::default(), tools().join("servers/layer"));
+        if !layer.with_extension("sha256").exists() {
+            skip("the layer with Debian's servers is missing");
+            return None;
+        }
+        image.layers.push(layer);
+        Some(image)
     }
 
     /// Adds the layer that `script` makes in an empty directory. A file `.wh.NAME` deletes NAME.

@@ -11,6 +11,7 @@ pub mod journal;
 pub mod nginx;
 pub mod node;
 pub mod podman;
+pub mod servers;
 pub mod shell;
 pub mod systemd;
 mod volumes;

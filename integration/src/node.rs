@@ -62,11 +62,14 @@ pub fn built_programs() -> PathBuf {
     std::env::var_os("MOUNTWARDEN_BIN").map_or_else(|| checkout().join("dist/bin"), PathBuf::from)
 }
 
+pub fn tools() -> PathBuf {
+    std::env::var_os("MOUNTWARDEN_TOOLS")
+        .map_or_else(|| checkout().join("target/tools"), PathBuf::from)
+}
+
 /// A program that `need_tool` installed. If it is missing, the caller is reported as skipped.
 pub fn tool(program: &str) -> Option<PathBuf> {
-    let tools = std::env::var_os("MOUNTWARDEN_TOOLS")
-        .map_or_else(|| checkout().join("target/tools"), PathBuf::from);
-    let path = tools.join(program).join("bin").join(program);
+    let path = tools().join(program).join("bin").join(program);
     if !path.exists() {
         skip(&format!("{program} is missing"));
     }

@@ -45,6 +45,18 @@ need_node_packages() {
     fuse3 iproute2 iptables logrotate nginx-light rclone squashfs-tools squashfuse strace systemd
 }
 
+# The image layer with Debian's servers. None of them is installed on this machine.
+need_servers() {
+  local dir=$MOUNTWARDEN_TOOLS/servers
+  [[ ! $dir/layer.sha256 -nt integration/servers.sh ]] || return 0
+  if command -v apt-get >/dev/null; then
+    mkdir -p "$dir"
+    as_root integration/servers.sh "$dir"
+  else
+    echo "This is not Debian: what needs its servers is skipped." >&2
+  fi
+}
+
 # need_tool PROGRAM PACKAGE...: a program that Debian lacks, from conda-forge.
 need_tool() {
   local program=$1 prefix=$MOUNTWARDEN_TOOLS/$1

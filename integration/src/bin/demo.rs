@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use mountwarden_integration::nginx::{assert_logs_request, nginx, serves_a_request};
 use mountwarden_integration::node::main_on_node;
+use mountwarden_integration::servers::POSTGRESQL;
 use mountwarden_integration::*;
 
 fn main() -> ExitCode {
@@ -12,6 +13,7 @@ fn main() -> ExitCode {
             (Containerd::start(node), Journal::start(node), node.start_agent());
         println!("A throwaway node, with {}.", sh("containerd --version | cut -d ' ' -f 1,3"));
         union(&engine);
+        hardened(node, &engine);
         collection(node, &engine);
         refusal_and_grant(node, &engine);
         fuse(node, &engine);
@@ -55,6 +57,25 @@ fn union(engine: &Containerd) {
     show(
         "Its log is a plain file on the node:",
         &sh(&format!("ls {logs}/nginx/access.log; head -1 {logs}/nginx/access.log")),
+    );
+    pod.delete();
+}
+
+fn hardened(node: &Node, engine: &Containerd) {
+    let Some(image) = Image::with_servers() else { return };
+    step("Debian's PostgreSQL under the restricted profile, with a read-only root");
+    node.set_policy("defaults.profile = \"restricted\"");
+    let (bare, app) = POSTGRESQL.start(engine, guarded("db"), &image);
+    assert_ne!(app.wait(), 0);
+    show(&format!("With emptyDirs on {} it dies:", POSTGRESQL.paths), &app.output());
+    bare.delete();
+
+    let annotated = guarded("db").annotated("mountwarden/union-paths", "*");
+    let (pod, app) = POSTGRESQL.start(engine, annotated, &image);
+    show("With the annotation mountwarden/union-paths: \"*\" it answers:", &POSTGRESQL.ask(&app));
+    show(
+        "Its data is a union mount of the image's cluster and the emptyDir:",
+        &app.sh("grep '^mountwarden /var/lib/postgresql overlay' /proc/mounts | cut -d ' ' -f 1-3"),
     );
     pod.delete();
 }

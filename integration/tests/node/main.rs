@@ -23,6 +23,7 @@ mod races;
 mod races_on_binds;
 mod released;
 mod rules;
+mod servers;
 mod shim;
 mod union_paths;
 mod unions;
