@@ -11,6 +11,7 @@ if [[ $1 != --inside ]]; then
   mkdir -p "$1"
   exec timeout 600 unshare --mount --pid --fork --kill-child "$0" --inside "$(realpath "$1")"
 fi
+[[ $$ == 1 ]] || { echo "servers.sh: --inside is for this script's own use" >&2; exit 2; }
 out=$2
 version=$(apt-cache depends postgresql | sed -n 's/^ *Depends: postgresql-//p')
 # Each comes after those that it needs.

@@ -51,6 +51,7 @@ need_servers() {
   [[ ! $dir/layer.sha256 -nt integration/servers.sh ]] || return 0
   if command -v apt-get >/dev/null; then
     mkdir -p "$dir"
+    as_root apt-get update -qq
     as_root integration/servers.sh "$dir"
   else
     echo "This is not Debian: what needs its servers is skipped." >&2
