@@ -164,3 +164,22 @@ fn a_union_within_a_union_keeps_its_files_when_either_gets_a_second_writer() {
         }
     });
 }
+
+#[test]
+fn more_unions_take_no_more_of_the_nodes_inotify_watches() {
+    on_node(|node| {
+        let (journal, agent) = (Journal::start(node), node.start_agent());
+        let mut app = bundle(node, Way::ShimRunc, "*");
+        for path in ["/run", "/var/lib/app"] {
+            sh(&format!("mkdir {}/{{1..200}}", with_empty_dir(&mut app, path)));
+        }
+        app.start("sleep 600").unwrap();
+        for path in ["\"/run\"", "\"/var/lib/app\""] {
+            journal.expect(&["cannot watch all", path]);
+        }
+        assert_eq!(
+            sh(&format!("grep -sh ^inotify /proc/{}/fdinfo/* | wc -l || true", agent.pid())),
+            "256"
+        );
+    });
+}

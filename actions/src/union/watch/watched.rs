@@ -20,7 +20,7 @@ use rustix::fs::{Dir, FileType};
 use super::watches::{Side, Watches};
 use crate::view::View;
 
-/// For each overlay. Of the node's inotify watches, a directory takes two.
+/// For all of a container's overlays. Of the node's inotify watches, a directory takes two.
 const MAX_DIRECTORIES: usize = 128;
 /// Events and directory entries for one overlay in one round. Past that it is left for a while.
 pub const MAX_WORK: usize = 8192;
@@ -216,7 +216,8 @@ impl Watched {
                 self.unwatch(&path, watches);
                 continue;
             };
-            let is_full = self.dirs.len() >= MAX_DIRECTORIES && !self.dirs.contains_key(&path);
+            let share = MAX_DIRECTORIES / self.record.all_overlays().count();
+            let is_full = self.dirs.len() >= share && !self.dirs.contains_key(&path);
             if is_full || self.work > MAX_WORK {
                 self.new_dirs.clear();
                 self.complain(anyhow::anyhow!("it has too many directories or files"));
