@@ -60,7 +60,7 @@ fn an_ambiguous_value_is_refused_with_its_cause() {
 fn a_match_that_tenants_could_fit_by_choice_or_that_could_mean_two_things_is_refused() {
     for (keys, cause) in [
         ("pod = 'web-*'", "needs namespace, namespace_labels or standalone"),
-        ("standalone = false", "needs namespace or standalone"),
+        ("standalone = false", "needs namespace, namespace_labels or standalone"),
         ("namespace = []", "all or none"),
         ("namespace = 'a,b'", "not one name"),
         ("standalone = true, image = 'nginx'", "section of its own"),
