@@ -2,10 +2,13 @@
 
 mod admission;
 mod agent;
+mod crowd;
 mod fleet;
 mod fuse;
 mod manifests;
 mod measure;
+mod nri;
+mod pods;
 mod start;
 mod unions;
 
@@ -16,7 +19,8 @@ use mountwarden_integration::*;
 
 type Part = (&'static str, fn(&Node));
 
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 9] = [
+    ("pods", pods::run),
     ("start", start::run),
     ("unions", unions::run),
     ("fuse", fuse::run),
@@ -24,6 +28,8 @@ const PARTS: [Part; 7] = [
     ("admission", admission::run),
     ("fleet", fleet::run),
     ("manifests", manifests::run),
+    // Last, since it may replace the node's containerd.
+    ("nri", nri::run),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,91 @@
+//! What an ordinary pod pays in all, on an empty node and on a full one, with the agent running.
+
+use std::fs::File;
+use std::io::Write;
+
+use mountwarden_integration::*;
+use serde_json::json;
+
+use crate::crowd::{Crowd, NODES};
+use crate::measure::{Call, NOTHING, Target, beside, medians, milliseconds};
+
+const ROUNDS: usize = 300;
+
+pub fn run(node: &Node) {
+    let _agent = node.start_agent();
+    node.set_policy("version = 1\n\n[defaults]\nmode = \"enforce\"\n");
+    write("/srv/storage/file", "stored");
+    for (size, mounts) in NODES {
+        let _crowd = Crowd::of(mounts);
+        println!("{size}");
+        starts(node);
+    }
+    appends(node);
+}
+
+/// With the volumes that a kubelet gives every container, and an emptyDir at `path`.
+fn pod(node: &Node, way: Way, path: &str) -> (Bundle, String) {
+    let mut app = Bundle::new(node, way);
+    let (hosts, volume) = (format!("{}/etc-hosts", app.pod_dir), app.empty_dir("scratch"));
+    let token = format!("{}/volumes/kubernetes.io~projected/token", app.pod_dir);
+    write(&hosts, "127.0.0.1 localhost\n");
+    write(format!("{token}/token"), "token");
+    app.bind(mount(&hosts, "/etc/hosts"))
+        .bind(mount(&token, "/var/run/secrets/kubernetes.io/serviceaccount").read_only())
+        .bind(mount(&volume, path));
+    (app, volume)
+}
+
+fn starts(node: &Node) {
+    let ways = [Way::ShimRunc, Way::Bare, Way::Bare];
+    let mut ordinary = ways.map(|way| (way, pod(node, way, "/scratch")));
+    let drivers = ordinary.each_mut().map(|(_, (app, _))| {
+        let volume = app.csi_path("pv");
+        let driver = Driver::mount("/srv/storage", &volume);
+        assert_eq!(app.bind(mount(&volume, "/data")).run("cat /data/file").unwrap(), "stored");
+        driver
+    });
+    let idle = json!([{"path": NOTHING, "timeout": 60}]);
+    ordinary[2].1.0.spec["hooks"] = json!({"createRuntime": idle, "poststop": idle});
+    let [ours, bare, idle] = lives(&mut ordinary);
+    beside("  an emptyDir and a CSI volume", [ours, bare], "ms", Target::AtMost(1.05));
+    beside("    no mountwarden, and two hooks that do nothing", [idle, bare], "ms", Target::None);
+    drivers.into_iter().for_each(Driver::crash_and_unmount);
+
+    let mut logging = [Way::ShimRunc, Way::Bare].map(|way| (way, pod(node, way, "/var/log")));
+    let shown = logging.each_mut().map(|(_, (app, _))| app.run("cat /var/log/build.log").is_ok());
+    assert_eq!(shown, [true, false]);
+    beside("  a union on /var/log", lives(&mut logging), "ms", Target::AtMost(1.10));
+}
+
+/// Each life is a new pod's first: the spec is as the engine wrote it, and the emptyDir is new.
+fn lives<const N: usize>(sides: &mut [(Way, (Bundle, String)); N]) -> [f64; N] {
+    let calls = sides.each_ref().map(|(way, (app, _))| {
+        Call::new(&format!("{} run --bundle {} {}", way.program(), app.dir, app.id))
+    });
+    medians(ROUNDS, |side| {
+        let (_, (app, volume)) = &mut sides[side];
+        std::fs::remove_dir_all(&volume).and_then(|()| std::fs::create_dir(&volume)).unwrap();
+        app.save("true");
+        calls[side].once()
+    })
+}
+
+fn appends(node: &Node) {
+    const WRITES: usize = 20_000;
+    let mut apps = [Way::ShimRunc, Way::Bare].map(|way| pod(node, way, "/var/log").0);
+    let logs = apps.each_mut().map(|app| {
+        app.start("exec sleep 3600").unwrap();
+        let path = format!("/proc/{}/root/var/log/bench.log", app.pid());
+        File::options().create(true).append(true).open(path).unwrap()
+    });
+    assert_eq!(apps[0].sh("cat /var/log/build.log"), "from the image");
+    let line = [b'x'; 200];
+    let rates = medians(200, |side| {
+        logs[side].set_len(0).unwrap();
+        let append = || (0..WRITES).for_each(|_| (&logs[side]).write_all(&line).unwrap());
+        (line.len() * WRITES) as f64 / milliseconds(append) / 1000.0
+    });
+    beside("appending 200 bytes at a time to a log", rates, "MB/s", Target::AtLeast(0.98));
+    apps.iter().for_each(Bundle::delete);
+}
