@@ -58,6 +58,49 @@ pub(crate) fn with_user_namespace<T>(work: impl FnOnce(Pid) -> io::Result<T>) ->
     result
 }
 
+/// `struct mnt_id_req`. Linux 6.8 takes this longer form too, while the namespace is 0, our own.
+#[repr(C)]
+struct MountRequest {
+    size: u32,
+    spare: u32,
+    mount: u64,
+    parameter: u64,
+    namespace: u64,
+}
+
+/// `T` is an integer, of which any bytes that the kernel writes are a value.
+fn ask_about_mount<T: Into<u64>>(
+    call: libc::c_long,
+    [mount, namespace, parameter]: [u64; 3],
+    answer: &mut [T],
+) -> io::Result<i64> {
+    let size = size_of::<MountRequest>() as u32;
+    let request = MountRequest { size, spare: 0, mount, parameter, namespace };
+    // SAFETY: the kernel reads `size` bytes of the request, and writes no more items than the
+    // answer has: bytes for statmount, and ids for listmount. Both outlive the call.
+    checked(unsafe {
+        libc::syscall(call, &raw const request, answer.as_mut_ptr(), answer.len(), 0_usize)
+    })
+}
+
+pub(crate) fn statmount(mount: u64, namespace: u64, parts: u64, to: &mut [u8]) -> io::Result<()> {
+    const STATMOUNT: libc::c_long = 457;
+    ask_about_mount(STATMOUNT, [mount, namespace, parts], to).map(drop)
+}
+
+/// The mounts beneath `base`, from the one past `last`. Returns how many it has written.
+pub(crate) fn listmount(base: u64, namespace: u64, last: u64, to: &mut [u64]) -> io::Result<usize> {
+    const LISTMOUNT: libc::c_long = 458;
+    ask_about_mount(LISTMOUNT, [base, namespace, last], to).map(|count| count as usize)
+}
+
+pub(crate) fn mount_namespace_id(namespace: BorrowedFd) -> io::Result<u64> {
+    let mut id = 0_u64;
+    // SAFETY: this request writes one `u64`, which outlives the call.
+    checked(unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_MNTNS_ID, &raw mut id) })?;
+    Ok(id)
+}
+
 /// Gives this thread its own root and working directory, which `setns` requires.
 pub(crate) fn unshare_directories() -> io::Result<()> {
     // SAFETY: only `FILES` could leave other threads with invalid descriptors, and it is not set.
