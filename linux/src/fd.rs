@@ -28,6 +28,12 @@ pub fn open_exact(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     open(CWD, path, flags, ResolveFlags::NO_SYMLINKS)
 }
 
+/// Like [`open_exact`], but fails where a file system would have to be asked.
+pub fn open_cached(path: &Path) -> io::Result<OwnedFd> {
+    let how = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
+    Ok(fs::openat2(CWD, path, HANDLE | OFlags::CLOEXEC, Mode::empty(), how)?)
+}
+
 /// A path below `dir`, through no symlink and no other mount.
 pub fn open_beneath(dir: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> io::Result<OwnedFd> {
     let how = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
@@ -108,10 +114,14 @@ pub struct Place {
     pub is_mount_root: bool,
 }
 
+pub(crate) fn stat_mount(fd: impl AsFd, wanted: StatxFlags) -> io::Result<fs::Statx> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT;
+    Ok(fs::statx(fd, "", flags, wanted)?)
+}
+
 /// Asks for no attribute, so it works on a FUSE mount that is hung, dead or closed to root.
 pub fn place(fd: impl AsFd) -> io::Result<Place> {
-    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT;
-    let stat = fs::statx(fd, "", flags, StatxFlags::empty())?;
+    let stat = stat_mount(fd, StatxFlags::empty())?;
     Ok(Place {
         mount_id: stat.stx_mnt_id,
         device: Device { major: stat.stx_dev_major, minor: stat.stx_dev_minor },

@@ -4,9 +4,11 @@ pub mod acl;
 pub mod deadline;
 pub mod fd;
 pub mod files;
+pub mod host_mounts;
 pub mod mount_table;
 pub mod mounts;
 pub mod process;
+pub mod statmount;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod tree;

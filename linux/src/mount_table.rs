@@ -79,8 +79,7 @@ impl Mount {
             id,
             parent,
             device: Device { major: major.parse().ok()?, minor: minor.parse().ok()? },
-            // The kubelet's updates to a ConfigMap delete the file that a subPath shows.
-            root: unescape(root.strip_suffix(b"//deleted").unwrap_or(root)),
+            root: PathBuf::new(),
             mount_point: unescape(fields.next()?),
             options: text(fields.next()?)?.to_owned(),
             peer_group: None,
@@ -95,16 +94,25 @@ impl Mount {
             }
         }
         mount.fs_type = String::from_utf8_lossy(fields.next()?).into_owned();
-        // NFS gives `/` as the root of every mount, and the directory as part of its source.
-        if matches!(&*mount.fs_type, "nfs" | "nfs4") {
-            let source = fields.next()?;
-            let colon = source.windows(2).position(|pair| pair == b":/");
-            if let Some(colon) = colon {
-                mount.root = unescape(&source[colon + 1..]).components().collect();
-            }
-        }
+        mount.root = unescape(root_in_file_system(&mount.fs_type, root, fields.next()?));
         Some(mount)
     }
+}
+
+pub(crate) fn is_nfs(fs_type: &str) -> bool {
+    matches!(fs_type, "nfs" | "nfs4")
+}
+
+/// The directory that a mount shows, from what the kernel calls its root and its source.
+pub(crate) fn root_in_file_system<'a>(fs_type: &str, root: &'a [u8], source: &'a [u8]) -> &'a [u8] {
+    // NFS gives `/` as the root of every mount, and the directory as part of its source.
+    if is_nfs(fs_type)
+        && let Some(colon) = source.windows(2).position(|pair| pair == b":/")
+    {
+        return &source[colon + 1..];
+    }
+    // The kubelet's updates to a ConfigMap delete the file that a subPath shows.
+    root.strip_suffix(b"//deleted").unwrap_or(root)
 }
 
 /// `Path::join`, without the trailing slash that an empty `rest` would leave.
@@ -132,11 +140,17 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     }
 }
 
+/// The kernel's paths are clean, so they compare as bytes, which is much faster than by component.
+fn bytes_of(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
 #[derive(Default)]
 pub struct MountTable {
     mounts: Vec<Mount>,
-    by_id: HashMap<u64, usize>,
-    by_mount_point: HashMap<Vec<u8>, Vec<usize>>,
+    /// These two are sorted, and hold indices into `mounts`.
+    by_id: Vec<(u64, usize)>,
+    by_mount_point: Vec<usize>,
 }
 
 impl MountTable {
@@ -152,18 +166,20 @@ impl MountTable {
     }
 
     pub fn parse(mountinfo: &[u8]) -> io::Result<Self> {
-        let mut table = Self::default();
         let lines = mountinfo.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-        for (index, line) in lines.enumerate() {
-            let mount = Mount::parse(line).ok_or_else(|| {
-                io::Error::other(format!("line {} of mountinfo is malformed", index + 1))
-            })?;
-            table.by_id.insert(mount.id, index);
-            let key = mount.mount_point.as_os_str().as_bytes().to_vec();
-            table.by_mount_point.entry(key).or_default().push(index);
-            table.mounts.push(mount);
-        }
-        Ok(table)
+        let mounts = lines.zip(1..).map(|(line, number)| {
+            Mount::parse(line)
+                .ok_or_else(|| io::Error::other(format!("line {number} of mountinfo is malformed")))
+        });
+        mounts.collect::<io::Result<_>>().map(Self::of)
+    }
+
+    pub fn of(mounts: Vec<Mount>) -> Self {
+        let mut by_id = Vec::from_iter(mounts.iter().map(|mount| mount.id).zip(0..));
+        by_id.sort_unstable();
+        let mut by_mount_point = Vec::from_iter(0..mounts.len());
+        by_mount_point.sort_unstable_by_key(|&index| (bytes_of(&mounts[index].mount_point), index));
+        Self { mounts, by_id, by_mount_point }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Mount> {
@@ -171,7 +187,8 @@ impl MountTable {
     }
 
     pub fn get(&self, id: u64) -> Option<&Mount> {
-        self.by_id.get(&id).map(|&index| &self.mounts[index])
+        let found = self.by_id.binary_search_by_key(&id, |&(id, _)| id).ok()?;
+        Some(&self.mounts[self.by_id[found].1])
     }
 
     pub fn parent(&self, mount: &Mount) -> Option<&Mount> {
@@ -191,8 +208,12 @@ impl MountTable {
 
     /// Every mount at this mount point, hidden ones too.
     pub fn at(&self, mount_point: &Path) -> impl Iterator<Item = &Mount> + use<'_> {
-        let indices = self.by_mount_point.get(mount_point.as_os_str().as_bytes());
-        indices.into_iter().flatten().map(|&index| &self.mounts[index])
+        let compare =
+            |&index: &usize| bytes_of(&self.mounts[index].mount_point).cmp(bytes_of(mount_point));
+        let rest =
+            &self.by_mount_point[self.by_mount_point.partition_point(|i| compare(i).is_lt())..];
+        let count = rest.iter().take_while(|index| compare(index).is_eq()).count();
+        rest[..count].iter().map(|&index| &self.mounts[index])
     }
 
     /// The mounts stacked at `mount_point` on `base`, from the bottom up.
