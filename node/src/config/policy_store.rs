@@ -108,7 +108,8 @@ impl Store<'_> {
 
     pub fn save(&self, sources: &[Source], policy: &Policy) -> Result<()> {
         if self.file == Self::of_node().file
-            && let Ok(Some(previous)) = self.last_valid()
+            && let Ok(Some(previous)) =
+                self.last_compiled().map(Some).or_else(|_| self.last_valid())
         {
             for change in policy.changes_since(&previous) {
                 Subject::default().log(Event::POLICY_CHANGED, change);
@@ -181,24 +182,39 @@ impl Store<'_> {
             ensure!(path.as_os_str() == name.as_str() && metadata.len() == *length);
             ensure!(same_bytes(file, &mut stored, *length)?);
         }
-
-        let mut frame = Vec::new();
-        let mut policy: Policy = postcard::from_bytes(read_frame(&mut stored, &mut frame)?)?;
-        for _ in 0..header.grants {
-            let namespaces = read_frame(&mut stored, &mut frame)?;
-            let may_match = match identity.namespace() {
-                Some(own) => {
-                    namespaces.split(|&byte| byte == b' ').any(|pattern| fits(pattern, own))
-                }
-                None => namespaces.is_empty(),
-            };
-            let grant = read_frame(&mut stored, &mut frame)?;
-            if may_match {
-                policy.grants.push(postcard::from_bytes(grant)?);
-            }
-        }
-        Ok(policy)
+        decode(&mut stored, header.grants, |namespaces| match identity.namespace() {
+            Some(own) => namespaces.split(|&byte| byte == b' ').any(|pattern| fits(pattern, own)),
+            None => namespaces.is_empty(),
+        })
     }
+
+    /// The last valid policy, if this build stored it and so need not compile it again.
+    fn last_compiled(&self) -> Result<Policy> {
+        let (header, mut stored) = self.open()?.context("nothing is stored")?;
+        ensure!(header.compiled_by == FINGERPRINT);
+        for (_, length) in header.files {
+            stored.seek_relative(length.try_into()?)?;
+        }
+        decode(&mut stored, header.grants, |_| true)
+    }
+}
+
+/// Reads the compiled form, with the grants whose namespaces are wanted.
+fn decode(
+    stored: &mut BufReader<File>,
+    grants: usize,
+    is_wanted: impl Fn(&[u8]) -> bool,
+) -> Result<Policy> {
+    let mut frame = Vec::new();
+    let mut policy: Policy = postcard::from_bytes(read_frame(stored, &mut frame)?)?;
+    for _ in 0..grants {
+        let is_wanted = is_wanted(read_frame(stored, &mut frame)?);
+        let grant = read_frame(stored, &mut frame)?;
+        if is_wanted {
+            policy.grants.push(postcard::from_bytes(grant)?);
+        }
+    }
+    Ok(policy)
 }
 
 fn same_bytes(mut file: File, stored: &mut BufReader<File>, length: u64) -> io::Result<bool> {
