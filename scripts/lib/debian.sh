@@ -19,3 +19,15 @@ unpack_debian() {
     --aptopt="${settings:-//}" --skip=check/qemu,output/dev --format=tar "" - - <<<"$sources" |
     tar --extract --directory "$3"
 }
+
+# containerd 1.6 has no NRI. Debian 13's is unpacked beside it, and runs on Debian 12 too.
+need_containerd_with_nri() {
+  local prefix=$MOUNTWARDEN_TOOLS/containerd
+  [[ ! -e $prefix/bin && $(containerd --version) =~ \ v?1\.[0-6]\. && -n $(debian_sources trixie) ]] || return 0
+  rm -rf "$prefix"
+  unpack_debian trixie "$(dpkg --print-architecture)" "$prefix/root" containerd
+  mkdir "$prefix/new"
+  mv "$prefix"/root/usr/bin/{containerd*,ctr} "$prefix/new"
+  rm -r "$prefix/root"
+  mv "$prefix/new" "$prefix/bin"
+}

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use mountwarden_integration::node::{BIN, agent_answers};
 use mountwarden_integration::*;
+use rustix::mount::{self, MountFlags, UnmountFlags};
 
-use crate::measure::{Call, Target, alone, beside, time_calls};
+use crate::measure::{Call, Target, alone, beside, medians, time_calls};
 
 /// Past the agent's look at the volumes after the last mount.
 const SETTLING: Duration = Duration::from_secs(15);
@@ -27,11 +28,37 @@ fn sum(files: &str, start: &str) -> f64 {
     sh(&format!("awk '/^{start}/ {{ sum += $2 }} END {{ print sum }}' {files}")).parse().unwrap()
 }
 
+fn mount_event() {
+    mount::mount("tmpfs", "/srv/event", "tmpfs", MountFlags::empty(), None).unwrap();
+    mount::unmount("/srv/event", UnmountFlags::empty()).unwrap();
+}
+
+/// Milliseconds of processor time for one event: at once, and with the look at each volume that
+/// follows. The first is the main thread's alone, which the kernel counts more finely.
+fn work_for_an_event(agent: u32) -> [f64; 2] {
+    const LONE_EVENTS: usize = 8;
+    let number = |file, index: usize| -> f64 {
+        read(format!("/proc/{agent}/{file}")).split(' ').nth(index).unwrap().parse().unwrap()
+    };
+    let spent = |clock: &dyn Fn() -> f64, pause| {
+        let before = clock();
+        mount_event();
+        sleep(pause);
+        clock() - before
+    };
+    let of_all_threads = || (number("stat", 13) + number("stat", 14)) * 10.0;
+    let in_all: f64 = (0..LONE_EVENTS).map(|_| spent(&of_all_threads, SETTLING / 2)).sum();
+    let of_main_thread = || number("schedstat", 0) / 1e6;
+    let [at_once] = medians(100, |_| spent(&of_main_thread, Duration::from_millis(40)));
+    sleep(SETTLING);
+    [at_once, in_all / LONE_EVENTS as f64]
+}
+
 pub fn run(node: &Node) {
     let agent = node.start_agent();
     let status = format!("/proc/{}/status", agent.pid());
     node.grant("fuse = true");
-    sh("mkdir -p /srv/storage /srv/driver");
+    sh("mkdir -p /srv/storage /srv/driver /srv/event");
     let _driver = Driver::mount("/srv/storage", "/srv/driver");
     let mut passing = container(node);
     passing.save("true");
@@ -48,7 +75,8 @@ pub fn run(node: &Node) {
         assert!(agent_answers());
         let [life, scan] = time_calls(20, [&life, &scan]);
         sleep(SETTLING);
-        [life, scan, sum(&status, "VmHWM:") / 1024.0]
+        let [at_once, in_all] = work_for_an_event(agent.pid());
+        [life, scan, sum(&status, "VmHWM:") / 1024.0, node.mounts().len() as f64, at_once, in_all]
     });
     assert_contains(&sh(&format!("{BIN}/mountwarden metrics")), &["mountwarden_fuse_mounts 500\n"]);
     let switches = || sum(&format!("/proc/{}/task/*/status", agent.pid()), "(non)?voluntary_ctxt");
@@ -63,5 +91,9 @@ pub fn run(node: &Node) {
         let what = format!("{what}, among 500 beside 50");
         beside(&what, [many[index], few[index]], unit, Target::AtMost(10.0));
     }
+    let as_the_table = Target::AtMost((many[3] / few[3] * 10.0).round() / 10.0);
+    beside("the mount table, among 500 beside 50", [many[3], few[3]], "mounts", Target::None);
+    beside("  the agent's work at one mount event", [many[4], few[4]], "ms", as_the_table);
+    beside("  with its look at each volume afterwards", [many[5], few[5]], "ms", as_the_table);
     apps.iter().for_each(Bundle::delete);
 }

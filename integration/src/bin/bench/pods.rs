@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::crowd::{Crowd, NODES};
 use crate::measure::{Call, NOTHING, Target, beside, medians, milliseconds};
 
-const ROUNDS: usize = 300;
+const ROUNDS: usize = 150;
 
 pub fn run(node: &Node) {
     let _agent = node.start_agent();

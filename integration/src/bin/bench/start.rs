@@ -76,8 +76,8 @@ pub fn run(node: &Node) {
         times[0]
     };
 
-    against_floor("shim, an allowed create", &shim, &only_exec, Target::AtMost(2.0));
-    against_floor("hook, nothing to mount", &hook, &nothing, Target::AtMost(2.0));
+    against_floor("shim, an allowed create", &shim, &only_exec, Target::AtMost(1.5));
+    against_floor("hook, nothing to mount", &hook, &nothing, Target::AtMost(1.5));
     peers(&app, &plain);
     for (what, call) in [("shim, peak memory", &shim), ("hook, peak memory", &hook)] {
         alone(what, call.peak_mebibytes(), "MiB", Target::AtMost(4.0));
