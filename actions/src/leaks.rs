@@ -26,10 +26,11 @@ const PENDING_LEAKS: &str = "/run/mountwarden/leaks.json";
 
 impl Action for RemoveLeaks {
     fn apply(&self, start: &mut Start) -> Result<()> {
-        let (root, mounts) = (start.view.root()?, &start.container.spec.mounts);
-        let points = mounts.iter().filter_map(|it| start.view.mount_point(&root, &it.destination));
+        let (view, host) = (start.view()?, start.host.table()?);
+        let (root, mounts) = (view.root()?, &start.container.spec.mounts);
+        let points = mounts.iter().filter_map(|it| view.mount_point(&root, &it.destination));
         let points: Vec<_> = points.collect();
-        start.record.leaks = find(&start.view, start.host, points.iter().map(AsRef::as_ref));
+        start.record.leaks = find(view, host, points.iter().map(AsRef::as_ref));
         if start.record.leaks.is_empty() { Ok(()) } else { start.save() }
     }
 

@@ -55,7 +55,7 @@ pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
     if record.fuse.is_some() {
         // So that the socket is there for the container's first command.
         agent_link::notify_and_wait(&notice);
-    } else if record.has_csi() || record.all_overlays().next().is_some() {
+    } else if record.origins().next().is_some() || record.all_overlays().next().is_some() {
         agent_link::notify(&notice);
     }
     Ok(())
@@ -73,12 +73,12 @@ fn begin<'a>(judged: &Judged<'a>, pid: i32) -> Result<Option<Start<'a>>> {
 }
 
 fn apply_all(start: &mut Start, judged: &Judged) -> Result<()> {
-    let mut has_mounted = false;
     for step in &judged.decision.plan.steps {
-        let is_outdated = step.supplies() && std::mem::replace(&mut has_mounted, true);
-        let refreshed = if is_outdated { start.refresh() } else { Ok(()) };
         let is_optional = judged.decision.mode != Mode::Enforce || !step.is_required();
-        tolerate(is_optional, judged, refreshed.and_then(|()| apply(step, start)))?;
+        tolerate(is_optional, judged, apply(step, start))?;
+        if step.supplies() {
+            start.forget_view();
+        }
     }
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! A container that waits for its hook: its mounts, its image and its record.
 
-use std::collections::HashSet;
+use std::cell::OnceCell;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_linux::fd::{self, Root};
-use mountwarden_linux::mount_table::MountTable;
+use mountwarden_linux::fd::{self, HANDLE, Root};
+use mountwarden_linux::host_mounts::HostMounts;
 use mountwarden_linux::process::{ProcDir, Process};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::LockedPod;
@@ -15,16 +15,18 @@ use mountwarden_policy::Container;
 use mountwarden_policy::binds::{Bind, VolumeKind};
 
 use crate::admission::Judged;
-use crate::view::View;
+use crate::view::{Entrance, View};
 
 pub struct Start<'a> {
     pub container: &'a Container<'a>,
-    pub host: &'a MountTable,
+    pub host: &'a HostMounts,
     pub process: ProcDir,
-    pub view: View,
     pub pod: LockedPod,
     pub record: Record,
     rootfs: PathBuf,
+    /// The container's root, with its mounts.
+    root: Root,
+    view: OnceCell<View>,
 }
 
 impl<'a> Start<'a> {
@@ -38,7 +40,9 @@ impl<'a> Start<'a> {
             .join(&container.spec.root.path)
             .canonicalize()
             .context("finding its root")?;
-        let view = View::before_pivot(&dir, &rootfs)?;
+        let entrance = Entrance::of(&dir)?;
+        entrance.ensure_not_ours()?;
+        let root = entrance.open_rootfs(&rootfs)?;
 
         let key = Key::new(container.identity, container.id, &bundle.dir);
         let pod = LockedPod::lock(&key)?;
@@ -48,8 +52,8 @@ impl<'a> Start<'a> {
             id: container.id.into(),
             identity: container.identity.clone(),
             process,
-            mount_namespace: view.namespace_inode,
-            rootfs_mount: view.rootfs.id,
+            mount_namespace: entrance.namespace_inode,
+            rootfs_mount: fd::place(&root)?.mount_id,
             user_namespace: container
                 .spec
                 .linux
@@ -61,7 +65,7 @@ impl<'a> Start<'a> {
             behind_shim,
             mount_label: container.spec.linux.mount_label.clone(),
             ready: false,
-            binds: tracked_binds(container, &view)?,
+            binds: Vec::new(),
             overlays: Vec::new(),
             work_dirs: Vec::new(),
             collected: Vec::new(),
@@ -71,7 +75,64 @@ impl<'a> Start<'a> {
             leaks: Vec::new(),
             temporary_acls: Vec::new(),
         };
-        Ok(Self { container, host: facts.mounts()?, process: dir, view, pod, record, rootfs })
+        let (host, root, view) = (facts.mounts(), Root::with_mounts(root), OnceCell::new());
+        let mut start = Self { container, host, process: dir, pod, record, rootfs, root, view };
+        for bind in container.binds.iter().filter(|it| it.volume(VolumeKind::EmptyDir).is_some()) {
+            let tracked = start.track(bind)?;
+            start.record.binds.extend(tracked);
+        }
+        Ok(start)
+    }
+
+    /// Its mounts, read when a step first needs them. Most pods have no such step.
+    pub fn view(&self) -> Result<&View> {
+        match self.view.get() {
+            Some(view) => Ok(view),
+            None => View::before_pivot(&self.process, &self.rootfs)
+                .map(|view| self.view.get_or_init(|| view)),
+        }
+    }
+
+    /// To be called once the hook has added a mount.
+    pub fn forget_view(&mut self) {
+        self.view.take();
+    }
+
+    /// `None` if a later mount hides it.
+    pub fn track(&self, bind: &Bind) -> Result<Option<TrackedBind>> {
+        let content = match (bind.volume(VolumeKind::Csi), bind.volume(VolumeKind::EmptyDir)) {
+            (Some(csi), _) => {
+                Content::Csi { root: csi.root.clone(), sub_path: csi.sub_path.clone() }
+            }
+            (_, Some(_)) => Content::EmptyDir(bind.host_path()),
+            _ => Content::Other,
+        };
+        Ok(self.mount_point(&bind.destination)?.map(|mount_point| TrackedBind {
+            mount_point,
+            source: bind.source.clone(),
+            content,
+            read_only: bind.read_only,
+            id_mapped: bind.id_mapped,
+            propagation: bind.propagation,
+            fuse_origin: None,
+        }))
+    }
+
+    /// Where the mount at a spec's `destination` is, as the container spells it. The runtime has
+    /// just walked that path, so nothing on it hangs.
+    fn mount_point(&self, destination: &Path) -> Result<Option<PathBuf>> {
+        let Ok(handle) = self.root.open(destination, HANDLE) else { return Ok(None) };
+        let place = fd::place(&handle)?;
+        if !place.is_mount_root || place.mount_id == self.record.rootfs_mount {
+            return Ok(None);
+        }
+        let link = fd::proc_path(&handle).read_link().unwrap_or_default();
+        // That ending may be the kernel's note on a bind's source, or a part of the name.
+        let is_exact = !link.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
+        Ok(match link.strip_prefix(&self.rootfs) {
+            Ok(inside) if is_exact => Some(Path::new("/").join(inside)),
+            _ => self.view()?.mount_point(&self.root, destination),
+        })
     }
 
     pub fn save(&self) -> Result<()> {
@@ -98,52 +159,14 @@ impl<'a> Start<'a> {
     pub fn uncovered(&self, in_image: &OwnedFd) -> Result<Option<(OwnedFd, PathBuf)>> {
         // Before the pivot, the container spells the path as the host does.
         let path = fd::proc_path(in_image).read_link()?;
-        if self.view.mounts.holding(&path) != Some(&self.view.rootfs) {
+        let view = self.view()?;
+        if view.mounts.holding(&path) != Some(&view.rootfs) {
             return Ok(None);
         }
-        let inside = self.view.open_path(&path)?;
+        let inside = view.open_path(&path)?;
         ensure!(fd::is_same_file(&inside, in_image)?, "its image changed meanwhile");
         Ok(Some((inside, path)))
     }
-
-    /// Looks at the mounts again, after the hook has added one.
-    pub fn refresh(&mut self) -> Result<()> {
-        self.view = View::before_pivot(&self.process, &self.rootfs)?;
-        Ok(())
-    }
-}
-
-/// The binds that other containers or the agent need to know of.
-fn tracked_binds(container: &Container, view: &View) -> Result<Vec<TrackedBind>> {
-    let root = view.root()?;
-    let track = |bind: &Bind| {
-        let content = match (bind.volume(VolumeKind::Csi), bind.volume(VolumeKind::EmptyDir)) {
-            (Some(csi), _) => {
-                Content::Csi { root: csi.root.clone(), sub_path: csi.sub_path.clone() }
-            }
-            (_, Some(_)) => Content::EmptyDir(bind.host_path()),
-            _ => Content::Other,
-        };
-        Some(TrackedBind {
-            mount_point: view.mount_point(&root, &bind.destination)?,
-            source: bind.source.clone(),
-            content,
-            read_only: bind.read_only,
-            id_mapped: bind.id_mapped,
-            propagation: bind.propagation,
-        })
-    };
-    let mut tracked: Vec<_> = container.binds.iter().filter_map(track).collect();
-
-    // Of the rest, only those inside a CSI volume matter: healing has to bring them back.
-    let is_csi = |bind: &&TrackedBind| matches!(bind.content, Content::Csi { .. });
-    let csi: HashSet<_> =
-        tracked.iter().filter(is_csi).map(|bind| bind.mount_point.clone()).collect();
-    tracked.retain(|bind| {
-        bind.content != Content::Other
-            || bind.mount_point.ancestors().any(|above| csi.contains(above))
-    });
-    Ok(tracked)
 }
 
 fn held_back_user(container: &Container, process: &ProcDir) -> Result<Option<User>> {

@@ -1,6 +1,7 @@
 //! A container's mount namespace, seen from the host, before or after it pivots to its root.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,37 +10,75 @@ use mountwarden_linux::fd::{self, HANDLE, Root};
 use mountwarden_linux::mount_table::{Mount, MountTable, join};
 use mountwarden_linux::mounts::{self, Inside};
 use mountwarden_linux::process::ProcDir;
+use mountwarden_linux::statmount;
 use mountwarden_node::state::record::Record;
 use mountwarden_policy::text::quoted;
 use rustix::fs::OFlags;
 
+/// The way into a process's mount namespace.
+pub struct Entrance {
+    pub namespace_inode: u64,
+    namespace: OwnedFd,
+    /// The process's root, which the paths in its mount table are relative to.
+    top: OwnedFd,
+}
+
+impl Entrance {
+    pub fn of(process: &ProcDir) -> Result<Self> {
+        let open = || {
+            let namespace = process.open_entry("ns/mnt", OFlags::RDONLY)?;
+            let namespace_inode = rustix::fs::fstat(&namespace)?.st_ino;
+            let top = process.open_entry("root", HANDLE)?;
+            std::io::Result::Ok(Self { namespace_inode, namespace, top })
+        };
+        open().context(UNREADABLE)
+    }
+
+    pub fn ensure_not_ours(&self) -> Result<()> {
+        let own = std::fs::metadata("/proc/self/ns/mnt")?;
+        ensure!(self.namespace_inode != own.ino(), "it has no mount namespace of its own");
+        Ok(())
+    }
+
+    /// Before the pivot, when the root is still at the host's path for it.
+    pub fn open_rootfs(&self, rootfs: &Path) -> Result<OwnedFd> {
+        let root = fd::open_across(&self.top, rootfs, HANDLE).context("opening its root")?;
+        ensure!(fd::place(&root)?.is_mount_root, "its root is not among its mounts");
+        Ok(root)
+    }
+}
+
+const UNREADABLE: &str = "reading the container's mounts";
+
+fn whole_table(process: &ProcDir) -> Result<MountTable> {
+    let mountinfo = process.open_entry("mountinfo", OFlags::RDONLY);
+    mountinfo.and_then(|file| MountTable::read(file.into())).context(UNREADABLE)
+}
+
 pub struct View {
+    /// Before the pivot, it may lack those of the host's that do not lead to `rootfs`.
     pub mounts: MountTable,
     /// The mount of the container's root. Before the pivot, the host's mounts surround it.
     pub rootfs: Mount,
-    pub namespace_inode: u64,
-    namespace: OwnedFd,
-    /// What the paths in `mounts` are relative to.
-    top: OwnedFd,
+    entrance: Entrance,
 }
 
 impl View {
     /// For a container that waits for its hook, with its root still at `rootfs`.
     pub fn before_pivot(process: &ProcDir, rootfs: &Path) -> Result<Self> {
-        let view = Self::open(process, |mounts| {
-            mounts.holding(rootfs).filter(|m| m.mount_point == rootfs)
-        })?;
-        let own = std::fs::metadata("/proc/self/ns/mnt")?;
-        let shares_ours = view.namespace_inode == std::os::unix::fs::MetadataExt::ino(&own);
-        ensure!(!shares_ours, "it has no mount namespace of its own");
-        Ok(view)
+        let entrance = Entrance::of(process)?;
+        let root = entrance.open_rootfs(rootfs)?;
+        let branch = statmount::branch(&entrance.namespace, &entrance.top, &root);
+        let mounts = branch.map(MountTable::of).or_else(|_| whole_table(process))?;
+        Self::new(entrance, mounts, fd::place(&root)?.mount_id)
     }
 
     pub fn of(record: &Record) -> Result<Self> {
         let process = record.process.dir()?.context("the container has ended")?;
-        let view = Self::open(&process, |mounts| mounts.get(record.rootfs_mount))?;
-        ensure!(view.namespace_inode == record.mount_namespace, "it has left its mount namespace");
-        Ok(view)
+        let entrance = Entrance::of(&process)?;
+        let has_stayed = entrance.namespace_inode == record.mount_namespace;
+        ensure!(has_stayed, "it has left its mount namespace");
+        Self::new(entrance, whole_table(&process)?, record.rootfs_mount)
     }
 
     /// Runs `work` on a fresh view, and again if it fails: a container that pivots, or whose
@@ -54,20 +93,9 @@ impl View {
         }
     }
 
-    fn open(
-        process: &ProcDir,
-        find_rootfs: impl Fn(&MountTable) -> Option<&Mount>,
-    ) -> Result<Self> {
-        let reach = || {
-            let namespace = process.open_entry("ns/mnt", OFlags::RDONLY)?;
-            let top = process.open_entry("root", HANDLE)?;
-            let mounts = MountTable::read(process.open_entry("mountinfo", OFlags::RDONLY)?.into())?;
-            std::io::Result::Ok((namespace, top, mounts))
-        };
-        let (namespace, top, mounts) = reach().context("reading the container's mounts")?;
-        let rootfs = find_rootfs(&mounts).context("its root is not among its mounts")?.clone();
-        let namespace_inode = rustix::fs::fstat(&namespace)?.st_ino;
-        Ok(Self { mounts, rootfs, namespace_inode, namespace, top })
+    fn new(entrance: Entrance, mounts: MountTable, rootfs_mount: u64) -> Result<Self> {
+        let rootfs = mounts.get(rootfs_mount).context("its root is not among its mounts")?.clone();
+        Ok(Self { mounts, rootfs, entrance })
     }
 
     pub fn root(&self) -> Result<Root> {
@@ -109,7 +137,7 @@ impl View {
     /// whose daemon could make it wait for ever.
     pub fn open_path(&self, path: &Path) -> Result<OwnedFd> {
         let mut names = path.iter().skip(1);
-        let reached = names.try_fold(self.top.try_clone()?, |dir, name| {
+        let reached = names.try_fold(self.entrance.top.try_clone()?, |dir, name| {
             let mount = self.mount_of(&dir)?;
             let is_engines =
                 !mount.mount_point.starts_with(&self.rootfs.mount_point) || *mount == self.rootfs;
@@ -121,7 +149,7 @@ impl View {
 
     /// Like [`Self::open_path`], for a thread that can afford to wait on a FUSE daemon.
     pub fn open_path_waiting(&self, path: &Path) -> Result<OwnedFd> {
-        let opened = fd::open_across(&self.top, path, HANDLE);
+        let opened = fd::open_across(&self.entrance.top, path, HANDLE);
         opened.with_context(|| format!("opening {}", quoted(self.inner_path(path))))
     }
 
@@ -147,7 +175,7 @@ impl View {
     }
 
     pub fn enter<T: Send>(&self, work: impl FnOnce(&Inside) -> Result<T> + Send) -> Result<T> {
-        mounts::enter(Some(&self.namespace), work)
+        mounts::enter(Some(&self.entrance.namespace), work)
     }
 
     /// Fails if a mount on `target` would propagate out of the container.

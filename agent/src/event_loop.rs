@@ -206,7 +206,7 @@ impl Agent {
         let Some(record) = record else { return };
 
         self.known.insert(key.clone());
-        if record.has_csi() {
+        if record.origins().next().is_some() {
             self.volumes.watch(&record);
             self.set(Timer::Compare, Duration::from_millis(10));
         }
@@ -258,7 +258,7 @@ impl Agent {
                 Ok(host) => self.volumes.compare(&host, &self.jobs),
                 Err(_) => self.set(Timer::Compare, Duration::from_secs(1)),
             },
-            Timer::Probe => self.volumes.probes().for_each(|probe| self.jobs.push(probe)),
+            Timer::Probe => self.volumes.probe(&self.jobs),
             Timer::FindStuck => self.find_stuck(),
             Timer::Prune => self.prune(),
             Timer::Resync => self.resync(),

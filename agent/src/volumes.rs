@@ -1,11 +1,12 @@
-//! The CSI volumes that running containers use, and what the host last had mounted for each.
+//! The CSI volumes and FUSE mounts that running containers use, and what the host last had mounted
+//! for each.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use mountwarden_actions::heal;
 use mountwarden_linux::mount_table::{Device, MountTable};
-use mountwarden_node::state::record::{Content, Key, Record};
+use mountwarden_node::state::record::{Key, Record};
 
 use crate::jobs::{Job, Queue};
 
@@ -25,11 +26,10 @@ impl Volumes {
     }
 
     pub fn watch(&mut self, record: &Record) {
-        let roots = record.binds.iter().filter_map(|bind| match &bind.content {
-            Content::Csi { root, .. } => {
-                Some(Volume { root: root.clone(), seen: None, can_hang: false })
-            }
-            _ => None,
+        let roots = (record.origins()).map(|origin| Volume {
+            root: origin.root.into(),
+            seen: None,
+            can_hang: false,
         });
         self.0.insert(record.key.clone(), roots.collect());
     }
@@ -43,9 +43,7 @@ impl Volumes {
     /// includes a container that is new to us: its driver may have come back unseen.
     pub fn compare(&mut self, host: &MountTable, jobs: &Queue) {
         let mut probes = Vec::new();
-        std::mem::take(&mut *heal::passed_over())
-            .into_iter()
-            .for_each(|key| jobs.push(Job::Heal(key)));
+        retry_passed_over(jobs);
         for (key, volumes) in &mut self.0 {
             for volume in volumes {
                 let mount = host.mounted_at(&volume.root);
@@ -62,12 +60,17 @@ impl Volumes {
         probes.into_iter().for_each(|probe| jobs.push(probe));
     }
 
-    pub fn probes(&self) -> impl Iterator<Item = Job> {
-        self.0.iter().flat_map(|(key, volumes)| {
-            volumes
-                .iter()
-                .filter(|volume| volume.can_hang)
-                .map(|volume| Job::Probe(key.clone(), volume.root.clone()))
-        })
+    pub fn probe(&self, jobs: &Queue) {
+        retry_passed_over(jobs);
+        for (key, volumes) in &self.0 {
+            for volume in volumes.iter().filter(|volume| volume.can_hang) {
+                jobs.push(Job::Probe(key.clone(), volume.root.clone()));
+            }
+        }
     }
+}
+
+fn retry_passed_over(jobs: &Queue) {
+    let keys = std::mem::take(&mut *heal::passed_over());
+    keys.into_iter().for_each(|key| jobs.push(Job::Heal(key)));
 }

@@ -1,13 +1,13 @@
 //! This node's answers to a decision's questions, each looked up only when it is asked.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use mountwarden_linux::mount_table::MountTable;
+use mountwarden_linux::host_mounts::HostMounts;
 use mountwarden_linux::{acl, fd, files};
 use mountwarden_policy::evidence::{Declared, Record};
 use mountwarden_policy::host::DeviceNumber;
@@ -26,7 +26,7 @@ use crate::{evidence, symlinks};
 pub struct Facts<'a> {
     settings: &'a Settings,
     stage: Stage,
-    mounts: OnceCell<std::io::Result<MountTable>>,
+    mounts: HostMounts,
     may_wait: bool,
     lacks_record: Cell<bool>,
 }
@@ -38,7 +38,7 @@ pub fn now() -> i64 {
 impl<'a> Facts<'a> {
     pub fn new(settings: &'a Settings, stage: Stage) -> Self {
         let (may_wait, lacks_record) = (stage != Stage::Offline, Cell::new(false));
-        Self { settings, stage, mounts: OnceCell::new(), may_wait, lacks_record }
+        Self { settings, stage, mounts: HostMounts::default(), may_wait, lacks_record }
     }
 
     /// For a caller that has no time to wait for a record of the cluster's.
@@ -69,21 +69,18 @@ impl<'a> Facts<'a> {
         record.inspect_err(|_| self.lacks_record.set(true))
     }
 
-    pub fn mounts(&self) -> anyhow::Result<&MountTable> {
-        let mounts = self.mounts.get_or_init(MountTable::of_host).as_ref();
-        mounts.map_err(|error| anyhow::anyhow!("reading the host's mounts: {error}"))
+    pub fn mounts(&self) -> &HostMounts {
+        &self.mounts
     }
 
     fn can_hang(&self, file: &OwnedFd) -> bool {
-        // A file system on a disk has a major number, which saves reading the table.
-        let is_local = |place: fd::Place| {
-            place.device.major != 0
-                || self
-                    .mounts()
-                    .is_ok_and(|all| all.get(place.mount_id).is_some_and(|m| !m.can_hang()))
-        };
-        !fd::place(file).is_ok_and(is_local)
+        !is_on_a_disk(file) && self.mounts.of(file).is_none_or(|mount| mount.can_hang())
     }
+}
+
+/// A file system on a disk has a major number. That saves an old kernel reading the table.
+fn is_on_a_disk(file: &OwnedFd) -> bool {
+    fd::place(file).is_ok_and(|place| place.device.major != 0)
 }
 
 fn is_device(path: &Path, number: DeviceNumber) -> bool {
@@ -118,12 +115,17 @@ impl Host for Facts<'_> {
 
     fn mounted_from(&self, path: &Path) -> Option<Vec<PathBuf>> {
         // With no table to say otherwise, it is a mount from nowhere that we can vouch for.
-        let Ok(mounts) = self.mounts() else { return Some(Vec::new()) };
+        let Ok(mounts) = self.mounts.table() else { return Some(Vec::new()) };
         Some(mounts.other_paths(mounts.mounted_at(path)?))
     }
 
     fn stacked_at(&self, path: &Path) -> usize {
-        self.mounts().map_or(0, |mounts| mounts.at(path).count())
+        self.mounts.table().map_or(0, |mounts| mounts.at(path).count())
+    }
+
+    fn is_on_fuse(&self, path: &Path) -> bool {
+        !fd::open_cached(path).is_ok_and(|file| is_on_a_disk(&file))
+            && self.mounts.holding(path).is_some_and(|mount| mount.is_fuse())
     }
 
     fn is_host_namespace(&self, kind: HostNamespace, path: &Path) -> Option<bool> {
@@ -205,7 +207,7 @@ impl Host for Facts<'_> {
         if self.resolve(dir) != dir {
             return Some("a directory on the way to it is a symlink".into());
         }
-        if self.mounts().ok()?.holding(path)?.can_hang() {
+        if self.mounts.holding(path)?.can_hang() {
             return Some("it is on a FUSE or network file system".into());
         }
         let file = fd::open_exact(path, fd::HANDLE | OFlags::NOFOLLOW).ok()?;
@@ -215,6 +217,7 @@ impl Host for Facts<'_> {
 
 #[cfg(test)]
 mod tests {
+    use mountwarden_linux::mount_table::MountTable;
     use mountwarden_policy::{Container, Policy, Rule, decide};
 
     use super::*;
@@ -228,8 +231,8 @@ mod tests {
                 &format!("{} {below} 0:9 / /leaky/sub rw shared:2 - tmpfs t rw\n", below + 1);
         }
         let settings = Settings::default();
-        let facts = Facts::new(&settings, Stage::Starting);
-        facts.mounts.get_or_init(|| MountTable::parse(mountinfo.as_bytes()));
+        let mounts = MountTable::parse(mountinfo.as_bytes()).unwrap().into();
+        let facts = Facts { mounts, ..Facts::new(&settings, Stage::Starting) };
         let spec = br#"{
             "root": {"path": "rootfs"},
             "annotations": {"io.kubernetes.cri.sandbox-namespace": "kube-system"},

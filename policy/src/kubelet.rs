@@ -11,6 +11,7 @@ use crate::{Container, Host, Identity, Settings};
 
 const EMPTY_DIR_PLUGIN: &str = "kubernetes.io~empty-dir";
 const CSI_PLUGIN: &str = "kubernetes.io~csi";
+const LOCAL_PLUGIN: &str = "kubernetes.io~local-volume";
 const SUB_PATHS: &str = "volume-subpaths";
 
 /// Where the kubelet may keep this pod.
@@ -71,6 +72,7 @@ fn volume_holding(pod_dir: &Path, path: &Path) -> Option<Volume> {
         ["volumes", CSI_PLUGIN, _, "mount", ..] => (VolumeKind::Csi, 4),
         ["volumes", CSI_PLUGIN, ..] => return None,
         ["volumes", EMPTY_DIR_PLUGIN, _, ..] => (VolumeKind::EmptyDir, 3),
+        ["volumes", LOCAL_PLUGIN, _, ..] => (VolumeKind::Local, 3),
         ["volumes", _, _, ..] => (VolumeKind::Other, 3),
         _ => return None,
     };

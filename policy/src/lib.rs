@@ -23,7 +23,7 @@ mod host_log;
 pub mod identity;
 mod idle_annotations;
 pub mod judged;
-mod kubelet;
+pub mod kubelet;
 pub mod labels;
 pub mod language;
 pub mod manifest;

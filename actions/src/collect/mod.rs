@@ -50,15 +50,16 @@ fn lock() -> Result<File> {
 
 fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
     let lower = directory_in_image(&start.image()?, path).context("making it in the image")?;
-    let target =
-        start.uncovered(&lower)?.filter(|(_, outer)| *outer != start.view.rootfs.mount_point);
+    let view = start.view()?;
+    let target = start.uncovered(&lower)?.filter(|(_, outer)| *outer != view.rootfs.mount_point);
     let Some((target, outer)) = target else {
         let message =
             format!("{} is not collected: in the image it leads to / or to a mount", quoted(path));
         start.log(Event::WARNED, message);
         return Ok(());
     };
-    start.view.ensure_contained(&target)?;
+    view.ensure_contained(&target)?;
+    let mount_point = view.inner_path(&outer);
 
     let (logs, upper) = {
         // Keeps the agent from pruning the directory before the record names it.
@@ -77,8 +78,7 @@ fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
         Flags::empty(),
     )?;
     overlay::attach(start, &union, &target, &outer)?;
-    let (mount_point, device) = (start.view.inner_path(&outer), fd::place(&union)?.device);
-    let upper = logs.join(directory);
+    let (upper, device) = (logs.join(directory), fd::place(&union)?.device);
     start.record.collecting.push(Overlay { mount_point, upper, device, yields: false });
     start.log(
         Event::COLLECTING,

@@ -35,10 +35,9 @@ pub fn provide(start: &mut Start) -> Result<()> {
     for target in program_targets(start)? {
         attachments.push((read_only_copy(&dir.join(STAND_IN), NO_EXEC)?, target));
     }
-    attachments.iter().try_for_each(|(_, target)| start.view.ensure_contained(target))?;
-    start
-        .view
-        .enter(|inside| attachments.iter().try_for_each(|(mount, at)| inside.attach(mount, at)))
+    let view = start.view()?;
+    attachments.iter().try_for_each(|(_, target)| view.ensure_contained(target))?;
+    view.enter(|inside| attachments.iter().try_for_each(|(mount, at)| inside.attach(mount, at)))
 }
 
 /// Each container gets copies of its own, which can carry its SELinux label and which no other
@@ -76,10 +75,10 @@ fn placeholder(dir: &OwnedFd, name: &Path, kind: FileType) -> std::io::Result<Ow
 }
 
 fn targets_in_dev(start: &Start) -> Result<(OwnedFd, OwnedFd)> {
-    let dev = start.view.open_path(&start.view.outer_path("/dev".as_ref()))?;
-    let mount = start.view.mount_of(&dev)?;
-    let is_own =
-        mount.fs_type == "tmpfs" && !start.host.iter().any(|host| host.device == mount.device);
+    let (view, host) = (start.view()?, start.host.table()?);
+    let dev = view.open_path(&view.outer_path("/dev".as_ref()))?;
+    let mount = view.mount_of(&dev)?;
+    let is_own = mount.fs_type == "tmpfs" && !host.iter().any(|host| host.device == mount.device);
     ensure!(is_own, "its /dev is not a tmpfs of its own");
 
     // A user namespace's tmpfs takes no file from an id that it does not map.

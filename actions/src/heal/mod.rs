@@ -1,6 +1,8 @@
-//! Swaps a running container's dead CSI mount for the one that its driver has made since.
+//! Swaps a running container's dead mount for the one that its CSI driver or its FUSE daemon has
+//! made since.
 
 pub mod probe;
+mod tracking;
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
@@ -8,12 +10,13 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_linux::fd::{self, HANDLE};
+use mountwarden_linux::fd::{self, HANDLE, Place};
 use mountwarden_linux::files::if_present;
+use mountwarden_linux::host_mounts::HostMounts;
 use mountwarden_linux::mount_table::{Mount, MountTable};
 use mountwarden_linux::mounts::{self, Depth, Flags, READ_ONLY};
 use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::{Content, Key, Record, TrackedBind};
+use mountwarden_node::state::record::{Content, Key, Origin, Record, TrackedBind};
 use mountwarden_node::state::{self, LockedPod};
 use mountwarden_policy::model::Propagation;
 use mountwarden_policy::plan::Heal;
@@ -24,11 +27,12 @@ use crate::start::Start;
 use crate::view::View;
 
 impl Action for Heal {
-    /// The record names the volumes already, and the agent does the rest.
+    /// Names the mounts in the record. The agent does the rest.
     fn apply(&self, start: &mut Start) -> Result<()> {
+        start.record.binds = tracking::binds(start)?;
         for bind in &start.record.binds {
             if let Content::Csi { root, .. } = &bind.content
-                && start.host.mounted_at(root).is_none()
+                && matches!(mount_at(root), Ok(None))
             {
                 let (inside, root) = (quoted(&bind.mount_point), quoted(root));
                 let message = format!(
@@ -46,8 +50,14 @@ impl Action for Heal {
     }
 }
 
-/// The containers that a dead mount could not heal. Nothing holds on to that mount, so the next
-/// one may get the same numbers and look like no change.
+fn mount_at(root: &Path) -> Result<Option<(OwnedFd, Place)>> {
+    let Some(handle) = if_present(fd::open_exact(root, HANDLE))? else { return Ok(None) };
+    let place = fd::place(&handle)?;
+    Ok(place.is_mount_root.then_some((handle, place)))
+}
+
+/// The containers to try again, though the host's table may look unchanged: a new mount was dead,
+/// and the next may get its numbers, or the old one was still alive.
 pub fn passed_over() -> MutexGuard<'static, BTreeSet<Key>> {
     static KEYS: Mutex<BTreeSet<Key>> = Mutex::new(BTreeSet::new());
     KEYS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -55,13 +65,9 @@ pub fn passed_over() -> MutexGuard<'static, BTreeSet<Key>> {
 
 pub fn container(key: &Key) -> Result<()> {
     let Some(record) = state::load(key)? else { return Ok(()) };
-    let is_csi = |bind: &&TrackedBind| matches!(bind.content, Content::Csi { .. });
     let is_affected = |bind: &&TrackedBind| {
-        record
-            .binds
-            .iter()
-            .filter(is_csi)
-            .any(|volume| bind.mount_point.starts_with(&volume.mount_point))
+        let mut healed = record.binds.iter().filter(|outer| outer.origin().is_some());
+        healed.any(|outer| bind.mount_point.starts_with(&outer.mount_point))
     };
     let mut binds: Vec<_> = record.binds.iter().filter(is_affected).collect();
     // The outer before the inner, and of two at one place only the later, which is on top.
@@ -71,12 +77,12 @@ pub fn container(key: &Key) -> Result<()> {
 
     for bind in binds {
         let path = quoted(&bind.mount_point);
-        match View::retrying(&record, |view| Healer { record: &record, bind }.heal(view)) {
-            Ok(false) => {}
-            Ok(true) if is_csi(&bind) => {
-                Subject::of(&record).log(Event::HEALED, format!("healed the CSI volume at {path}"))
+        let healed = View::retrying(&record, |view| Healer { record: &record, bind }.heal(view));
+        match (healed, bind.origin().map(|origin| origin.kind())) {
+            (Ok(true), Some(kind)) => {
+                Subject::of(&record).log(Event::HEALED, format!("healed the {kind} at {path}"))
             }
-            Err(error) if record.process.is_running() => {
+            (Err(error), _) if record.process.is_running() => {
                 Subject::of(&record)
                     .log(Event::VOLUME_UNWELL, error.context(format!("cannot heal {path}")));
             }
@@ -95,22 +101,18 @@ impl Healer<'_> {
     /// Returns whether it put a new mount in place.
     fn heal(&self, view: &View) -> Result<bool> {
         let top = self.on_top(view);
-        let Content::Csi { root, sub_path } = &self.bind.content else {
-            // Another volume inside a CSI volume, which goes with the dead mount.
+        let Some(Origin { root, sub_path, is_csi }) = self.bind.origin() else {
+            // Another volume inside a healed one, which goes with the dead mount.
             if top.is_some() {
                 return Ok(false);
             }
             let source = fd::open_exact(&self.bind.source, HANDLE)?;
             return self.put_in_place(&source, |top| Ok(top.is_none()));
         };
-        let on_host = || {
-            let place = if_present(fd::open_exact(root, HANDLE))?.map(fd::place).transpose()?;
-            anyhow::Ok(place.filter(|place| place.is_mount_root))
-        };
-        let Some(wanted) = on_host()? else { return Ok(false) };
-        // Both devices come from a mount table: on btrfs, statx would give the subvolume's.
-        let host = MountTable::of_host()?;
-        let Some(drivers) = host.get(wanted.mount_id) else { return Ok(false) };
+        let Some((handle, wanted)) = mount_at(root)? else { return Ok(false) };
+        // Both devices are the mounts' own: on btrfs, statx would give the subvolume's.
+        let drivers = HostMounts::default().of(handle);
+        let Some(drivers) = drivers.filter(|it| is_csi || it.is_fuse()) else { return Ok(false) };
         let is_wanted = |top: &Mount| top.device == drivers.device;
         if let Some(top) = top.filter(|top| is_wanted(top) || self.is_ours(top)) {
             // A mount that propagated in has the driver's flags, not the container's.
@@ -120,19 +122,20 @@ impl Healer<'_> {
             }
             return Ok(false);
         }
+        // The node's own mounts change for other reasons too, and one that works is left alone.
+        let old = top.filter(|_| !is_csi).map(|top| view.open_path_waiting(&top.mount_point));
+        let still_works = old.transpose()?.is_some_and(|old| probe::why_dead(&old).is_none());
         // Waits for a driver that is still starting, and passes over one that has died again.
-        let candidate = probe::copy_of(root)?;
-        if probe::why_dead(&candidate).is_some() {
+        if still_works || probe::why_dead(&probe::copy_of(root)?).is_some() {
             passed_over().insert(self.record.key.clone());
             return Ok(false);
         }
         let from_old_mount = || top?.root.strip_prefix(&drivers.root).ok();
-        let sub_path =
-            sub_path.as_deref().or_else(from_old_mount).context("its subPath is not known")?;
+        let sub_path = sub_path.or_else(from_old_mount).context("its subPath is not known")?;
         let source = open_in_volume(root, sub_path)?;
         self.put_in_place(&source, |top| {
-            let is_still_wanted =
-                on_host()? == Some(wanted) && fd::place(&source)?.mount_id == wanted.mount_id;
+            let is_still_wanted = mount_at(root)?.is_some_and(|(_, now)| now == wanted)
+                && fd::place(&source)?.mount_id == wanted.mount_id;
             Ok(is_still_wanted && !top.is_some_and(is_wanted))
         })
     }
@@ -166,7 +169,9 @@ impl Healer<'_> {
             Propagation::HostToContainer => mounts::Propagation::DOWNSTREAM,
             Propagation::Bidirectional => mounts::Propagation::SHARED,
         };
-        let new = mounts::clone(source, Depth::WithSubmounts, propagation)?;
+        // What the node has mounted inside a local volume was never the container's to see.
+        let depth = if bind.fuse_origin.is_some() { Depth::Alone } else { Depth::WithSubmounts };
+        let new = mounts::clone(source, depth, propagation)?;
         if bind.read_only {
             mounts::change_flags(&new, READ_ONLY, Flags::empty(), Depth::WithSubmounts)?;
         }

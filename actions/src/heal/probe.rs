@@ -1,4 +1,4 @@
-//! Names a CSI volume that is dead or hung.
+//! Names a CSI volume or a FUSE mount that is dead or hung.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -35,11 +35,11 @@ pub fn why_dead(mount: &OwnedFd) -> Option<Errno> {
 
 pub fn volume(key: &Key, root: &Path) -> Result<()> {
     let (Some(record), Ok(mount)) = (state::load(key)?, copy_of(root)) else { return Ok(()) };
+    let Some(origin) = record.origins().find(|origin| origin.root == root) else { return Ok(()) };
+    let server = if origin.is_csi { "driver" } else { "daemon" };
     let report = |condition: String| {
-        Subject::of(&record).log(
-            Event::VOLUME_UNWELL,
-            format!("the CSI volume at {} is {condition}", quoted(root)),
-        );
+        let message = format!("the {} at {} is {condition}", origin.kind(), quoted(root));
+        Subject::of(&record).log(Event::VOLUME_UNWELL, message);
     };
     let (answer, answered) = mpsc::channel();
     // The scope waits for the answer, so a hung volume is named once and ties up one probe.
@@ -47,7 +47,7 @@ pub fn volume(key: &Key, root: &Path) -> Result<()> {
         std::thread::Builder::new().spawn_scoped(scope, move || answer.send(why_dead(&mount)))?;
         match answered.recv_timeout(TIMEOUT) {
             Ok(Some(error)) => {
-                report(format!("dead ({error}); it heals when its driver mounts again"))
+                report(format!("dead ({error}); it heals when its {server} mounts again"))
             }
             Err(RecvTimeoutError::Timeout) => {
                 report(format!("hung: no answer in {} seconds", TIMEOUT.as_secs()))

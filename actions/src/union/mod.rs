@@ -117,8 +117,8 @@ fn make(start: &mut Start, Union { path, strategy, bind, demand }: &Union) -> Re
         }
         return Ok(());
     };
-    let handle = start.view.root()?.open(path, HANDLE)?;
-    let mount = start.view.mount_of(&handle)?.clone();
+    let handle = start.view()?.root()?.open(path, HANDLE)?;
+    let mount = start.view()?.mount_of(&handle)?.clone();
     let is_volume =
         fd::place(&handle)?.is_mount_root && Some(mount.shows()) == start.host.locate(&bind.source);
     ensure!(is_volume, "what the container has there is not its volume");
@@ -231,7 +231,7 @@ fn overlay(start: &mut Start, content: &OwnedFd, target: &Target, yields: bool) 
     let layers = overlay::Layers { lower: content, upper: &upper, work_parent: &work_parent };
     let union = overlay::make(start, &layers, mountwarden_linux::mounts::flags_of(mount))?;
     let (mount_point, device) =
-        (start.view.inner_path(&mount.mount_point), fd::place(&union)?.device);
+        (start.view()?.inner_path(&mount.mount_point), fd::place(&union)?.device);
     start.record.overlays.push(Overlay { mount_point, upper: upper_path, device, yields });
     if let Some(volume) = bind.volume(VolumeKind::EmptyDir) {
         whiteouts::expect_in(&volume.root);
@@ -251,8 +251,9 @@ fn place_for_work(start: &Start, bind: &Bind, upper: &Path) -> Result<PathBuf> {
         Class::Volume(_) => start.container.pod_dirs.clone(),
         _ => vec![paths::LIB_DIR.into(), mount.mount_point.clone()],
     };
-    let fits =
-        |place: &PathBuf| start.host.holding(place) == Some(mount) && !place.starts_with(upper);
+    let fits = |place: &PathBuf| {
+        start.host.holding(place).as_ref() == Some(&mount) && !place.starts_with(upper)
+    };
     match places.into_iter().find(fits) {
         Some(place) => Ok(place),
         None => bail!(

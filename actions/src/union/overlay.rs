@@ -89,7 +89,7 @@ fn mount(
 /// Covers `target`, at `path`, and shows the mounts beneath it again. What is covered stays
 /// whole, so that taking the overlay away brings it all back at once.
 pub fn attach(start: &Start, overlay: &OwnedFd, target: &OwnedFd, path: &Path) -> Result<()> {
-    let view = &start.view;
+    let view = start.view()?;
     let base = view.mount_of(target)?;
     let mut nested = Vec::new();
     for child in view.mounts.children(base.id) {
@@ -124,11 +124,11 @@ pub fn attach(start: &Start, overlay: &OwnedFd, target: &OwnedFd, path: &Path) -
 
 /// crun gives a read-only mount its flags only after the hook, which would miss a copy of it.
 fn not_yet_read_only(start: &Start, above: &Path) -> Result<Vec<(OwnedFd, Flags)>> {
-    let root = start.view.root()?;
+    let root = start.view()?.root()?;
     let mut last_at = HashMap::new();
     for asked in &start.container.spec.mounts {
         let Ok(handle) = root.open(&asked.destination, HANDLE) else { continue };
-        let mount = start.view.mount_of(&handle)?;
+        let mount = start.view()?.mount_of(&handle)?;
         let is_beneath = mount.mount_point.parent().is_some_and(|dir| dir.starts_with(above));
         if is_beneath && !mount.has_option("ro") && fd::place(&handle)?.is_mount_root {
             last_at.insert(mount.id, (handle, asked));

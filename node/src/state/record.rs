@@ -76,6 +76,47 @@ pub struct TrackedBind {
     pub read_only: bool,
     pub id_mapped: bool,
     pub propagation: Propagation,
+    /// Set for a FUSE mount of the node's. It is no kind of `content`, which an older agent must
+    /// be able to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fuse_origin: Option<FuseOrigin>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FuseOrigin {
+    /// Where its daemon mounts on the host.
+    pub root: PathBuf,
+    pub sub_path: PathBuf,
+}
+
+/// Where the host will show a bind's content again, once its daemon or driver is back.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub root: &'a Path,
+    /// `None` if it is not known.
+    pub sub_path: Option<&'a Path>,
+    pub is_csi: bool,
+}
+
+impl Origin<'_> {
+    pub fn kind(&self) -> &'static str {
+        if self.is_csi { "CSI volume" } else { "FUSE mount" }
+    }
+}
+
+impl TrackedBind {
+    /// `None` for a bind that is not healed.
+    pub fn origin(&self) -> Option<Origin<'_>> {
+        match (&self.content, &self.fuse_origin) {
+            (Content::Csi { root, sub_path }, _) => {
+                Some(Origin { root, sub_path: sub_path.as_deref(), is_csi: true })
+            }
+            (_, Some(FuseOrigin { root, sub_path })) => {
+                Some(Origin { root, sub_path: Some(sub_path), is_csi: false })
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -166,7 +207,7 @@ impl Record {
         self.overlays.iter().chain(&self.collecting)
     }
 
-    pub fn has_csi(&self) -> bool {
-        self.binds.iter().any(|bind| matches!(bind.content, Content::Csi { .. }))
+    pub fn origins(&self) -> impl Iterator<Item = Origin<'_>> {
+        self.binds.iter().filter_map(TrackedBind::origin)
     }
 }

@@ -7,7 +7,7 @@ mod writable;
 use serde::{Serialize, Serializer};
 pub use steps::*;
 
-use crate::binds::VolumeKind;
+use crate::binds::{Bind, VolumeKind};
 use crate::model::{Allowance, Policy, Propagation};
 use crate::rules::Warning;
 use crate::{Container, annotations};
@@ -35,10 +35,15 @@ impl Plan {
         let has = |kind| container.binds.iter().any(|bind| bind.volume(kind).is_some());
 
         let binds = Vec::from_iter(container.binds.iter().filter(|it| it.is_swappable()).cloned());
-        if !binds.is_empty() && !allowance.opens_whole_host() {
-            steps.push(Step::Verify(Verify { binds }));
+        let verifies = !binds.is_empty() && !allowance.opens_whole_host();
+        steps.extend(verifies.then_some(Step::Verify(Verify { binds })));
+        // A hook that runs anyway also looks beneath each bind.
+        let may_show_fuse = |bind: &Bind| {
+            bind.shows_the_node() && (verifies || container.host.is_on_fuse(&bind.source))
+        };
+        if has(VolumeKind::Csi) || container.binds.iter().any(may_show_fuse) {
+            steps.push(Step::Heal(Heal));
         }
-        steps.extend(has(VolumeKind::Csi).then_some(Step::Heal(Heal)));
 
         let unions = unions::steps(container, policy, warnings);
         if has(VolumeKind::EmptyDir) && unions::pod_may_have_unions(container, policy) {

@@ -1,0 +1,75 @@
+//! A start reads no mount table, which on a full node is long. Where the kernel gives no other
+//! answer, it does, with the same result.
+
+use std::collections::BTreeSet;
+
+use mountwarden_integration::node::{BIN, checkout};
+use mountwarden_integration::*;
+
+const OLD_KERNEL: &str = "/run/node/no_statmount";
+
+fn build_old_kernel() {
+    let source = checkout().join("integration/peers/no_statmount.c");
+    sh(&format!("cc -o {OLD_KERNEL} '{}'", source.display()));
+}
+
+/// What the container prints, and how many mount tables the hook has opened.
+fn traced_life(app: &mut Bundle, wrapper: &str, script: &str) -> (String, usize) {
+    app.save(script);
+    let run = format!("{BIN}/mountwarden-shim run --bundle {} {}", app.dir, app.id);
+    let output = sh(&format!("{wrapper} strace -f -o /run/trace --trace=execve,openat {run}"));
+    let (trace, mut ours, mut tables) = (read("/run/trace"), BTreeSet::new(), 0);
+    for (pid, call) in trace.lines().filter_map(|line| line.split_once(' ')) {
+        match call.split_once("execve(\"") {
+            Some((_, program)) if program.starts_with(BIN) => drop(ours.insert(pid)),
+            Some(_) => drop(ours.remove(pid)),
+            None => tables += usize::from(ours.contains(pid) && call.contains("mountinfo")),
+        }
+    }
+    assert_contains(&trace, &["create-runtime"]);
+    (output, tables)
+}
+
+#[test]
+fn an_ordinary_pod_reads_no_mount_table_on_any_kernel() {
+    on_node(|node| {
+        build_old_kernel();
+        write("/srv/storage/file", "stored");
+        let mut app = Bundle::new(node, Way::ShimRunc);
+        let (scratch, volume) = (app.empty_dir("scratch"), app.csi_path("pv"));
+        let _driver = Driver::mount("/srv/storage", &volume);
+        sh(&format!("ln -s /srv {}/link", app.rootfs()));
+        app.bind(mount(&scratch, "/link/scratch")).bind(mount(&volume, "/data"));
+        for wrapper in ["", OLD_KERNEL] {
+            assert_eq!(traced_life(&mut app, wrapper, "cat /data/file"), ("stored".into(), 0));
+        }
+
+        app.bind(mount(&scratch, "/odd (deleted)")).start("sleep 600").unwrap();
+        let recorded = sh("jq -c '[.binds[].mount_point]' /run/mountwarden/pods/*/*");
+        assert_eq!(recorded, r#"["/srv/scratch","/data","/odd (deleted)"]"#);
+    });
+}
+
+#[test]
+fn a_union_and_a_host_path_need_the_tables_only_on_an_old_kernel() {
+    on_node(|node| {
+        build_old_kernel();
+        node.grant("host_paths = [{ path = '/srv/a b' }]");
+        write("/srv/a b/file", ", and the host");
+        let has_statmount = try_sh("{ echo 6.11; uname -r; } | sort -CV").is_ok();
+        for (strategy, file_system) in [("seed", "tmpfs"), ("overlay", "overlay")] {
+            for wrapper in ["", OLD_KERNEL] {
+                let mut app = Bundle::new(node, Way::ShimRunc);
+                let logs = app.empty_dir("logs");
+                app.annotate("mountwarden/union", strategy)
+                    .bind(mount(&logs, "/var/log"))
+                    .bind(mount("/srv/a b", "/host").read_only());
+                let script =
+                    "cat /var/log/build.log /host/file; grep ' /var/log ' /proc/mounts | tail -1";
+                let (output, tables) = traced_life(&mut app, wrapper, script);
+                assert_contains(&output, &["from the image\n, and the host", file_system]);
+                assert_eq!(tables == 0, has_statmount && wrapper.is_empty(), "{tables}");
+            }
+        }
+    });
+}
