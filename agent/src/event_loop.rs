@@ -83,7 +83,9 @@ pub fn run() -> Result<Infallible> {
     let mut agent = Agent::new()?;
     epoll::add(&agent.poller, &notices, EventData::new_u64(NOTICES), EventFlags::IN)?;
     epoll::add(&agent.poller, &mount_table, EventData::new_u64(MOUNT_TABLE), EventFlags::PRI)?;
-    [Timer::Resync, Timer::FindStuck, Timer::Prune].into_iter().for_each(|timer| agent.fire(timer));
+    for timer in [Timer::Resync, Timer::Compare, Timer::FindStuck, Timer::Prune] {
+        agent.fire(timer);
+    }
     loop {
         for token in agent.wait()? {
             match token {
@@ -208,7 +210,8 @@ impl Agent {
         self.known.insert(key.clone());
         if record.origins().next().is_some() {
             self.volumes.watch(&record);
-            self.set(Timer::Compare, Duration::from_millis(10));
+            // Not while it starts: its runtime would wait for the kernel's lock on all mounts.
+            self.set(Timer::Compare, Duration::from_millis(500));
         }
         if !record.collected.is_empty() {
             self.collecting.insert(key.clone());
