@@ -116,7 +116,8 @@ impl Healer<'_> {
         let is_wanted = |top: &Mount| top.device == drivers.device;
         if let Some(top) = top.filter(|top| is_wanted(top) || self.is_ours(top)) {
             // A mount that propagated in has the driver's flags, not the container's.
-            if is_wanted(top) && self.bind.read_only && !top.has_option("ro") {
+            let may_propagate = is_csi || self.bind.propagation != Propagation::None;
+            if is_wanted(top) && may_propagate && self.bind.read_only && !top.has_option("ro") {
                 let handle = view.open_path_waiting(&top.mount_point)?;
                 view.enter(|_| mounts::add_flags(&handle, READ_ONLY))?;
             }

@@ -61,7 +61,7 @@ fn shown_by(
             return None;
         }
         let fuse_origin = Some(origin(start, bind, &source, mount)?);
-        let read_only = mount.has_option("ro") || is_bind_itself && bind.read_only;
+        let read_only = bind.read_only || mount.has_option("ro");
         let mount_point = view.inner_path(&mount.mount_point);
         Some(TrackedBind { mount_point, source, fuse_origin, read_only, ..own.clone() })
     };

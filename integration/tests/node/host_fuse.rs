@@ -41,17 +41,21 @@ fn a_host_path_on_a_fuse_mount_or_above_one_heals_with_its_flags_and_inner_mount
                 .with(mount(&scratch, "/data/inner"))
                 .with(mount(&format!("{REMOTE}/sub"), "/frozen").read_only())
                 .with(mount(&format!("{REMOTE}/sub/file"), "/single"))
-                .with(mount("/srv/mnt", "/above"));
+                .with(mount("/srv/mnt", "/above"))
+                .with(mount("/srv/mnt", "/seen").read_only());
             let app = pod.start(&container);
-            let files = "/data/file /data/inner/file /frozen/file /single /above/remote/file";
+            let files = "/data/file /data/inner/file /frozen/file /seen/remote/file /single \
+                         /above/remote/file";
             for _ in 0..2 {
                 daemon.crash_and_unmount();
                 assert_contains(&app.try_sh("cat /data/file").unwrap_err(), &["not connected"]);
                 daemon = mount_remote();
-                heals(&app, files, "wholeinnerpartpartwhole");
+                heals(&app, files, "wholeinnerpartwholepartwhole");
             }
             app.sh("touch /data/new");
-            assert_contains(&app.try_sh("touch /frozen/new").unwrap_err(), &["Read-only"]);
+            for script in ["touch /frozen/new", "touch /seen/remote/new"] {
+                assert_contains(&app.try_sh(script).unwrap_err(), &["Read-only"]);
+            }
             let paths = ["/data", "/data/inner", "/frozen", "/single", "/above/remote"];
             assert_eq!(paths.map(|path| app.mounts_at(path).len()), [1; 5]);
             assert_eq!(node.mounts_below("/srv/mnt"), [REMOTE]);
