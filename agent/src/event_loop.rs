@@ -257,6 +257,7 @@ impl Agent {
     fn fire(&mut self, timer: Timer) {
         self.timers.remove(&timer);
         match timer {
+            Timer::Compare if self.volumes.is_empty() => {}
             Timer::Compare => match MountTable::of_host() {
                 Ok(host) => self.volumes.compare(&host, &self.jobs),
                 Err(_) => self.set(Timer::Compare, Duration::from_secs(1)),
