@@ -36,7 +36,7 @@ pub struct Verify {
     pub binds: Vec<Bind>,
 }
 
-/// Have the agent keep the container's CSI volumes alive.
+/// Have the agent keep the container's CSI volumes, and the node's FUSE mounts in it, alive.
 #[derive(Clone, Debug, Serialize)]
 pub struct Heal;
 
@@ -124,7 +124,7 @@ impl fmt::Display for Step {
         match self {
             Self::RemoveLeaks(_) => write!(out, "remove leaked mounts"),
             Self::Verify(_) => write!(out, "verify its binds"),
-            Self::Heal(_) => write!(out, "heal its CSI volumes"),
+            Self::Heal(_) => write!(out, "heal its volumes"),
             Self::JoinUnions(_) => write!(out, "join its pod's unions"),
             Self::Union(Union { path, strategy, bind, .. }) => {
                 let (path, volume) = (quoted(path), quoted(bind.host_path()));
