@@ -44,7 +44,7 @@ fn make_work_dir(start: &mut Start, parent: &Path) -> Result<(OwnedFd, PathBuf)>
 pub fn make(start: &mut Start, layers: &Layers, flags: Flags) -> Result<OwnedFd> {
     let ownership = Ownership::in_volume(start, layers.upper, false)?;
     // Kernels differ in what they id-map, and in what they take as a layer. Only a try tells.
-    if let Ok(Some(lower)) = users_layer::id_mapped(layers.lower, &ownership)
+    if let Ok(Some(lower)) = users_layer::id_mapped(start, layers.lower, &ownership)
         && let Ok(overlay) = mount(start, &Layers { lower: &lower, ..*layers }, &ownership, flags)
     {
         return Ok(overlay);

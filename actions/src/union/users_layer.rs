@@ -1,4 +1,4 @@
-//! Makes the image's files in an overlay the user's, at a cost that does not grow with their number.
+//! Makes the image's files in an overlay the user's.
 //!
 //! An overlay checks access against its layers' own owners. An id-mapped mount gives the user all
 //! the files of one owner at once. What that leaves gets a copy, in a layer above the image.
@@ -12,18 +12,28 @@ use mountwarden_linux::fd::{self, HANDLE};
 use mountwarden_linux::mounts;
 use mountwarden_linux::tree::{self, MAX_DEPTH};
 use mountwarden_node::report::journal::Event;
+use mountwarden_policy::annotations::UNION_PATHS;
 use rustix::fs::{FileType, Stat};
 
 use super::account::Account;
+use super::budget::MAX_ENTRIES;
 use super::copy::Copier;
 use super::ownership::Ownership;
 use super::survey::is_plain;
 use crate::start::Start;
 
-/// A search ends after so many entries in a row that it has no use for.
-const PATIENCE: usize = 256;
-/// After so many of them, the next directory has its turn.
-const TURN: usize = 32;
+/// How many entries in a row a search may have no use for.
+#[derive(Clone, Copy)]
+struct Misses {
+    /// Before it ends.
+    in_all: usize,
+    /// Before the next directory has its turn.
+    in_directory: usize,
+}
+
+const QUICK: Misses = Misses { in_all: 256, in_directory: 32 };
+const THOROUGH: Misses = Misses { in_all: MAX_ENTRIES, in_directory: usize::MAX };
+
 /// Making a file takes about as long as copying so many bytes.
 const ENTRY_COST: u64 = 32 << 10;
 /// So many copies are worth their time. Unlike a mapped file, a copy gets the modes that an
@@ -31,11 +41,18 @@ const ENTRY_COST: u64 = 32 << 10;
 const FEW: usize = 16;
 const WORTH_MAPPING: u64 = FEW as u64 * ENTRY_COST;
 
+/// A quick search can miss a file. Only a pod that has asked for unions of any size takes that risk.
+fn is_quick(start: &Start) -> bool {
+    start.container.annotation(UNION_PATHS).is_some()
+}
+
 /// The image's directory, with the user in place of the owner whose files would cost most to copy.
-pub fn id_mapped(image: &OwnedFd, ownership: &Ownership) -> Result<Option<OwnedFd>> {
-    let Some((user, fs_group)) = ownership.ids_for_mapping() else { return Ok(None) };
+pub fn id_mapped(start: &Start, image: &OwnedFd, ownership: &Ownership) -> Result<Option<OwnedFd>> {
+    let Some((user, fs_group)) = ownership.ids_for_mapping().filter(|_| is_quick(start)) else {
+        return Ok(None);
+    };
     let mut costs = BTreeMap::<_, u64>::new();
-    search(image, |_, stat| {
+    search(image, QUICK, |_, stat| {
         // One large file must not outweigh the many that the search does not reach.
         let cost = ENTRY_COST + tree::bytes_on_disk(stat).min(WORTH_MAPPING);
         *costs.entry((stat.st_uid, stat.st_gid)).or_default() += cost;
@@ -60,7 +77,7 @@ pub fn fill(
     let account = Account::open(start, &start.record, path).for_layer();
     let mut copier = Copier::new(ownership, account.budget());
     let mut users_own = Vec::new();
-    search(image, |path, stat| {
+    search(image, if is_quick(start) { QUICK } else { THOROUGH }, |path, stat| {
         let is_needed =
             is_plain(stat) && !ownership.is_users_already(stat) && !copier.budget.is_spent();
         if is_needed {
@@ -70,7 +87,7 @@ pub fn fill(
         }
         Ok(is_needed)
     })?;
-    if users_own.len() <= FEW {
+    if users_own.len() <= FEW || !is_quick(start) {
         users_own.iter().try_for_each(|dir| copier.copy_alone(image, dir, layer))?;
     }
     account.charge(copier.budget.taken);
@@ -83,20 +100,26 @@ pub fn fill(
 
 /// Shows `is_of_use` the entries below `top`: the upper ones first, but before all others those
 /// in a directory that was of use.
-fn search(top: &OwnedFd, mut is_of_use: impl FnMut(&Path, &Stat) -> Result<bool>) -> Result<()> {
-    let (mut dirs, mut patience) = (VecDeque::from([(PathBuf::new(), None)]), PATIENCE);
-    while let Some((dir, begun)) = dirs.pop_front().filter(|_| patience > 0) {
+fn search(
+    top: &OwnedFd,
+    most: Misses,
+    mut is_of_use: impl FnMut(&Path, &Stat) -> Result<bool>,
+) -> Result<()> {
+    let (mut dirs, mut left) = (VecDeque::from([(PathBuf::new(), None)]), most.in_all);
+    while let Some((dir, begun)) = dirs.pop_front().filter(|_| left > 0) {
         let open = || tree::entries(fd::open_beneath(top, &dir, HANDLE)?);
-        let (mut listing, mut turn) = (begun.map_or_else(open, Ok)?, TURN);
+        let (mut listing, mut turn) = (begun.map_or_else(open, Ok)?, most.in_directory);
         while let Some(entry) = listing.next().transpose()? {
             let path = dir.join(entry.name());
             let was_of_use = is_of_use(&path, &entry.stat)?;
             if entry.kind() == FileType::Directory && path.iter().count() <= MAX_DEPTH {
                 dirs.insert(if was_of_use { 0 } else { dirs.len() }, (path, None));
             }
-            (patience, turn) =
-                if was_of_use { (PATIENCE, TURN) } else { (patience.saturating_sub(1), turn - 1) };
-            if turn == 0 {
+            (left, turn) = match was_of_use {
+                true => (most.in_all, most.in_directory),
+                false => (left.saturating_sub(1), turn - 1),
+            };
+            if turn == 0 || left == 0 {
                 dirs.push_back((dir, Some(listing)));
                 break;
             }

@@ -56,6 +56,23 @@ fn a_non_root_user_writes_all_of_a_large_tree_and_only_other_owners_files_are_co
 }
 
 #[test]
+fn a_pod_without_the_annotation_can_write_every_stray_file_of_a_large_tree() {
+    on_node(|node| {
+        node.set_policy("[[union]]\npath = '/app'");
+        let mut app = Bundle::new(node, Way::ShimRunc);
+        let volume = app.empty_dir("app");
+        sh(&format!(
+            "mkdir -p {0}/app/{{1..5}}/a/b; cd {0}/app; touch {{1..5}}/{{1..200}}
+             chown -R 1001 .; touch {{1..5}}/a/b/stray",
+            app.rootfs()
+        ));
+        app.as_user(1001).bind(mount(&volume, "/app")).start("sleep 600").unwrap();
+        assert_eq!(app.file_system_at("/app"), "overlay");
+        app.sh("for file in /app/*/a/b/stray; do echo line >>$file; done");
+    });
+}
+
+#[test]
 fn where_the_image_cannot_be_id_mapped_its_files_are_copied() {
     on_node(|node| {
         let (mut app, _) = with_union(Bundle::new(node, Way::ShimRunc));

@@ -6,7 +6,8 @@ pub mod record;
 pub mod refusals;
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -92,11 +93,15 @@ impl LockedPod {
     pub fn lock(key: &Key) -> Result<Self> {
         let dir = Path::new(PODS_DIR).join(&key.pod);
         loop {
-            files::make_dirs(&dir, 0o700)?;
+            // The last holder may remove it between any two of these calls.
+            files::make_dirs(PODS_DIR, 0o700)?;
+            match fs::DirBuilder::new().mode(0o700).create(&dir) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                made => made.with_context(|| format!("making {}", dir.display()))?,
+            }
             let Some(lock) = if_present(File::open(&dir))? else { continue };
             files::lock(&lock, LOCK_TIMEOUT)
                 .with_context(|| format!("locking {}", dir.display()))?;
-            // The last holder removes an empty directory, so this one may be gone.
             let locked = lock.metadata()?.ino();
             if fs::metadata(&dir).is_ok_and(|current| current.ino() == locked) {
                 return Ok(Self { dir, lock });
