@@ -78,7 +78,11 @@ impl View {
         let entrance = Entrance::of(&process)?;
         let has_stayed = entrance.namespace_inode == record.mount_namespace;
         ensure!(has_stayed, "it has left its mount namespace");
-        Self::new(entrance, whole_table(&process)?, record.rootfs_mount)
+        let mounts = whole_table(&process)?;
+        // The table is read in pieces, and those after a pivot would lack the container's mounts.
+        let top_now = process.open_entry("root", HANDLE).context(UNREADABLE)?;
+        ensure!(fd::place(top_now)? == fd::place(&entrance.top)?, "its root changed meanwhile");
+        Self::new(entrance, mounts, record.rootfs_mount)
     }
 
     /// Runs `work` on a fresh view, and again if it fails: a container that pivots, or whose
