@@ -14,6 +14,7 @@ mod features {
     mod refusals;
     mod unions;
 }
+mod hardened;
 mod kinds_of_container;
 mod nri;
 mod old_kernel;
