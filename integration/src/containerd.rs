@@ -212,17 +212,12 @@ impl RunningPod<'_> {
 
     /// Binds a subPath where a kubelet does, making a missing one as a directory.
     pub fn sub_path(&self, volume: &str, sub_path: &str) -> String {
-        let name = volume.trim_end_matches("/mount").rsplit('/').next().unwrap();
-        let parent = format!("{}/volume-subpaths/{name}/app", self.dir);
-        let (source, target) = (
-            format!("{volume}/{sub_path}"),
-            format!("{parent}/{}", self.attempts.fetch_add(1, Ordering::Relaxed)),
-        );
-        sh(&format!(
-            "[ -e {source} ] || mkdir -p -m 777 {source}; mkdir -p {parent}
-             if [ -d {source} ]; then mkdir {target}; else touch {target}; fi; mount --bind {source} {target}"
-        ));
-        target
+        volumes::sub_path(
+            &self.dir,
+            volume,
+            sub_path,
+            self.attempts.fetch_add(1, Ordering::Relaxed),
+        )
     }
 
     pub fn try_start(&self, container: &Container) -> Result<RunningContainer, String> {

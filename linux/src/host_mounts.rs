@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
@@ -31,6 +31,10 @@ impl HostMounts {
         self.0.get().is_none().then(kernel)?.ok()
     }
 
+    fn ask_for(&self, path: &Path) -> Option<Mount> {
+        self.ask(|| statmount::mount_of(fd::open_cached(path)?))
+    }
+
     pub fn of(&self, file: impl AsFd) -> Option<Mount> {
         self.ask(|| statmount::mount_of(&file))
             .or_else(|| self.table().ok()?.get(fd::place(&file).ok()?.mount_id).cloned())
@@ -38,11 +42,34 @@ impl HostMounts {
 
     /// The mount that a path without symlinks ends on.
     pub fn holding(&self, path: &Path) -> Option<Mount> {
-        self.ask(|| statmount::mount_of(fd::open_cached(path)?))
-            .or_else(|| self.table().ok()?.holding(path).cloned())
+        self.ask_for(path).or_else(|| self.table().ok()?.holding(path).cloned())
+    }
+
+    /// The path in one of `dirs` that shows what is mounted at `path`, if the kernel tells.
+    pub fn origin_within(&self, path: &Path, dirs: &[PathBuf]) -> Option<PathBuf> {
+        let shown = self.ask_for(path).filter(|mount| mount.mount_point == path)?.shows();
+        dirs.iter().find_map(|dir| {
+            let mount = self.ask_for(dir)?;
+            let origin = mount.path_to(&shown).filter(|origin| origin.starts_with(dir))?;
+            (self.ask_for(&origin)?.id == mount.id).then_some(origin)
+        })
     }
 
     pub fn locate(&self, path: &Path) -> Option<Location> {
         self.holding(path)?.location_of(path)
     }
+
+    pub fn can_hang(&self, file: impl AsFd) -> bool {
+        !is_on_a_disk(&file) && self.of(file).is_none_or(|mount| mount.can_hang())
+    }
+
+    pub fn is_on_fuse(&self, path: &Path) -> bool {
+        !fd::open_cached(path).is_ok_and(is_on_a_disk)
+            && self.holding(path).is_some_and(|mount| mount.is_fuse())
+    }
+}
+
+/// A file system on a disk has a major number. That saves an old kernel reading the table.
+fn is_on_a_disk(file: impl AsFd) -> bool {
+    fd::place(file).is_ok_and(|place| place.device.major != 0)
 }

@@ -40,7 +40,7 @@ impl Host for AnyNode<'_> {
         Err("a manifest has no bundle".into())
     }
 
-    fn mounted_from(&self, _: &Path) -> Option<Vec<PathBuf>> {
+    fn mounted_from(&self, _: &Path, _: &[PathBuf]) -> Option<Vec<PathBuf>> {
         None
     }
 

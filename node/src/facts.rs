@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::fs;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -72,15 +71,6 @@ impl<'a> Facts<'a> {
     pub fn mounts(&self) -> &HostMounts {
         &self.mounts
     }
-
-    fn can_hang(&self, file: &OwnedFd) -> bool {
-        !is_on_a_disk(file) && self.mounts.of(file).is_none_or(|mount| mount.can_hang())
-    }
-}
-
-/// A file system on a disk has a major number. That saves an old kernel reading the table.
-fn is_on_a_disk(file: &OwnedFd) -> bool {
-    fd::place(file).is_ok_and(|place| place.device.major != 0)
 }
 
 fn is_device(path: &Path, number: DeviceNumber) -> bool {
@@ -102,7 +92,7 @@ impl Host for Facts<'_> {
     }
 
     fn resolve(&self, path: &Path) -> PathBuf {
-        symlinks::resolve(path, |file| self.can_hang(file))
+        symlinks::resolve(path, |file| self.mounts.can_hang(file))
     }
 
     fn follow_system_links(&self, path: &Path) -> PathBuf {
@@ -113,7 +103,10 @@ impl Host for Facts<'_> {
         path.read_link().map_err(|error| error.to_string())
     }
 
-    fn mounted_from(&self, path: &Path) -> Option<Vec<PathBuf>> {
+    fn mounted_from(&self, path: &Path, likely: &[PathBuf]) -> Option<Vec<PathBuf>> {
+        if let Some(origin) = self.mounts.origin_within(path, likely) {
+            return Some(vec![origin]);
+        }
         // With no table to say otherwise, it is a mount from nowhere that we can vouch for.
         let Ok(mounts) = self.mounts.table() else { return Some(Vec::new()) };
         Some(mounts.other_paths(mounts.mounted_at(path)?))
@@ -124,8 +117,7 @@ impl Host for Facts<'_> {
     }
 
     fn is_on_fuse(&self, path: &Path) -> bool {
-        !fd::open_cached(path).is_ok_and(|file| is_on_a_disk(&file))
-            && self.mounts.holding(path).is_some_and(|mount| mount.is_fuse())
+        self.mounts.is_on_fuse(path)
     }
 
     fn is_host_namespace(&self, kind: HostNamespace, path: &Path) -> Option<bool> {

@@ -45,7 +45,8 @@ pub trait Host {
     fn read_link(&self, path: &Path) -> Result<PathBuf, String>;
 
     /// The other paths of what is mounted at `path`. `None` if nothing is mounted there.
-    fn mounted_from(&self, path: &Path) -> Option<Vec<PathBuf>>;
+    /// One that lies in a `likely` directory may be given alone.
+    fn mounted_from(&self, path: &Path, likely: &[PathBuf]) -> Option<Vec<PathBuf>>;
 
     /// How many mounts are stacked at `path`.
     fn stacked_at(&self, path: &Path) -> usize;

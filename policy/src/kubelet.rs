@@ -12,6 +12,15 @@ use crate::{Container, Host, Identity, Settings};
 const EMPTY_DIR_PLUGIN: &str = "kubernetes.io~empty-dir";
 const CSI_PLUGIN: &str = "kubernetes.io~csi";
 const LOCAL_PLUGIN: &str = "kubernetes.io~local-volume";
+/// With CSI, those that most subPaths are in.
+const USUAL_PLUGINS: [&str; 6] = [
+    "kubernetes.io~configmap",
+    "kubernetes.io~secret",
+    EMPTY_DIR_PLUGIN,
+    "kubernetes.io~projected",
+    "kubernetes.io~nfs",
+    LOCAL_PLUGIN,
+];
 const SUB_PATHS: &str = "volume-subpaths";
 
 /// Where the kubelet may keep this pod.
@@ -50,7 +59,10 @@ pub fn class(source: &Path, pod_dirs: &[PathBuf], host: &dyn Host) -> Class {
 
 fn sub_path(pod_dir: &Path, name: &str, source: &Path, host: &dyn Host) -> Class {
     let unplaced = |kind, root| Class::Volume(Volume { kind, root, sub_path: None });
-    let Some(mut origins) = host.mounted_from(source) else {
+    let root_of = |plugin| pod_dir.join("volumes").join(plugin).join(name);
+    let csi_root = root_of(CSI_PLUGIN).join("mount");
+    let likely = Vec::from_iter(USUAL_PLUGINS.map(root_of).into_iter().chain([csi_root.clone()]));
+    let Some(mut origins) = host.mounted_from(source, &likely) else {
         return unplaced(VolumeKind::Other, source.to_owned());
     };
     origins.retain(|origin| InPodDir::of(origin).is_none_or(|place| place.entry != SUB_PATHS));
@@ -58,7 +70,6 @@ fn sub_path(pod_dir: &Path, name: &str, source: &Path, host: &dyn Host) -> Class
         return Class::Volume(volume);
     }
     // A CSI driver that has mounted again leaves the subPath on its old, dead mount.
-    let csi_root = pod_dir.join("volumes").join(CSI_PLUGIN).join(name).join("mount");
     match origins.is_empty() {
         true if host.stacked_at(&csi_root) > 0 => unplaced(VolumeKind::Csi, csi_root),
         true => Class::HostSubPath(vec![source.to_owned()]),

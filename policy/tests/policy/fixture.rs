@@ -99,7 +99,7 @@ impl Host for Facts {
         false
     }
 
-    fn mounted_from(&self, path: &Path) -> Option<Vec<PathBuf>> {
+    fn mounted_from(&self, path: &Path, _: &[PathBuf]) -> Option<Vec<PathBuf>> {
         self.mounted_from.get(path).cloned()
     }
 
