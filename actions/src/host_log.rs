@@ -44,7 +44,7 @@ fn make_writable(
     let uid = match bind.id_mapped {
         true => inside,
         false => {
-            start.process.uid_map()?.to_host(inside).context("its user has no id on the host")?
+            start.process()?.uid_map()?.to_host(inside).context("its user has no id on the host")?
         }
     };
     let file = fd::open_exact(&bind.source, fd::HANDLE | OFlags::NOFOLLOW)?;

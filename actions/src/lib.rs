@@ -5,11 +5,13 @@
 
 mod action;
 pub mod admission;
+pub mod adopt;
 pub mod collect;
 pub mod fuse;
 pub mod heal;
 mod host_log;
 mod leaks;
+mod mount_points;
 pub mod plan;
 mod start;
 pub mod threads;

@@ -1,5 +1,7 @@
 //! Carries out a container's plan, and undoes it once the container has ended.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::agent_link::{self, Notice};
@@ -24,11 +26,43 @@ macro_rules! actions {
             }
         }
 
+        fn can_precede_runtime(step: &Step, start: &Start) -> bool {
+            match step {
+                $(Step::$step(action) => action.can_precede_runtime(start)),+
+            }
+        }
+
         const UNDOS: &[Undo] = &[$(plan::$step::undo),+];
     };
 }
 
 actions!(RemoveLeaks, Verify, Heal, JoinUnions, Union, Collect, MakeWritable, Fuse, ShareFuse);
+
+/// For the shim, which spares the container its hooks if this returns true. The agent then does
+/// what is left of their work.
+pub fn carry_out_before_runtime(judged: &Judged, state_dirs: &[PathBuf]) -> Result<bool> {
+    // What fails here fails in the hook too, which knows what to make of it.
+    let Ok(Some(mut start)) = begin_before_runtime(judged, state_dirs) else { return Ok(false) };
+    apply_all(&mut start, judged)?;
+    if start.save().is_err() {
+        return Ok(false);
+    }
+    agent_link::notify(&Notice::Changed(start.record.key.clone()));
+    Ok(true)
+}
+
+fn begin_before_runtime<'a>(
+    judged: &Judged<'a>,
+    state_dirs: &[PathBuf],
+) -> Result<Option<Start<'a>>> {
+    let start = agent_link::can_adopt().then(|| Start::before_runtime(judged, state_dirs));
+    let Some(start) = start.transpose()?.flatten() else { return Ok(None) };
+    undo_ended(&start.pod)?;
+    // The runtime will refuse an id that is in use, and that container must keep its record.
+    let is_possible = state::load(&start.record.key)?.is_none()
+        && judged.decision.plan.steps.iter().all(|step| can_precede_runtime(step, &start));
+    Ok(is_possible.then_some(start))
+}
 
 /// For a container whose first process, `pid`, waits for its hook.
 pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
@@ -63,7 +97,7 @@ pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
 
 /// `None` if a hook that is registered twice has done all the work already.
 fn begin<'a>(judged: &Judged<'a>, pid: i32) -> Result<Option<Start<'a>>> {
-    let start = Start::new(judged, pid)?;
+    let start = Start::mounted(judged, pid)?;
     undo_ended(&start.pod)?;
     let earlier = state::load(&start.record.key)?;
     if earlier.is_some_and(|earlier| earlier.process == start.record.process && earlier.ready) {
@@ -115,7 +149,6 @@ pub fn undo(pod: &LockedPod, key: &Key) -> Result<()> {
 /// Cleans up after the pod's containers that ended with no `poststop`. A record that cannot be read may
 /// be a live container's, so it stays.
 pub fn undo_ended(pod: &LockedPod) -> Result<()> {
-    let has_ended =
-        |key: &Key| matches!(state::load(key), Ok(Some(record)) if record.process.has_ended());
+    let has_ended = |key: &Key| matches!(state::load(key), Ok(Some(record)) if record.has_ended());
     pod.keys().filter(has_ended).try_for_each(|key| undo(pod, &key))
 }

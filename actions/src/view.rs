@@ -35,9 +35,27 @@ impl Entrance {
     }
 
     pub fn ensure_not_ours(&self) -> Result<()> {
-        let own = std::fs::metadata("/proc/self/ns/mnt")?;
-        ensure!(self.namespace_inode != own.ino(), "it has no mount namespace of its own");
+        ensure!(!self.is_ours()?, "it has no mount namespace of its own");
         Ok(())
+    }
+
+    fn is_ours(&self) -> Result<bool> {
+        Ok(self.namespace_inode == std::fs::metadata("/proc/self/ns/mnt")?.ino())
+    }
+
+    /// The mount namespace and the root's mount of a container that runs, if it still has those
+    /// that its runtime made. It must have started in our user namespace, without `SYS_ADMIN`.
+    pub fn as_launched(process: &ProcDir, rootfs: &Path) -> Result<Option<(u64, u64)>> {
+        let entrance = Self::of(process)?;
+        // It can change its mount namespace only in a new user namespace, and never come back.
+        let users = rustix::fs::fstat(process.open_entry("ns/user", HANDLE)?)?.st_ino;
+        let has_stayed = users == std::fs::metadata("/proc/self/ns/user")?.ino();
+        let root = fd::place(&entrance.top)?;
+        let is_as_launched = has_stayed
+            && !entrance.is_ours()?
+            && root.is_mount_root
+            && fd::is_same_file(&entrance.top, fd::open_exact(rootfs, HANDLE)?)?;
+        Ok(is_as_launched.then_some((entrance.namespace_inode, root.mount_id)))
     }
 
     /// Before the pivot, when the root is still at the host's path for it.
@@ -77,7 +95,7 @@ impl View {
         let process = record.process.dir()?.context("the container has ended")?;
         let entrance = Entrance::of(&process)?;
         let has_stayed = entrance.namespace_inode == record.mount_namespace;
-        ensure!(has_stayed, "it has left its mount namespace");
+        ensure!(has_stayed, "it has left its root or its mount namespace");
         let mounts = whole_table(&process)?;
         // The table is read in pieces, and those after a pivot would lack the container's mounts.
         let top_now = process.open_entry("root", HANDLE).context(UNREADABLE)?;

@@ -19,19 +19,23 @@ use mountwarden_linux::mount_table::MountTable;
 use mountwarden_linux::process::Process;
 use mountwarden_linux::{files, sys};
 use mountwarden_node::config::settings_file;
-use mountwarden_node::paths::{AGENT_SOCKET, RUN_DIR};
+use mountwarden_node::paths::AGENT_SOCKET;
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state;
-use mountwarden_node::state::agent_link::Notice;
+use mountwarden_node::state::agent_link::{self, Notice};
 use mountwarden_node::state::record::{Key, Record};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 
 use crate::jobs::{Job, Queue};
 use crate::volumes::Volumes;
 
 const NOTICES: u64 = 0;
 const MOUNT_TABLE: u64 = 1;
+const EXITS: u64 = 2;
+
+/// How long after its exit a container has been reaped.
+const REAPED: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
@@ -52,6 +56,8 @@ struct Agent {
     known: BTreeSet<Key>,
     /// Records to read again, after an error that may pass.
     unread: BTreeSet<Key>,
+    /// A pidfd for each container that will have no `poststop`.
+    exits: BTreeMap<Key, OwnedFd>,
     listeners: HashMap<u64, Arc<Listener>>,
     last_token: u64,
     /// The listeners whose container has used FUSE, and whose `kill` no shim will announce.
@@ -71,9 +77,7 @@ pub fn run() -> Result<Infallible> {
     let files_limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files_limit.maximum, ..files_limit })?;
 
-    files::make_dirs(RUN_DIR, 0o700)?;
-    let only_agent = File::create(format!("{RUN_DIR}/agent.lock"))?;
-    files::lock(&only_agent, Duration::from_secs(2)).context("another agent is running")?;
+    let _only_agent = agent_link::become_agent()?;
     files::if_present(std::fs::remove_file(AGENT_SOCKET))?;
     let notices =
         UnixListener::bind(AGENT_SOCKET).with_context(|| format!("listening on {AGENT_SOCKET}"))?;
@@ -91,6 +95,7 @@ pub fn run() -> Result<Infallible> {
             match token {
                 NOTICES => notices.accept().into_iter().for_each(|(stream, _)| agent.heed(stream)),
                 MOUNT_TABLE => agent.mounts_changed(),
+                EXITS => agent.set(Timer::Resync, REAPED),
                 token => agent.serve(token),
             }
         }
@@ -109,8 +114,9 @@ impl Agent {
             timers: BTreeMap::new(),
             known: BTreeSet::new(),
             unread: BTreeSet::new(),
+            exits: BTreeMap::new(),
             listeners: HashMap::new(),
-            last_token: MOUNT_TABLE,
+            last_token: EXITS,
             unannounced: BTreeSet::new(),
             last_kill: Instant::now(),
             killers: Vec::new(),
@@ -179,6 +185,10 @@ impl Agent {
 
     fn reload(&mut self, key: &Key) {
         let record = match state::load(key) {
+            Ok(Some(record)) if record.is_launching() => {
+                self.jobs.push(Job::Adopt(key.clone()));
+                None
+            }
             Ok(record) => record.filter(|record| record.ready),
             // That is no sign that the container has ended.
             Err(error) => {
@@ -202,12 +212,16 @@ impl Agent {
         }
         self.volumes.forget(key);
         self.known.remove(key);
+        self.exits.remove(key);
         if self.collecting.remove(key) {
             self.set(Timer::Prune, Duration::from_secs(1));
         }
         let Some(record) = record else { return };
 
         self.known.insert(key.clone());
+        if record.launch.is_some() && self.watch_exit(&record).is_none() {
+            self.set(Timer::Resync, REAPED);
+        }
         if record.origins().next().is_some() {
             self.volumes.watch(&record);
             // Not while it starts: its runtime would wait for the kernel's lock on all mounts.
@@ -231,6 +245,14 @@ impl Agent {
                 self.jobs.push(Job::ShareFuse(key.clone()));
             }
         }
+    }
+
+    fn watch_exit(&mut self, record: &Record) -> Option<()> {
+        let exit = pidfd_open(Pid::from_raw(record.process.pid)?, PidfdFlags::empty()).ok()?;
+        let once = EventFlags::IN | EventFlags::ONESHOT;
+        epoll::add(&self.poller, &exit, EventData::new_u64(EXITS), once).ok()?;
+        self.exits.insert(record.key.clone(), exit);
+        Some(())
     }
 
     fn serve(&mut self, token: u64) {

@@ -11,10 +11,10 @@ use anyhow::{Result, ensure};
 use mountwarden_actions::collect::prune;
 use mountwarden_actions::fuse::{share, stuck};
 use mountwarden_actions::heal::{self, probe};
-use mountwarden_actions::plan;
 use mountwarden_actions::threads::spawn;
+use mountwarden_actions::{adopt, plan};
 use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::Key;
+use mountwarden_node::state::record::{Key, Record};
 use mountwarden_node::state::{self, LockedPod};
 
 /// How long a job has the agent to itself. Most are done by then, so few threads exist at once.
@@ -22,6 +22,7 @@ const HEAD_START: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Job {
+    Adopt(Key),
     Heal(Key),
     Probe(Key, PathBuf),
     FreeStuck(Key),
@@ -35,12 +36,13 @@ pub enum Job {
 impl Job {
     fn run(&self) -> Result<()> {
         match self {
+            Self::Adopt(key) => adopt::container(key),
             Self::Heal(key) => heal::container(key),
             Self::Probe(key, volume) => probe::volume(key, volume),
             Self::FreeStuck(key) => stuck::free(key),
             Self::ShareFuse(key) => {
                 // Locking would make the directory of a pod that has ended anew.
-                if !state::pod_records(key)?.iter().any(|record| record.process.is_running()) {
+                if !state::pod_records(key)?.iter().any(Record::is_running) {
                     return Ok(());
                 }
                 share::update_pod(&LockedPod::lock(key)?, None)
@@ -55,7 +57,7 @@ impl Job {
         match self {
             Self::Heal(_) => 8,
             // The one that runs may have looked before the latest change.
-            Self::ShareFuse(_) => 2,
+            Self::Adopt(_) | Self::ShareFuse(_) => 2,
             _ => 1,
         }
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use mountwarden_linux::files::{self, Lifetime};
 use mountwarden_node::report::counters;
 use mountwarden_node::report::journal::Event;
+use mountwarden_node::state::record::Record;
 use mountwarden_node::{facts, state};
 use mountwarden_policy::model::Mode;
 use mountwarden_policy::text::printable;
@@ -114,7 +115,7 @@ fn events(page: &mut Page) {
 }
 
 fn containers(page: &mut Page) {
-    let records = Vec::from_iter(state::records().filter(|record| record.process.is_running()));
+    let records = Vec::from_iter(state::records().filter(Record::is_running));
     let overlays = records.iter().map(|record| record.overlays.len()).sum::<usize>();
     let fuse_mounts =
         records.iter().flat_map(|record| &record.fuse).flat_map(|it| &it.mounts).count();

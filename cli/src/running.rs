@@ -28,8 +28,8 @@ pub fn containers() -> Result<Vec<Running>> {
     let id = |dir: &Path| Some(dir.file_name()?.to_str()?.to_owned());
     let roots = engines::definitions().flat_map(|it| it.runtime_roots).flat_map(children);
     let by_runtime = children("/run").chain(roots).flat_map(children).filter_map(|dir| {
-        let recorded = runtime::recorded(&dir)?;
-        Some(Running { id: id(&dir)?, pid: recorded.pid, bundle: recorded.bundle })
+        let recorded = runtime::recorded(&dir).ok()??;
+        Some(Running { id: id(&dir)?, pid: recorded.process.pid, bundle: recorded.bundle })
     });
     // Also those whose runtime keeps its state elsewhere.
     let bundle_dirs = engines::definitions().flat_map(|it| it.bundle_dirs);
@@ -50,8 +50,7 @@ impl Running {
             engines::definitions().filter_map(|it| (it.runtime_of)(&self.bundle, self.pid));
         let by_hook = || {
             let json = files::read_regular(&self.bundle.join(CONFIG_NAME), MAX_BYTES).ok()?;
-            let hooks = Spec::parse(&json).ok()?.hooks.create_runtime;
-            hooks.into_iter().find(|hook| hook.path.ends_with(HOOK))
+            Spec::parse(&json).ok().filter(|spec| spec.has_hook(HOOK))
         };
         runtimes.any(|path| shims::name_of(&path).is_some()) || by_hook().is_some()
     }

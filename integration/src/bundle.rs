@@ -79,6 +79,15 @@ impl Bundle {
         volumes::csi_path(&self.pod_dir, name)
     }
 
+    pub fn sub_path(&self, volume: &str, path: &str) -> String {
+        volumes::sub_path(
+            &self.pod_dir,
+            volume,
+            path,
+            self.spec["mounts"].as_array().unwrap().len(),
+        )
+    }
+
     pub fn bind(&mut self, mount: Mount) -> &mut Self {
         let [access, propagation] = mount.options();
         let options = ["rbind", propagation, access];
@@ -135,6 +144,15 @@ impl Bundle {
     pub fn start(&mut self, script: &str) -> Outcome {
         self.save(script);
         self.runtime(&["run", "--detach", "--bundle", &self.dir, &self.id])
+    }
+
+    /// Whether its spec, as it was last run, has the hook.
+    pub fn has_hook(&self) -> bool {
+        read(self.config()).contains("mountwarden-hook")
+    }
+
+    pub fn record(&self) -> Value {
+        serde_json::from_str(&sh(&format!("cat /run/mountwarden/pods/*/{}*", self.id))).unwrap()
     }
 
     pub fn pid(&self) -> u64 {

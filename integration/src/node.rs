@@ -238,6 +238,10 @@ impl Node {
         self.mounts().into_iter().filter(|point| Path::new(point).starts_with(dir)).collect()
     }
 
+    pub fn has_records(&self) -> bool {
+        !sh("ls -A /run/mountwarden/pods").is_empty()
+    }
+
     /// All that mountwarden holds for containers.
     pub fn container_state(&self) -> String {
         // containerd removes snapshots in its own time, also from under find.

@@ -12,6 +12,7 @@ pub const RUN_DIR: &str = "/run/mountwarden";
 pub const PODS_DIR: &str = "/run/mountwarden/pods";
 pub const FUSE_DIR: &str = "/run/mountwarden/fuse";
 pub const COUNTERS: &str = "/run/mountwarden/counters.json";
+pub const AGENT_LOCK: &str = "/run/mountwarden/agent.lock";
 pub const AGENT_SOCKET: &str = "/run/mountwarden/agent.sock";
 pub const CLUSTER_SOCKET: &str = "/run/mountwarden/cluster.sock";
 pub const NRI_DIR: &str = "/run/mountwarden/nri";

@@ -28,7 +28,7 @@ pub fn resolve(path: &Path, can_hang: impl Fn(&OwnedFd) -> bool) -> PathBuf {
     {
         return clean(path);
     }
-    clean(follow(path, |candidate| {
+    let (Ok(followed) | Err(followed)) = follow(path, |candidate| {
         let found = match handle(candidate, OFlags::NOFOLLOW, ResolveFlags::CACHED) {
             Err(Errno::AGAIN) => {
                 let dir =
@@ -46,21 +46,27 @@ pub fn resolve(path: &Path, can_hang: impl Fn(&OwnedFd) -> bool) -> PathBuf {
             }
             _ => Some(None),
         }
-    }))
+    });
+    clean(followed)
 }
 
 pub fn follow_system_links(path: &Path) -> PathBuf {
-    follow(path, |candidate| {
+    let (Ok(followed) | Err(followed)) = follow(path, |candidate| {
         let dir = candidate.parent()?;
         SYSTEM_DIRS
             .iter()
             .any(|system| dir == Path::new(system))
             .then(|| candidate.read_link().ok())
-    })
+    });
+    followed
 }
 
 /// `look` gives a path's target if it is a link, `Some(None)` if it is none, and `None` to stop.
-fn follow(path: &Path, look: impl Fn(&Path) -> Option<Option<PathBuf>>) -> PathBuf {
+/// An error has the rest as it is spelled.
+pub fn follow(
+    path: &Path,
+    look: impl Fn(&Path) -> Option<Option<PathBuf>>,
+) -> Result<PathBuf, PathBuf> {
     let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let (mut done, mut todo, mut links) = (PathBuf::from("/"), reversed(path), 0);
     while let Some(name) = todo.pop() {
@@ -80,9 +86,11 @@ fn follow(path: &Path, look: impl Fn(&Path) -> Option<Option<PathBuf>>) -> PathB
                 done.pop();
                 todo.extend(reversed(&target));
             }
-            _ => break,
+            _ => {
+                done.extend(todo.iter().rev());
+                return Err(done);
+            }
         }
     }
-    done.extend(todo.iter().rev());
-    done
+    Ok(done)
 }

@@ -269,6 +269,11 @@ fn check_shape(json: &[u8]) -> Result<(), Unreadable> {
 }
 
 impl Spec {
+    /// Whether a program of this name runs at `createRuntime`.
+    pub fn has_hook(&self, name: &str) -> bool {
+        self.hooks.create_runtime.iter().any(|hook| hook.path.ends_with(name))
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self, Unreadable> {
         let spec: Self = parse_json(json)?;
         let count = spec.mounts.len();

@@ -36,8 +36,8 @@ fn admit(line: &CommandLine, node: &Loaded, id: &str) -> Result<()> {
 }
 
 fn bundle_dir(line: &CommandLine, id: &str) -> Option<PathBuf> {
-    let roots = line.value("root").map_or_else(runtime::default_roots, |root| vec![root.into()]);
-    let recorded = roots.iter().find_map(|root| runtime::recorded(&root.join(id)));
+    let state_dirs = runtime::state_dirs(line.value("root").map(Path::new), id);
+    let recorded = state_dirs.iter().find_map(|dir| runtime::recorded(dir).ok()?);
     // For a runtime whose state we cannot read: containerd keeps the log in the bundle.
     let beside_log = || {
         Path::new(line.value("log")?).parent().filter(|dir| dir.ends_with(id)).map(Path::to_owned)

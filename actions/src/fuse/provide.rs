@@ -82,7 +82,8 @@ fn targets_in_dev(start: &Start) -> Result<(OwnedFd, OwnedFd)> {
     ensure!(is_own, "its /dev is not a tmpfs of its own");
 
     // A user namespace's tmpfs takes no file from an id that it does not map.
-    let (uid, gid) = (start.process.uid_map()?.to_host(0), start.process.gid_map()?.to_host(0));
+    let (uid, gid) =
+        (start.process()?.uid_map()?.to_host(0), start.process()?.gid_map()?.to_host(0));
     let (uid, gid) = uid.zip(gid).context("its user namespace has no root")?;
     let socket_dir = Path::new(paths::FUSE_DIR_IN_CONTAINER).strip_prefix("/dev")?;
     mounts::on_own_thread(|| {

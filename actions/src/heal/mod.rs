@@ -18,6 +18,7 @@ use mountwarden_linux::mounts::{self, Depth, Flags, READ_ONLY};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::record::{Content, Key, Origin, Record, TrackedBind};
 use mountwarden_node::state::{self, LockedPod};
+use mountwarden_policy::binds::Bind;
 use mountwarden_policy::model::Propagation;
 use mountwarden_policy::plan::Heal;
 use mountwarden_policy::text::quoted;
@@ -42,6 +43,10 @@ impl Action for Heal {
             }
         }
         Ok(())
+    }
+
+    fn can_precede_runtime(&self, start: &Start) -> bool {
+        !start.container.binds.iter().any(Bind::shows_the_node)
     }
 
     /// The agent stops watching when the record goes.

@@ -21,7 +21,6 @@ use std::time::Duration;
 use account::Account;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
-use mountwarden_linux::mount_table::Mount;
 use mountwarden_linux::{deadline, tree};
 use mountwarden_node::paths;
 use mountwarden_node::report::journal::Event;
@@ -54,6 +53,23 @@ impl Action for Union {
         })
     }
 
+    /// A seed needs nothing of the container's.
+    fn can_precede_runtime(&self, start: &Start) -> bool {
+        let Self { path, strategy, bind, demand } = self;
+        let is_seed = || {
+            let Some(content) = content_at(start, path)? else { return Ok(true) };
+            let target = Target::of(start, bind)?;
+            let fits = || too_large_to_copy(start, &content, &target, *demand != Demand::Policy);
+            anyhow::Ok(match strategy {
+                _ if target.is_remote || bind.id_mapped => false,
+                Strategy::Seed => true,
+                Strategy::Overlay => false,
+                Strategy::Auto => path == Path::new(LOG_DIR) && fits()?.is_none(),
+            })
+        };
+        bind.volume(VolumeKind::EmptyDir).is_some() && is_seed().unwrap_or(false)
+    }
+
     /// A copy stays: it is the pod's file now.
     fn undo(_: &LockedPod, record: &Record) -> Result<()> {
         let remove =
@@ -75,27 +91,45 @@ impl Action for JoinUnions {
         Ok(())
     }
 
+    /// A hand-over works in another container, and so under the hook's timeout.
+    fn can_precede_runtime(&self, start: &Start) -> bool {
+        start.siblings().iter().all(|sibling| sibling.overlays.is_empty())
+    }
+
     /// What it changed is in the volume, and goes with the pod.
     fn undo(_: &LockedPod, _: &Record) -> Result<()> {
         Ok(())
     }
 }
 
-/// A volume as the container has it mounted.
+/// A volume as the container has it mounted, or will have.
 struct Target<'a> {
     bind: &'a Bind,
-    mount: Mount,
     handle: OwnedFd,
+    is_remote: bool,
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    fn of(start: &Start, bind: &'a Bind) -> Result<Self> {
+        if !start.is_mounted() {
+            let handle = fd::open_exact(&bind.source, HANDLE).context("opening the volume")?;
+            return Ok(Self { bind, is_remote: start.host.can_hang(&handle), handle });
+        }
+        let handle = start.view()?.root()?.open(&bind.destination, HANDLE)?;
+        let mount = start.view()?.mount_of(&handle)?;
+        let is_volume = fd::place(&handle)?.is_mount_root
+            && Some(mount.shows()) == start.host.locate(&bind.source);
+        ensure!(is_volume, "what the container has there is not its volume");
+        Ok(Self { bind, handle, is_remote: mount.can_hang() })
+    }
+
     fn open_on_host(&self) -> Result<OwnedFd> {
         let volume = fd::open_exact(&self.bind.source, DIRECTORY).context("opening the volume")?;
         ensure!(fd::is_same_file(&volume, &self.handle)?, "the volume was moved meanwhile");
         Ok(volume)
     }
 
-    fn account<'a>(&self, start: &'a Start) -> Account<'a> {
+    fn account<'s>(&self, start: &'s Start) -> Account<'s> {
         Account::open(start, &start.record, &self.bind.host_path())
     }
 }
@@ -117,12 +151,7 @@ fn make(start: &mut Start, Union { path, strategy, bind, demand }: &Union) -> Re
         }
         return Ok(());
     };
-    let handle = start.view()?.root()?.open(path, HANDLE)?;
-    let mount = start.view()?.mount_of(&handle)?.clone();
-    let is_volume =
-        fd::place(&handle)?.is_mount_root && Some(mount.shows()) == start.host.locate(&bind.source);
-    ensure!(is_volume, "what the container has there is not its volume");
-    let target = Target { bind, mount, handle };
+    let target = Target::of(start, bind)?;
 
     if let Some(volume) = bind.volume(VolumeKind::EmptyDir) {
         share::note_union_in(&volume.root);
@@ -218,9 +247,10 @@ fn ensure_sole_writer(start: &Start, path: &Path, bind: &Bind) -> Result<()> {
 }
 
 fn overlay(start: &mut Start, content: &OwnedFd, target: &Target, yields: bool) -> Result<()> {
-    let Target { bind, mount, handle } = target;
+    let Target { bind, handle, is_remote } = target;
+    let mount = &start.view()?.mount_of(handle)?.clone();
     ensure_contained(mount)?;
-    ensure!(!mount.can_hang(), "the volume is on a FUSE or network file system");
+    ensure!(!is_remote, "the volume is on a FUSE or network file system");
     ensure!(!bind.id_mapped, "the volume is id-mapped");
 
     let upper_path = bind.host_path();
@@ -263,7 +293,7 @@ fn place_for_work(start: &Start, bind: &Bind, upper: &Path) -> Result<PathBuf> {
 }
 
 fn seed(start: &Start, content: &OwnedFd, target: &Target, extent: Extent) -> Result<()> {
-    let is_remote = target.mount.can_hang();
+    let is_remote = target.is_remote;
     let copy = || {
         let volume = target.open_on_host()?;
         let ownership = Ownership::in_volume(start, &volume, target.bind.id_mapped)?;

@@ -3,7 +3,6 @@
 //! On the bare volume the container would have made that file itself, and owned it. So a copy goes
 //! to the container's user, unless that is a root which no owner or mode holds back.
 
-use std::io;
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
@@ -31,7 +30,7 @@ impl Ownership {
     pub fn in_volume(start: &Start, volume: &OwnedFd, id_mapped: bool) -> Result<Self> {
         let root = fs::fstat(volume)?;
         let is_shared = Mode::from(root.st_mode).contains(Mode::SGID | Mode::WGRP);
-        let maps = || io::Result::Ok((start.process.uid_map()?, start.process.gid_map()?));
+        let maps = || anyhow::Ok((start.process()?.uid_map()?, start.process()?.gid_map()?));
         Ok(Self {
             user: start.record.user.map(|user| user.in_volume(id_mapped)),
             is_root: start.container.process.user.uid == 0,

@@ -13,7 +13,11 @@ fn build_old_kernel() {
     sh(&format!("cc -o {OLD_KERNEL} '{}'", source.display()));
 }
 
-/// What the container prints, and how many mount tables the hook has opened.
+fn has_statmount() -> bool {
+    try_sh("{ echo 6.11; uname -r; } | sort -CV").is_ok()
+}
+
+/// What the container prints, and how many mount tables the shim and the hook have opened.
 fn traced_life(app: &mut Bundle, wrapper: &str, script: &str) -> (String, usize) {
     app.save(script);
     let run = format!("{BIN}/mountwarden-shim run --bundle {} {}", app.dir, app.id);
@@ -26,7 +30,7 @@ fn traced_life(app: &mut Bundle, wrapper: &str, script: &str) -> (String, usize)
             None => tables += usize::from(ours.contains(pid) && call.contains("mountinfo")),
         }
     }
-    assert_contains(&trace, &["create-runtime"]);
+    assert_eq!(trace.contains("create-runtime"), app.has_hook());
     (output, tables)
 }
 
@@ -41,7 +45,11 @@ fn an_ordinary_pod_reads_no_mount_table_on_any_kernel() {
         sh(&format!("ln -s /srv {}/link", app.rootfs()));
         app.bind(mount(&scratch, "/link/scratch")).bind(mount(&volume, "/data"));
         for wrapper in ["", OLD_KERNEL] {
-            assert_eq!(traced_life(&mut app, wrapper, "cat /data/file"), ("stored".into(), 0));
+            for has_agent in [true, false] {
+                let _agent = has_agent.then(|| node.start_agent());
+                assert_eq!(traced_life(&mut app, wrapper, "cat /data/file"), ("stored".into(), 0));
+                assert_eq!(app.has_hook(), !has_agent);
+            }
         }
 
         app.bind(mount(&scratch, "/odd (deleted)")).start("sleep 600").unwrap();
@@ -56,7 +64,6 @@ fn a_union_and_a_host_path_need_the_tables_only_on_an_old_kernel() {
         build_old_kernel();
         node.grant("host_paths = [{ path = '/srv/a b' }]");
         write("/srv/a b/file", ", and the host");
-        let has_statmount = try_sh("{ echo 6.11; uname -r; } | sort -CV").is_ok();
         for (strategy, file_system) in [("seed", "tmpfs"), ("overlay", "overlay")] {
             for wrapper in ["", OLD_KERNEL] {
                 let mut app = Bundle::new(node, Way::ShimRunc);
@@ -68,8 +75,31 @@ fn a_union_and_a_host_path_need_the_tables_only_on_an_old_kernel() {
                     "cat /var/log/build.log /host/file; grep ' /var/log ' /proc/mounts | tail -1";
                 let (output, tables) = traced_life(&mut app, wrapper, script);
                 assert_contains(&output, &["from the image\n, and the host", file_system]);
-                assert_eq!(tables == 0, has_statmount && wrapper.is_empty(), "{tables}");
+                assert_eq!(tables == 0, has_statmount() && wrapper.is_empty(), "{tables}");
             }
         }
+    });
+}
+
+#[test]
+fn a_sub_path_needs_the_table_only_on_an_old_kernel_or_where_it_is_not_in_its_volume() {
+    on_node(|node| {
+        build_old_kernel();
+        let mut app = Bundle::new(node, Way::ShimRunc);
+        let config = format!("{}/volumes/kubernetes.io~configmap/config", app.pod_dir);
+        write(format!("{config}/..2026/app.conf"), "set");
+        let logs = app.empty_dir("logs");
+        app.bind(mount(&app.sub_path(&config, "..2026/app.conf"), "/app.conf").read_only());
+        app.bind(mount(&app.sub_path(&logs, "app"), "/var/log"));
+        for wrapper in ["", OLD_KERNEL] {
+            let (output, tables) = traced_life(&mut app, wrapper, "cat /app.conf");
+            assert_eq!((&*output, tables == 0), ("set", has_statmount() && wrapper.is_empty()));
+            sh(&format!("rm {logs}/app/build.log"));
+        }
+
+        // On the volume's file system, and named after it.
+        write("/var/lib/logs/secret", "the node's");
+        app.bind(mount(&app.sub_path("/var/lib/logs", "secret"), "/secret"));
+        assert_contains(&app.run("true").unwrap_err(), &["host_path", "/var/lib/logs/secret"]);
     });
 }

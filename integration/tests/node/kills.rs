@@ -159,6 +159,26 @@ fn a_killed_shim_starts_no_container_and_damages_neither_the_spec_nor_the_stored
 }
 
 #[test]
+fn a_shim_that_is_killed_while_it_seeds_loses_no_log_and_the_next_start_works() {
+    on_node(|node| {
+        let _agent = node.start_agent();
+        let mut bundle = Bundle::new(node, Way::ShimCrun);
+        let volume = bundle.empty_dir("logs");
+        bundle.as_user(1001).bind(mount(&volume, "/var/log")).save(SHOW_LOGS);
+        let run = format!("{} run -b {} {}", Way::ShimCrun.program(), bundle.dir, bundle.id);
+        sh(&format!("touch {volume}/old.log; {run}"));
+        let kills = at_each_step(|strace| {
+            sh(&format!("rm -rf {volume}/*; echo kept >{volume}/old.log"));
+            let output = sh(&format!("'{}' {run} 2>/dev/null | cat || true", strace.join("' '")));
+            assert_eq!(output, if was_killed() { "" } else { WHOLE_LOGS });
+            assert_eq!((sh(&run), bundle.has_hook()), (WHOLE_LOGS.into(), false));
+        });
+        assert!(kills > 8, "{kills}");
+        eventually("no record is left", || !node.has_records());
+    });
+}
+
+#[test]
 fn the_next_agent_finishes_the_healing_and_serves_the_fuse_that_a_killed_one_began() {
     on_node(|node| {
         write("/srv/storage/file", "whole");

@@ -20,6 +20,7 @@ mod identity;
 mod journal;
 mod kills;
 mod leaks;
+mod no_hook;
 mod ordinary_pods;
 mod races;
 mod races_on_binds;

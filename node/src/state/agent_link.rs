@@ -1,11 +1,16 @@
 //! Tells the agent, if it runs, that there is something to look at.
 
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
+use mountwarden_linux::files;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon_socket;
-use crate::paths::AGENT_SOCKET;
+use crate::paths::{AGENT_LOCK, AGENT_SOCKET, RUN_DIR};
 use crate::state::record::Key;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -16,6 +21,31 @@ pub enum Notice {
     /// A container is being killed, and may be stuck on a FUSE daemon.
     Killing,
     Ping,
+}
+
+fn own_mount_namespace() -> io::Result<Vec<u8>> {
+    Ok(std::fs::metadata("/proc/self/ns/mnt")?.ino().to_string().into())
+}
+
+/// Makes the caller the node's one agent, until the file is closed.
+pub fn become_agent() -> Result<File> {
+    files::make_dirs(RUN_DIR, 0o700)?;
+    let mut lock = File::options().create(true).append(true).open(AGENT_LOCK)?;
+    files::lock(&lock, Duration::from_secs(2)).context("another agent is running")?;
+    // With `/run` full, containers keep their hooks.
+    let _ = lock.set_len(0).and_then(|()| lock.write_all(&own_mount_namespace()?));
+    Ok(lock)
+}
+
+/// Whether an agent runs that sees the caller's paths, and so its runtime's state. One of a release
+/// that adopts no containers leaves the file empty.
+pub fn can_adopt() -> bool {
+    let ask = || {
+        let lock = File::open(AGENT_LOCK)?;
+        let is_held = matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
+        io::Result::Ok(is_held && files::read_past(lock, 16, 32)? == own_mount_namespace()?)
+    };
+    ask().unwrap_or(false)
 }
 
 /// Never waits. A notice that is lost is made up for when the agent starts.

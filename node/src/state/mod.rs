@@ -116,7 +116,7 @@ impl LockedPod {
     /// The pod's containers that still run. Fails if a record cannot be read.
     pub fn running(&self) -> Result<Vec<Record>> {
         let mut records = all_in(&self.dir)?;
-        records.retain(|record| record.process.is_running());
+        records.retain(Record::is_running);
         Ok(records)
     }
 
@@ -124,7 +124,7 @@ impl LockedPod {
     pub fn running_besides(&self, key: &Key) -> Vec<Record> {
         let others = self.keys().filter(|other| other != key);
         let records = others.filter_map(|other| load(&other).ok().flatten());
-        records.filter(|record| record.process.is_running()).collect()
+        records.filter(Record::is_running).collect()
     }
 
     pub fn save(&self, record: &Record) -> Result<()> {

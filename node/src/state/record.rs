@@ -1,14 +1,17 @@
-//! What the hook writes down about a container, for its pod's other containers, the agent and
-//! the clean-up. Containers outlive upgrades, so a field that is added needs a default.
+//! What is written down about a container, for its pod's other containers, the agent and the
+//! clean-up. Containers outlive upgrades, so a field that is added needs a default.
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use mountwarden_linux::mount_table::Device;
 use mountwarden_linux::process::Process;
 use mountwarden_policy::Identity;
 use mountwarden_policy::model::Propagation;
 use mountwarden_policy::text::file_name;
 use serde::{Deserialize, Serialize};
+
+use crate::runtime;
 
 pub const FORMAT: u32 = 1;
 
@@ -18,6 +21,7 @@ pub struct Record {
     pub key: Key,
     pub id: String,
     pub identity: Identity,
+    /// Its first process. While it [is launching](Self::is_launching), its runtime's.
     pub process: Process,
     pub mount_namespace: u64,
     pub rootfs_mount: u64,
@@ -29,8 +33,11 @@ pub struct Record {
     /// Whether the shim will announce a `kill`.
     pub behind_shim: bool,
     pub mount_label: String,
-    /// Whether the hook has carried out the whole plan.
+    /// Whether the whole plan is carried out, and the container's process is known.
     pub ready: bool,
+    /// Set for a container that has no hook.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<Launch>,
     pub binds: Vec<TrackedBind>,
     pub overlays: Vec<Overlay>,
     pub work_dirs: Vec<PathBuf>,
@@ -45,6 +52,13 @@ pub struct Record {
     /// ACL entries for a user namespace's ids, which pass to another pod after this one.
     #[serde(rename = "passing_acls")]
     pub temporary_acls: Vec<(PathBuf, u32)>,
+}
+
+/// How to find a container that the shim has recorded before its runtime made it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub state_dirs: Vec<PathBuf>,
+    pub rootfs: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -192,6 +206,36 @@ fn short_name(readable: &str, distinct: &[u8]) -> String {
 }
 
 impl Record {
+    pub fn is_launching(&self) -> bool {
+        self.launch.is_some() && !self.ready
+    }
+
+    /// The first process of a container that is launching, once its runtime has recorded one.
+    pub fn launched(&self) -> Result<Option<Process>> {
+        let launch = self.launch.iter().filter(|_| self.is_launching());
+        for dir in launch.flat_map(|launch| &launch.state_dirs) {
+            // An older one is another container of the same id.
+            let process = runtime::recorded(dir)?.map(|it| it.process);
+            if let Some(process) = process.filter(|it| it.started >= self.process.started) {
+                return Ok(Some(process));
+            }
+        }
+        Ok(None)
+    }
+
+    /// True unless it is seen not to. The runtime is asked about first: once that has ended, its
+    /// state is final.
+    pub fn is_running(&self) -> bool {
+        self.process.is_running()
+            || self.launched().map_or(true, |it| it.is_some_and(Process::is_running))
+    }
+
+    /// Whether it is seen to have been reaped, or never to have been made.
+    pub fn has_ended(&self) -> bool {
+        self.process.has_ended()
+            && self.launched().is_ok_and(|it| it.is_none_or(Process::has_ended))
+    }
+
     pub fn fuse_dir(&self) -> PathBuf {
         Path::new(crate::paths::FUSE_DIR).join(&self.key.container)
     }

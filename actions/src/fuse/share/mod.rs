@@ -156,7 +156,7 @@ pub fn update_newcomer(pod: &LockedPod, record: &mut Record) -> Result<()> {
 /// For a pod whose FUSE mounts may have changed. One container's trouble does not stop the others.
 pub fn update_pod(pod: &LockedPod, just_mounted: Option<Device>) -> Result<()> {
     let mut containers = pod.running()?;
-    containers.retain(|record| record.empty_dirs().next().is_some());
+    containers.retain(|record| !record.is_launching() && record.empty_dirs().next().is_some());
     if containers.is_empty() {
         return Ok(());
     }
