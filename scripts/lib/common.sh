@@ -82,6 +82,12 @@ need_guest_packages() {
   need_packages debian-archive-keyring e2fsprogs mmdebstrap openssh-client
 }
 
+# build_static --target TRIPLE ARG...: that option keeps the flags from build scripts and macros, which
+# cannot be static. Only v0 symbols tell the copies of a generic function apart, for hooks/start.ld.
+build_static() {
+  RUSTFLAGS="${RUSTFLAGS:-} -C target-feature=+crt-static -C symbol-mangling-version=v0" cargo build --locked "$@"
+}
+
 # run_on_node NAME ARG...: builds one of the integration crate's programs, and runs it as root.
 run_on_node() {
   cargo build --quiet --locked --package mountwarden-integration --bin "$1"
