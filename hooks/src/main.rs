@@ -1,9 +1,10 @@
 //! `mountwarden-hook`: judges a container at `createRuntime`, and cleans up at `poststop`.
 
+#![cfg_attr(not(test), no_main)]
+
 mod invocation;
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use invocation::{Invocation, Options, State};
@@ -21,7 +22,9 @@ use mountwarden_policy::Rule;
 use mountwarden_policy::spec::MAX_BYTES;
 use mountwarden_policy::text::printable;
 
-fn main() -> ExitCode {
+mountwarden_linux::entry_point!(main);
+
+fn main() -> u8 {
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
         Ok(Invocation::CreateRuntime(options)) => {
             create_runtime(&options).map_err(|refused| refused.to_string())
@@ -33,7 +36,7 @@ fn main() -> ExitCode {
         }),
         Ok(Invocation::Announced(options)) => match announced(&options) {
             Ok(Ok(())) => Ok(()),
-            Ok(Err(refused)) => return fail(&refused.to_string(), EXIT_REFUSED.into()),
+            Ok(Err(refused)) => return fail(&refused.to_string(), EXIT_REFUSED),
             Err(error) => Err(printable(&format!("{error:#}"))),
         },
         Ok(Invocation::Print(text)) => {
@@ -41,10 +44,10 @@ fn main() -> ExitCode {
         }
         Err(error) => Err(format!("mountwarden-hook: {error}\n{}", invocation::USAGE)),
     };
-    outcome.map_or_else(|reason| fail(&reason, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|reason| fail(&reason, 1), |()| 0)
 }
 
-fn fail(reason: &str, status: ExitCode) -> ExitCode {
+fn fail(reason: &str, status: u8) -> u8 {
     let _ = writeln!(std::io::stderr(), "{reason}");
     status
 }

@@ -1,5 +1,6 @@
 //! Ways in which tools of this kind have let a container out. `races` has those that need a race.
 
+use mountwarden_integration::node::BIN;
 use mountwarden_integration::*;
 use serde_json::json;
 
@@ -26,6 +27,30 @@ fn no_descriptor_of_ours_reaches_the_runtime_or_the_container() {
         write("/etc/mountwarden/node.toml", "runtime = '/srv/runtime'");
         let given = sh("chmod +x /srv/runtime; /srv/runtime");
         assert_eq!(busy(node, Way::ShimRunc).run("true").unwrap(), given);
+    });
+}
+
+#[test]
+fn a_standard_stream_that_is_closed_is_never_a_file_of_ours_or_the_runtime_s() {
+    on_node(|node| {
+        node.copy_programs();
+        write("/srv/runtime", "#!/bin/sh\necho $(readlink /proc/$$/fd/[012]) >/srv/streams");
+        write("/etc/mountwarden/node.toml", "runtime = '/srv/runtime'");
+        sh(&format!("chmod +x /srv/runtime; {BIN}/mountwarden-shim list <&- >&- 2>&-"));
+        assert_eq!(read("/srv/streams"), "/dev/null /dev/null /dev/null\n");
+    });
+}
+
+#[test]
+fn a_refusal_that_nobody_reads_still_has_its_exit_status() {
+    on_node(|node| {
+        node.copy_programs();
+        for (program, verb) in [("shim", "create id"), ("hook", "create-runtime")] {
+            let mut command = std::process::Command::new(format!("{BIN}/mountwarden-{program}"));
+            let (_, unread) = std::io::pipe().unwrap();
+            command.args(verb.split(' ')).stdin(std::process::Stdio::null()).stderr(unread);
+            assert_eq!(command.status().unwrap().code(), Some(1), "{program}");
+        }
     });
 }
 

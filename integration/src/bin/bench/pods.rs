@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::crowd::{Crowd, NODES};
 use crate::measure::{Call, NOTHING, Target, beside, medians, milliseconds};
 
-const ROUNDS: usize = 150;
+/// The time of `runc run` falls into several clusters, so its median settles slowly.
+const ROUNDS: usize = 600;
 
 pub fn run(node: &Node) {
     let _agent = node.start_agent();
@@ -58,7 +59,8 @@ fn starts(node: &Node) {
     beside("  a union on /var/log", lives(&mut logging), "ms", Target::AtMost(1.10));
 }
 
-/// Each life is a new pod's first: the spec is as the engine wrote it, and the emptyDir is new.
+/// Each life is a new pod's first: the spec is as the engine wrote it, the emptyDir is new, and
+/// there is no earlier record.
 fn lives<const N: usize>(sides: &mut [(Way, (Bundle, String)); N]) -> [f64; N] {
     let calls = sides.each_ref().map(|(way, (app, _))| {
         Call::new(&format!("{} run --bundle {} {}", way.program(), app.dir, app.id))
@@ -66,6 +68,7 @@ fn lives<const N: usize>(sides: &mut [(Way, (Bundle, String)); N]) -> [f64; N] {
     medians(ROUNDS, |side| {
         let (_, (app, volume)) = &mut sides[side];
         std::fs::remove_dir_all(&volume).and_then(|()| std::fs::create_dir(&volume)).unwrap();
+        let _ = std::fs::remove_dir_all("/run/mountwarden/pods");
         app.save("true");
         calls[side].once()
     })
