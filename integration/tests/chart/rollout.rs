@@ -58,7 +58,10 @@ fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
         pod.wait_until_ready();
         assert_eq!(worker.engine_starts(), starts);
         let guarded_pod = worker.engine.pod(tenant());
-        let guarded = guarded_pod.start(&Container::default());
+        let logging = Container::default().with(mount(&guarded_pod.empty_dir("logs"), "/var/log"));
+        let guarded = guarded_pod.start(&logging);
+        assert_eq!(guarded.sh("cat /var/log/build.log"), "from the image");
+        assert!(guarded.spec()["hooks"].is_null(), "the pod's agent can adopt it");
         pod.delete();
 
         for _twice in 0..2 {

@@ -76,6 +76,9 @@ pub fn crash_and_heal(worker: &Worker, afterwards: impl FnOnce(&Pod)) {
     let id = app.running();
     app.sh("echo before >/data/part/file");
 
+    let spec = format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/config.json");
+    assert!(!worker.sh(&format!("cat {spec}")).contains("mountwarden-hook"));
+
     let target = format!("{}/volumes/kubernetes.io~csi/{volume}-data/mount", pod.dir());
     worker.sh(&format!("kill -KILL $(pgrep -f '^bindfs .* {target}$')"));
     assert_contains(&app.try_sh("cat /data/part/file").unwrap_err(), &["not connected"]);
