@@ -57,10 +57,14 @@ impl ConfigMaps {
     }
 }
 
-/// `kubectl create configmap` puts a file that is not UTF-8 under `binaryData`.
+/// `kubectl create configmap` puts a file that is not UTF-8 under `binaryData`. Its stray bytes become
+/// NUL, which TOML allows nowhere, so that it is as invalid here as on a node's disk.
 fn entry(map: ConfigMap) -> (String, Data) {
     let binary = map.binary_data.into_iter().flatten();
-    let binary = binary.map(|(key, bytes)| (key, String::from_utf8_lossy(&bytes.0).into_owned()));
+    let binary = binary.map(|(key, bytes)| {
+        let pieces = bytes.0.utf8_chunks();
+        (key, pieces.map(|it| it.valid().to_owned() + &"\0".repeat(it.invalid().len())).collect())
+    });
     (map.metadata.name.unwrap_or_default(), map.data.into_iter().flatten().chain(binary).collect())
 }
 
@@ -74,4 +78,25 @@ pub fn charts_offer(data: &Data, node: Option<&str>) -> Option<Offer> {
     let files = Data::from_iter(files.map(|(name, text)| (name.into(), text.clone())));
     let force = data.get("force").is_some_and(|force| force == "true");
     files.contains_key(MAIN_FILE).then_some(Offer { files, force, lacks_teams: false })
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+    use mountwarden_policy::language::{Source, compile};
+
+    use super::*;
+
+    #[test]
+    fn a_binary_file_is_a_valid_policy_only_if_it_is_utf_8() {
+        let problem = |bytes: &[u8]| {
+            let binary_data = Some([("a.toml".into(), ByteString(bytes.into()))].into());
+            let (_, files) = entry(ConfigMap { binary_data, ..ConfigMap::default() });
+            let source = Source { name: "a.toml".into(), bytes: files["a.toml"].clone().into() };
+            compile(&[source]).err().map(|problems| problems[0].to_string())
+        };
+        assert_eq!(problem("version = 1\n# café \u{fffd}\n".as_bytes()), None);
+        let latin = problem(b"version = 1\n# caf\xe9\n").unwrap();
+        assert!(latin.contains("a.toml:2") && latin.contains("save it as UTF-8"), "{latin}");
+    }
 }

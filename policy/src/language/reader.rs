@@ -104,7 +104,7 @@ fn syntax_hint(line: &str) -> &'static str {
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
         " (the line has a no-break or invisible space; use a plain one)"
     } else if line.contains('\0') {
-        " (the file looks like UTF-16; save it as UTF-8)"
+        " (the file looks like UTF-16 or another encoding; save it as UTF-8)"
     } else if line.starts_with("```") {
         " (the line is a Markdown fence; remove it)"
     } else if line.contains(':') && !line.contains(['=', '"', '\'', '#']) {
