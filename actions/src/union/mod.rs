@@ -53,7 +53,8 @@ impl Action for Union {
         })
     }
 
-    /// A seed needs nothing of the container's.
+    /// A seed needs nothing of the container's. Only one may go first: it could leave another no room
+    /// in the pod's budget, and so call for an overlay.
     fn can_precede_runtime(&self, start: &Start) -> bool {
         let Self { path, strategy, bind, demand } = self;
         let is_seed = || {
@@ -64,10 +65,12 @@ impl Action for Union {
                 _ if target.is_remote || bind.id_mapped => false,
                 Strategy::Seed => true,
                 Strategy::Overlay => false,
-                Strategy::Auto => path == Path::new(LOG_DIR) && fits()?.is_none(),
+                Strategy::Auto => fits()?.is_none(),
             })
         };
-        bind.volume(VolumeKind::EmptyDir).is_some() && is_seed().unwrap_or(false)
+        path == Path::new(LOG_DIR)
+            && bind.volume(VolumeKind::EmptyDir).is_some()
+            && is_seed().unwrap_or(false)
     }
 
     /// A copy stays: it is the pod's file now.
@@ -164,7 +167,9 @@ fn make(start: &mut Start, Union { path, strategy, bind, demand }: &Union) -> Re
                 .context("cannot overlay; seed or auto would work");
         }
         Strategy::Auto => {
-            let too_large = too_large_to_copy(start, &content, &target, asked)?;
+            // The shim has asked already.
+            let ask = || too_large_to_copy(start, &content, &target, asked);
+            let too_large = if start.is_mounted() { ask()? } else { None };
             let overlaid = match &too_large {
                 None if path == Path::new(LOG_DIR) => {
                     Err(anyhow!("collectors rename and delete logs"))

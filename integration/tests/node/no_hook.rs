@@ -86,6 +86,22 @@ fn what_needs_the_container_s_own_mounts_keeps_the_hook() {
 }
 
 #[test]
+fn logs_that_another_seed_leaves_no_room_for_get_an_overlay() {
+    on_node(|node| {
+        let _agent = node.start_agent();
+        let unions = "[[union]]\npath = '/var/log'\n[[union]]\npath = '/a'\nstrategy = 'seed'";
+        node.set_policy(unions);
+        write("/etc/mountwarden/node.toml", "seed_max_size = '256KiB'");
+        let mut app = Bundle::new(node, Way::ShimRunc);
+        for (name, path) in [("a", "/a"), ("logs", "/var/log")] {
+            write(format!("{}{path}/big", app.rootfs()), [1; 160 << 10]);
+            app.bind(mount(&app.empty_dir(name), path));
+        }
+        assert_eq!(app.run("cat /a/big /var/log/big | wc -c").unwrap(), (320 << 10).to_string());
+    });
+}
+
+#[test]
 fn the_shim_records_each_volume_where_the_runtime_then_puts_it() {
     const PLACES: [&str; 14] = [
         "/a",
