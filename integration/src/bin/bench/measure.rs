@@ -11,13 +11,16 @@ use mountwarden_integration::{read, sh};
 pub const NOTHING: &str = "/opt/floor/nothing";
 /// A static program that only becomes [`NOTHING`].
 pub const ONLY_EXEC: &str = "/opt/floor/exec";
+/// The least that a shim can be: a static program that only becomes runc.
+pub const EXEC_RUNC: &str = "/opt/floor/exec-runc";
 
 pub fn build_floors() {
     let compile =
         format!("cc -static -O2 '{}'", checkout().join("integration/peers/floor.c").display());
-    sh(&format!(
-        "mkdir /opt/floor; {compile} -o {NOTHING}; {compile} -o {ONLY_EXEC} -DRUNTIME='\"{NOTHING}\"'"
-    ));
+    sh(&format!("mkdir /opt/floor; {compile} -o {NOTHING}"));
+    for (floor, runtime) in [(ONLY_EXEC, NOTHING), (EXEC_RUNC, &sh("command -v runc"))] {
+        sh(&format!("{compile} -o {floor} -DRUNTIME='\"{runtime}\"'"));
+    }
 }
 
 /// A command line, and the file on its standard input.
@@ -90,6 +93,14 @@ pub fn in_turns<const N: usize>(
 
 pub fn medians<const N: usize>(rounds: usize, side: impl FnMut(usize) -> f64) -> [f64; N] {
     in_turns(rounds, side).map(|figures| figures[figures.len() / 2])
+}
+
+/// Without the lowest and the highest tenth. For figures in clusters, between which a median jumps.
+pub fn trimmed_means<const N: usize>(rounds: usize, side: impl FnMut(usize) -> f64) -> [f64; N] {
+    in_turns(rounds, side).map(|figures| {
+        let middle = &figures[rounds / 10..rounds - rounds / 10];
+        middle.iter().sum::<f64>() / middle.len() as f64
+    })
 }
 
 pub fn time_calls<const N: usize>(rounds: usize, calls: [&Call; N]) -> [f64; N] {

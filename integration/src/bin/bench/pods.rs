@@ -7,9 +7,10 @@ use mountwarden_integration::*;
 use serde_json::json;
 
 use crate::crowd::{Crowd, NODES};
-use crate::measure::{Call, NOTHING, Target, beside, medians, milliseconds};
+use crate::measure::{
+    Call, EXEC_RUNC, NOTHING, Target, beside, medians, milliseconds, trimmed_means,
+};
 
-/// The time of `runc run` falls into several clusters, so its median settles slowly.
 const ROUNDS: usize = 600;
 
 pub fn run(node: &Node) {
@@ -38,8 +39,8 @@ fn pod(node: &Node, way: Way, path: &str) -> (Bundle, String) {
 }
 
 fn starts(node: &Node) {
-    let ways = [Way::ShimRunc, Way::Bare, Way::Bare];
-    let mut ordinary = ways.map(|way| (way, pod(node, way, "/scratch")));
+    let ways = [Way::ShimRunc, Way::Bare, Way::Bare, Way::Bare];
+    let mut ordinary = ways.map(|way| (way.program(), pod(node, way, "/scratch")));
     let drivers = ordinary.each_mut().map(|(_, (app, _))| {
         let volume = app.csi_path("pv");
         let driver = Driver::mount("/srv/storage", &volume);
@@ -48,27 +49,31 @@ fn starts(node: &Node) {
     });
     let idle = json!([{"path": NOTHING, "timeout": 60}]);
     ordinary[2].1.0.spec["hooks"] = json!({"createRuntime": idle, "poststop": idle});
-    let [ours, bare, idle] = lives(&mut ordinary);
+    ordinary[3].0 = EXEC_RUNC.into();
+    let [ours, bare, idle, exec] = lives(&mut ordinary);
     beside("  an emptyDir and a CSI volume", [ours, bare], "ms", Target::AtMost(1.05));
+    beside("    no mountwarden, and a shim that only execs", [exec, bare], "ms", Target::None);
     beside("    no mountwarden, and two hooks that do nothing", [idle, bare], "ms", Target::None);
     drivers.into_iter().for_each(Driver::crash_and_unmount);
 
-    let mut logging = [Way::ShimRunc, Way::Bare].map(|way| (way, pod(node, way, "/var/log")));
+    let mut logging =
+        [Way::ShimRunc, Way::Bare].map(|way| (way.program(), pod(node, way, "/var/log")));
     let shown = logging.each_mut().map(|(_, (app, _))| app.run("cat /var/log/build.log").is_ok());
     assert_eq!(shown, [true, false]);
     beside("  a union on /var/log", lives(&mut logging), "ms", Target::AtMost(1.10));
 }
 
 /// Each life is a new pod's first: the spec is as the engine wrote it, the emptyDir is new, and
-/// there is no earlier record.
-fn lives<const N: usize>(sides: &mut [(Way, (Bundle, String)); N]) -> [f64; N] {
-    let calls = sides.each_ref().map(|(way, (app, _))| {
-        Call::new(&format!("{} run --bundle {} {}", way.program(), app.dir, app.id))
+/// nothing is on record.
+fn lives<const N: usize>(sides: &mut [(String, (Bundle, String)); N]) -> [f64; N] {
+    let calls = sides.each_ref().map(|(program, (app, _))| {
+        Call::new(&format!("{program} run --bundle {} {}", app.dir, app.id))
     });
-    medians(ROUNDS, |side| {
+    trimmed_means(ROUNDS, |side| {
         let (_, (app, volume)) = &mut sides[side];
         std::fs::remove_dir_all(&volume).and_then(|()| std::fs::create_dir(&volume)).unwrap();
         let _ = std::fs::remove_dir_all("/run/mountwarden/pods");
+        let _ = std::fs::remove_file(format!("{}/mountwarden-copies.json", app.pod_dir));
         app.save("true");
         calls[side].once()
     })
