@@ -96,11 +96,11 @@ pub fn medians<const N: usize>(rounds: usize, side: impl FnMut(usize) -> f64) ->
 }
 
 /// Without the lowest and the highest tenth. For figures in clusters, between which a median jumps.
-pub fn trimmed_means<const N: usize>(rounds: usize, side: impl FnMut(usize) -> f64) -> [f64; N] {
-    in_turns(rounds, side).map(|figures| {
-        let middle = &figures[rounds / 10..rounds - rounds / 10];
-        middle.iter().sum::<f64>() / middle.len() as f64
-    })
+pub fn trimmed_mean(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    let tenth = figures.len() / 10;
+    let middle = &figures[tenth..figures.len() - tenth];
+    middle.iter().sum::<f64>() / middle.len() as f64
 }
 
 pub fn time_calls<const N: usize>(rounds: usize, calls: [&Call; N]) -> [f64; N] {

@@ -8,10 +8,10 @@ use mountwarden_integration::node::BIN;
 use mountwarden_integration::*;
 
 use crate::crowd::{Crowd, NODES};
-use crate::measure::{Target, beside, in_turns, milliseconds};
+use crate::measure::{Target, beside, in_turns, milliseconds, trimmed_mean};
 
 /// One engine serves both sides, so the plugin comes and goes, and stays for several starts.
-const TURNS: usize = 25;
+const TURNS: usize = 60;
 const STARTS_IN_A_TURN: usize = 5;
 /// Past the plugin's look for the containers that it has missed.
 const SETTLING: Duration = Duration::from_millis(300);
@@ -49,11 +49,8 @@ pub fn run(node: &Node) {
             }));
             0.0
         });
-        let medians = times.map(|mut times| {
-            times.sort_by(f64::total_cmp);
-            times[times.len() / 2]
-        });
-        beside(&format!("a start through NRI, {size}"), medians, "ms", Target::AtMost(1.05));
+        let means = times.map(trimmed_mean);
+        beside(&format!("a start through NRI, {size}"), means, "ms", Target::AtMost(1.05));
     }
     driver.crash_and_unmount();
     pod.delete();

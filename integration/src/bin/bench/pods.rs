@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::crowd::{Crowd, NODES};
 use crate::measure::{
-    Call, EXEC_RUNC, NOTHING, Target, beside, medians, milliseconds, trimmed_means,
+    Call, EXEC_RUNC, NOTHING, Target, beside, in_turns, milliseconds, trimmed_mean,
 };
 
 const ROUNDS: usize = 600;
@@ -69,7 +69,7 @@ fn lives<const N: usize>(sides: &mut [(String, (Bundle, String)); N]) -> [f64; N
     let calls = sides.each_ref().map(|(program, (app, _))| {
         Call::new(&format!("{program} run --bundle {} {}", app.dir, app.id))
     });
-    trimmed_means(ROUNDS, |side| {
+    in_turns(ROUNDS, |side| {
         let (_, (app, volume)) = &mut sides[side];
         std::fs::remove_dir_all(&volume).and_then(|()| std::fs::create_dir(&volume)).unwrap();
         let _ = std::fs::remove_dir_all("/run/mountwarden/pods");
@@ -77,6 +77,7 @@ fn lives<const N: usize>(sides: &mut [(String, (Bundle, String)); N]) -> [f64; N
         app.save("true");
         calls[side].once()
     })
+    .map(trimmed_mean)
 }
 
 fn appends(node: &Node) {
@@ -84,16 +85,18 @@ fn appends(node: &Node) {
     let mut apps = [Way::ShimRunc, Way::Bare].map(|way| pod(node, way, "/var/log").0);
     let logs = apps.each_mut().map(|app| {
         app.start("exec sleep 3600").unwrap();
-        let path = format!("/proc/{}/root/var/log/bench.log", app.pid());
-        File::options().create(true).append(true).open(path).unwrap()
+        format!("/proc/{}/root/var/log/bench.log", app.pid())
     });
     assert_eq!(apps[0].sh("cat /var/log/build.log"), "from the image");
     let line = [b'x'; 200];
-    let rates = medians(200, |side| {
-        logs[side].set_len(0).unwrap();
-        let append = || (0..WRITES).for_each(|_| (&logs[side]).write_all(&line).unwrap());
-        (line.len() * WRITES) as f64 / milliseconds(append) / 1000.0
-    });
+    let rates = in_turns(ROUNDS, |side| {
+        // A new file each time, so that the figure does not rest on where one file happens to lie.
+        let mut log = File::options().create_new(true).append(true).open(&logs[side]).unwrap();
+        let taken = milliseconds(|| (0..WRITES).for_each(|_| log.write_all(&line).unwrap()));
+        std::fs::remove_file(&logs[side]).unwrap();
+        (line.len() * WRITES) as f64 / taken / 1000.0
+    })
+    .map(trimmed_mean);
     beside("appending 200 bytes at a time to a log", rates, "MB/s", Target::AtLeast(0.98));
     apps.iter().for_each(Bundle::delete);
 }
