@@ -40,7 +40,8 @@ fn an_ordinary_pod_has_a_hook_only_where_no_agent_could_adopt_it() {
                 let script = "cat /var/log/build.log /data/file; : >>/var/log/nginx/access.log";
                 assert_eq!(app.as_user(1001).run(script).unwrap(), "from the image\nstored");
                 leaves_nothing(node);
-                let is_edited = read(app.config()) != app.spec.to_string();
+                let as_written = app.spec.to_string();
+                let is_edited = read(app.config()) != as_written;
                 assert_eq!(is_edited, app.has_hook());
                 is_edited
             };
