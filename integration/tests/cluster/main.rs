@@ -15,6 +15,7 @@ mod features {
     mod unions;
 }
 mod hardened;
+mod host_fuse;
 mod kinds_of_container;
 mod nri;
 mod old_kernel;
