@@ -8,7 +8,6 @@ use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::Record;
 use mountwarden_policy::plan::MakeWritable;
 use mountwarden_policy::text::quoted;
-use rustix::fs::OFlags;
 
 use crate::action::Action;
 use crate::start::Start;
@@ -24,9 +23,7 @@ impl Action for MakeWritable {
         for entry @ (path, uid) in &record.temporary_acls {
             let in_use = (pod.running()?.iter())
                 .any(|other| other.key != record.key && other.temporary_acls.contains(entry));
-            if !in_use
-                && let Some(file) = if_present(fd::open_exact(path, fd::HANDLE | OFlags::NOFOLLOW))?
-            {
+            if !in_use && let Some(file) = if_present(fd::open_exact(path, fd::ENTRY))? {
                 acl::forget(&file, *uid)
                     .with_context(|| format!("revoking access to {}", quoted(path)))?;
             }
@@ -47,7 +44,7 @@ fn make_writable(
             start.process()?.uid_map()?.to_host(inside).context("its user has no id on the host")?
         }
     };
-    let file = fd::open_exact(&bind.source, fd::HANDLE | OFlags::NOFOLLOW)?;
+    let file = fd::open_exact(&bind.source, fd::ENTRY)?;
     let path = bind.host_path();
     if !is_directory {
         acl::check_fit(&file)?;

@@ -5,12 +5,10 @@ use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
-use mountwarden_linux::fd::{self, HANDLE};
-use mountwarden_node::symlinks;
+use mountwarden_linux::fd::{self, ENTRY};
+use mountwarden_linux::links;
 use mountwarden_policy::pattern::clean;
 use mountwarden_policy::spec::Mount;
-use rustix::fs::OFlags;
-use rustix::io::Errno;
 
 /// By each mount's destination. `None` where only the mounted container can tell: if a mount
 /// covers another, or the way to it leads through one that may hold links.
@@ -25,7 +23,7 @@ pub fn predict(image: &OwnedFd, mounts: &[Mount]) -> Option<HashMap<PathBuf, Pat
             Some(outer) => has_no_links_for(outer, mount).then_some(None),
             None => link_in(image, path),
         };
-        let point = symlinks::follow(&mount.destination, look).ok()?;
+        let point = links::follow(&mount.destination, look).ok()?;
         let next = made.range(point.clone()..).next();
         if point.parent().is_none() || next.is_some_and(|(other, _)| other.starts_with(&point)) {
             return None;
@@ -47,15 +45,8 @@ fn has_no_links_for(outer: &Mount, inner: &Mount) -> bool {
 
 /// The runtime makes what is missing, and never as a link.
 fn link_in(image: &OwnedFd, path: &Path) -> Option<Option<PathBuf>> {
-    let file =
-        match fd::open_beneath(image, path.strip_prefix("/").ok()?, HANDLE | OFlags::NOFOLLOW) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Some(None),
-            opened => opened.ok()?,
-        };
-    match rustix::fs::readlinkat(&file, "", Vec::new()) {
-        Ok(target) => Some(Some(fd::to_path(target))),
-        // What the kernel says of a descriptor that is no link.
-        Err(Errno::NOENT) => Some(None),
-        Err(_) => None,
+    match fd::open_beneath(image, path.strip_prefix("/").ok()?, ENTRY) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Some(None),
+        opened => links::target(opened.ok()?).ok(),
     }
 }

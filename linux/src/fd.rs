@@ -7,20 +7,26 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
+use crate::links;
 use crate::mount_table::Device;
 
 /// Names a file without opening it, and without waking its file system.
 pub const HANDLE: OFlags = OFlags::PATH;
+/// A handle for which a symlink at the end stands for itself.
+pub const ENTRY: OFlags = HANDLE.union(OFlags::NOFOLLOW);
 pub const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 
+const CACHED: ResolveFlags = ResolveFlags::NO_SYMLINKS.union(ResolveFlags::CACHED);
+
 fn open(dir: impl AsFd, path: &Path, flags: OFlags, how: ResolveFlags) -> io::Result<OwnedFd> {
-    const ATTEMPTS: u32 = 128;
     let path = if path.as_os_str().is_empty() { ".".as_ref() } else { path };
-    let attempt = || fs::openat2(&dir, path, flags | OFlags::CLOEXEC, Mode::empty(), how);
-    // The kernel gives up on a `..` whenever anything on the node is renamed meanwhile.
-    let settled =
-        (0..ATTEMPTS).map(|_| attempt()).find(|result| !matches!(result, Err(Errno::AGAIN)));
-    Ok(settled.unwrap_or(Err(Errno::AGAIN))?)
+    Ok(fs::openat2(dir, path, flags | OFlags::CLOEXEC, Mode::empty(), how)?)
+}
+
+/// The kernel gives up on a cached walk whenever any mount on the machine changes meanwhile, and
+/// on a `..` inside a root after any rename too. On a busy node, a long path can fail each time.
+pub(crate) fn gave_up(result: &io::Result<OwnedFd>) -> bool {
+    result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
 /// A host path that must have no symlink in it.
@@ -28,10 +34,16 @@ pub fn open_exact(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     open(CWD, path, flags, ResolveFlags::NO_SYMLINKS)
 }
 
-/// Like [`open_exact`], but fails where a file system would have to be asked.
-pub fn open_cached(path: &Path) -> io::Result<OwnedFd> {
-    let how = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
-    Ok(fs::openat2(CWD, path, HANDLE | OFlags::CLOEXEC, Mode::empty(), how)?)
+/// Like [`open_exact`], but gives up where a file system would have to be asked.
+pub fn open_cached(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    open(CWD, path, flags, CACHED)
+}
+
+/// Like [`open_cached`], for one name. That is short enough to fit between changes of mounts.
+pub(crate) fn open_cached_entry(dir: impl AsFd, name: &Path) -> io::Result<OwnedFd> {
+    const ATTEMPTS: u32 = 128;
+    let settled = (0..ATTEMPTS).map(|_| open(&dir, name, ENTRY, CACHED)).find(|it| !gave_up(it));
+    settled.unwrap_or(Err(Errno::AGAIN.into()))
 }
 
 /// A path below `dir`, through no symlink and no other mount.
@@ -67,7 +79,16 @@ impl Root {
     }
 
     pub fn open(&self, path: impl AsRef<Path>, flags: OFlags) -> io::Result<OwnedFd> {
-        open(&self.fd, path.as_ref(), flags, self.how)
+        let opened = open(&self.fd, path.as_ref(), flags, self.how);
+        if gave_up(&opened) { self.open_by_names(path.as_ref(), flags) } else { opened }
+    }
+
+    /// Leaves the kernel no `..` and no link, and still leaves it to keep the walk inside.
+    fn open_by_names(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        let how = self.how | ResolveFlags::NO_SYMLINKS;
+        let look = |path: &Path| open(&self.fd, path, ENTRY, how).and_then(links::target).ok();
+        let (Ok(followed) | Err(followed)) = links::follow(path, look);
+        open(&self.fd, &followed, flags, how)
     }
 
     /// Opens a directory, first making what is missing on the way, a dangling symlink's target too.
@@ -83,9 +104,9 @@ impl Root {
         };
         let (above, name) = path.parent().zip(path.file_name()).ok_or(missing)?;
         let parent = self.make_dirs_within(above, steps)?;
-        match fs::readlinkat(&parent, name, Vec::new()) {
-            Ok(target) => self.make_dirs_within(&above.join(to_path(target)), steps),
-            Err(_) => {
+        match open_beneath(&parent, name, ENTRY).and_then(links::target) {
+            Ok(Some(target)) => self.make_dirs_within(&above.join(target), steps),
+            _ => {
                 fs::mkdirat(&parent, name, Mode::from(0o755))?;
                 let made = open_beneath(&parent, name, DIRECTORY)?;
                 fs::fchmod(&made, Mode::from(0o755))?;
@@ -93,10 +114,6 @@ impl Root {
             }
         }
     }
-}
-
-pub fn to_path(text: std::ffi::CString) -> PathBuf {
-    <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(text.into_bytes()).into()
 }
 
 /// For calls that take no descriptor. Valid in this process only, and only on the host's `/proc`.
@@ -138,4 +155,70 @@ pub fn cached_stat(fd: impl AsFd) -> io::Result<(fs::FileType, u64)> {
 
 pub fn is_same_file(a: impl AsFd, b: impl AsFd) -> io::Result<bool> {
     Ok(place(&a)?.device == place(&b)?.device && cached_stat(&a)? == cached_stat(&b)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use super::*;
+
+    fn inode(opened: io::Result<OwnedFd>) -> Result<u64, io::ErrorKind> {
+        opened.and_then(cached_stat).map(|(_, inode)| inode).map_err(|error| error.kind())
+    }
+
+    #[test]
+    fn a_walk_by_names_ends_where_the_kernels_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut path = || {
+            let length = random.usize(1..5);
+            let name = |_| random.choice(["/", ".", "..", "..", "a", "a", "b", "x", "y"]).unwrap();
+            PathBuf::from_iter((0..length).map(name))
+        };
+        let mut outcomes = std::collections::HashSet::new();
+        for _ in 0..40 {
+            let top = tempfile::tempdir().unwrap();
+            std::fs::create_dir_all(top.path().join("a/b")).unwrap();
+            for link in ["x", "y", "a/x", "a/y", "a/b/x"] {
+                symlink(path(), top.path().join(link)).unwrap();
+            }
+            let root = Root::image(top.path()).unwrap();
+            for path in (0..100).map(|_| path()) {
+                let kernels = open(&root.fd, &path, HANDLE, root.how);
+                if !gave_up(&kernels) {
+                    let kernels = inode(kernels);
+                    assert_eq!(inode(root.open_by_names(&path, HANDLE)), kernels, "{path:?}");
+                    outcomes.insert(kernels.err());
+                }
+            }
+        }
+        assert_eq!(outcomes.len(), 3, "found, missing and a loop: {outcomes:?}");
+    }
+
+    #[test]
+    fn renames_elsewhere_keep_no_link_in_a_root_from_being_followed() {
+        let [top, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        std::fs::create_dir_all(top.path().join("var")).unwrap();
+        std::fs::create_dir_all(top.path().join("run")).unwrap();
+        // The longer the kernel walks, the surer a rename falls within.
+        symlink("../run/".repeat(500), top.path().join("var/run")).unwrap();
+        let root = Root::image(top.path()).unwrap();
+        let [here, there] = ["a", "b"].map(|name| elsewhere.path().join(name));
+        std::fs::write(&here, "").unwrap();
+
+        let is_done = AtomicBool::new(false);
+        let found = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    std::fs::rename(&here, &there).unwrap();
+                    std::fs::rename(&there, &here).unwrap();
+                }
+            });
+            let found = [(); 200].map(|()| inode(root.open("/var/run", HANDLE)));
+            is_done.store(true, Ordering::Relaxed);
+            found
+        });
+        assert_eq!(found, [Ok(inode(root.open("/run", HANDLE)).unwrap()); 200]);
+    }
 }

@@ -3,7 +3,7 @@
 
 use std::cell::OnceCell;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -32,7 +32,31 @@ impl HostMounts {
     }
 
     fn ask_for(&self, path: &Path) -> Option<Mount> {
-        self.ask(|| statmount::mount_of(fd::open_cached(path)?))
+        self.ask(|| statmount::mount_of(self.open(path)?))
+    }
+
+    /// An absolute path, as an [`fd::ENTRY`] and through no symlink. It fails where a file system
+    /// that can hang would have to be asked.
+    pub fn open(&self, path: &Path) -> io::Result<OwnedFd> {
+        let cached = fd::open_cached(path, fd::ENTRY);
+        if !fd::gave_up(&cached) {
+            return cached;
+        }
+        let mut names = path.strip_prefix("/").map_err(io::Error::other)?.iter();
+        let top = fd::open_exact("/".as_ref(), fd::HANDLE)?;
+        names.try_fold(top, |dir, name| self.open_in(&dir, name.as_ref()))
+    }
+
+    fn open_in(&self, dir: &OwnedFd, name: &Path) -> io::Result<OwnedFd> {
+        let asked = || self.ask(|| statmount::mount_of(dir));
+        if !is_on_a_disk(dir) && asked().is_none_or(|mount| mount.can_hang()) {
+            // The cache comes before the table, which an old kernel needs for `can_hang`.
+            let cached = fd::open_cached_entry(dir, name);
+            if !fd::gave_up(&cached) || self.can_hang(dir) {
+                return cached;
+            }
+        }
+        fd::open_across(dir, name, fd::ENTRY)
     }
 
     pub fn of(&self, file: impl AsFd) -> Option<Mount> {
@@ -64,7 +88,7 @@ impl HostMounts {
     }
 
     pub fn is_on_fuse(&self, path: &Path) -> bool {
-        !fd::open_cached(path).is_ok_and(is_on_a_disk)
+        !self.open(path).is_ok_and(is_on_a_disk)
             && self.holding(path).is_some_and(|mount| mount.is_fuse())
     }
 }

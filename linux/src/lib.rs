@@ -5,6 +5,7 @@ pub mod deadline;
 pub mod fd;
 pub mod files;
 pub mod host_mounts;
+pub mod links;
 pub mod mount_table;
 pub mod mounts;
 pub mod process;

@@ -16,7 +16,7 @@ use mountwarden_policy::labels::Labels;
 use mountwarden_policy::model::HostNamespace;
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Host, Settings};
-use rustix::fs::{OFlags, major, minor};
+use rustix::fs::{major, minor};
 
 use crate::cluster::link::{self, Message};
 use crate::cluster::records::{self, Claims, Namespace};
@@ -92,7 +92,7 @@ impl Host for Facts<'_> {
     }
 
     fn resolve(&self, path: &Path) -> PathBuf {
-        symlinks::resolve(path, |file| self.mounts.can_hang(file))
+        symlinks::resolve(path, &self.mounts)
     }
 
     fn follow_system_links(&self, path: &Path) -> PathBuf {
@@ -202,7 +202,7 @@ impl Host for Facts<'_> {
         if self.mounts.holding(path)?.can_hang() {
             return Some("it is on a FUSE or network file system".into());
         }
-        let file = fd::open_exact(path, fd::HANDLE | OFlags::NOFOLLOW).ok()?;
+        let file = fd::open_exact(path, fd::ENTRY).ok()?;
         acl::check_fit(&file).err().map(|cause| cause.to_string())
     }
 }

@@ -12,4 +12,4 @@ pub mod paths;
 pub mod report;
 pub mod runtime;
 pub mod state;
-pub mod symlinks;
+mod symlinks;

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
+use mountwarden_linux::fd::{self, DIRECTORY};
 use mountwarden_linux::files::{self, if_present};
 use mountwarden_linux::tree::{self, Entry};
 use mountwarden_node::config::settings_file;
@@ -15,7 +15,7 @@ use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::record::Record;
 use mountwarden_node::{facts, state};
 use mountwarden_policy::text::quoted;
-use rustix::fs::{self, AtFlags, FileType, OFlags};
+use rustix::fs::{self, AtFlags, FileType};
 
 use crate::collect;
 
@@ -158,7 +158,7 @@ fn shed(path: &Path, top: &OwnedFd, inodes: HashSet<u64>) -> Result<()> {
         if !is_live {
             return if_present(fs::unlinkat(dir, entry.name(), AtFlags::empty())).map(drop);
         }
-        match if_present(fd::open_beneath(dir, entry.name(), HANDLE | OFlags::NOFOLLOW))? {
+        match if_present(fd::open_beneath(dir, entry.name(), fd::ENTRY))? {
             Some(file) if fd::cached_stat(&file)?.0 == FileType::RegularFile => {
                 // A program that is running cannot be emptied, and must not shield the rest.
                 let _ = File::options().write(true).truncate(true).open(fd::proc_path(&file));

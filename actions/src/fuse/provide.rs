@@ -12,7 +12,7 @@ use mountwarden_linux::mounts::{self, Depth, Flags, HARMLESS, NO_DEVICES, NO_EXE
 use mountwarden_linux::{files, sys};
 use mountwarden_node::paths;
 use mountwarden_node::state::record::Fuse;
-use rustix::fs::{CWD, FileType, Mode, OFlags, makedev, mkdirat, mknodat};
+use rustix::fs::{CWD, FileType, Mode, makedev, mkdirat, mknodat};
 use rustix::io::Errno;
 
 use crate::start::Start;
@@ -69,7 +69,7 @@ fn placeholder(dir: &OwnedFd, name: &Path, kind: FileType) -> std::io::Result<Ow
         _ => mknodat(dir, name, kind, mode, 0),
     };
     match made {
-        Ok(()) | Err(Errno::EXIST) => fd::open_across(dir, name, HANDLE | OFlags::NOFOLLOW),
+        Ok(()) | Err(Errno::EXIST) => fd::open_across(dir, name, fd::ENTRY),
         Err(error) => Err(error.into()),
     }
 }
@@ -113,7 +113,7 @@ fn program_targets(start: &Start) -> Result<Vec<OwnedFd>> {
             let entry =
                 placeholder(&dir, name, FileType::RegularFile).context("writing to its root")?;
             if fd::cached_stat(entry)?.0 != FileType::Directory {
-                targets.push(fd::open_across(&inside, name, HANDLE | OFlags::NOFOLLOW)?);
+                targets.push(fd::open_across(&inside, name, fd::ENTRY)?);
             }
         }
     }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
+use mountwarden_linux::fd::{self, DIRECTORY};
 use mountwarden_linux::files::if_present;
 use mountwarden_linux::tree::{self, MAX_DEPTH};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom};
@@ -142,5 +142,5 @@ fn levels_below(path: &Path) -> usize {
 }
 
 fn open_entry(dir: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
-    fd::open_beneath(dir, path, HANDLE | OFlags::NOFOLLOW)
+    fd::open_beneath(dir, path, fd::ENTRY)
 }

@@ -7,13 +7,13 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
+use mountwarden_linux::fd::{self, DIRECTORY};
 use mountwarden_linux::files::if_present;
 use mountwarden_linux::{mounts, tree};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::record::{Overlay, Record};
 use mountwarden_policy::text::quoted;
-use rustix::fs::{self, AtFlags, CWD, FileType, OFlags, UTIME_OMIT};
+use rustix::fs::{self, AtFlags, CWD, FileType, UTIME_OMIT};
 
 use super::account::Account;
 use super::ownership::mark_as_copy;
@@ -76,7 +76,7 @@ fn copy_up(owner: &Record, merged: &OwnedFd, upper: &OwnedFd, account: &Account)
     let survey = Survey::of(merged, upper, account.budget())?;
     account.charge(survey.budget.taken);
     for path in &survey.missing {
-        let file = if_present(fd::open_beneath(merged, path, HANDLE | OFlags::NOFOLLOW))?;
+        let file = if_present(fd::open_beneath(merged, path, fd::ENTRY))?;
         file.map_or(Ok(()), |file| touch(&file))?;
     }
     match survey.budget.exceeded {

@@ -14,7 +14,7 @@ use mountwarden_linux::{acl, tree};
 use mountwarden_node::state::record::{Record, User};
 use mountwarden_policy::binds::VolumeKind;
 use mountwarden_policy::text::quoted;
-use rustix::fs::{self, AtFlags, FileType, OFlags, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, FileType, Uid, XattrFlags};
 
 use super::budget::MAX_ENTRIES;
 use super::ownership::{full_rights, is_copy, mark_as_copy};
@@ -89,7 +89,7 @@ impl Newcomer {
             let too_many = || io::Error::other(format!("it has more than {MAX_ENTRIES} files"));
             left = left.checked_sub(1).ok_or_else(too_many)?;
             // One that has vanished, or that a mount covers, is none of ours.
-            let file = fd::open_beneath(dir, entry.name(), HANDLE | OFlags::NOFOLLOW);
+            let file = fd::open_beneath(dir, entry.name(), fd::ENTRY);
             file.map_or(Ok(()), |file| self.open(&file))
         })
     }

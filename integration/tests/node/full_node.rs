@@ -1,10 +1,12 @@
-//! A start reads no mount table, which on a full node is long. Where the kernel gives no other
-//! answer, it does, with the same result.
+//! A start reads no mount table, which on a full node is long, however often other mounts change.
+//! Where the kernel gives no other answer, it does, with the same result.
 
 use std::collections::BTreeSet;
+use std::sync::mpsc::{TryRecvError, channel};
 
 use mountwarden_integration::node::{BIN, checkout};
 use mountwarden_integration::*;
+use rustix::mount::{MountFlags, mount_remount};
 
 const OLD_KERNEL: &str = "/run/node/no_statmount";
 
@@ -17,11 +19,25 @@ fn has_statmount() -> bool {
     try_sh("{ echo 6.11; uname -r; } | sort -CV").is_ok()
 }
 
+/// The kernel drops any cached walk that a change of mounts falls within.
+fn while_mounts_change<T>(work: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (_working, ended) = channel::<()>();
+        scope.spawn(move || {
+            while ended.try_recv() == Err(TryRecvError::Empty) {
+                mount_remount("/var/cache", MountFlags::BIND, "").unwrap();
+            }
+        });
+        work()
+    })
+}
+
 /// What the container prints, and how many mount tables the shim and the hook have opened.
 fn traced_life(app: &mut Bundle, wrapper: &str, script: &str) -> (String, usize) {
     app.save(script);
     let run = format!("{BIN}/mountwarden-shim run --bundle {} {}", app.dir, app.id);
-    let output = sh(&format!("{wrapper} strace -f -o /run/trace --trace=execve,openat {run}"));
+    let traced = format!("{wrapper} strace -f -o /run/trace --trace=execve,openat {run}");
+    let output = while_mounts_change(|| sh(&traced));
     let (trace, mut ours, mut tables) = (read("/run/trace"), BTreeSet::new(), 0);
     for (pid, call) in trace.lines().filter_map(|line| line.split_once(' ')) {
         match call.split_once("execve(\"") {
@@ -77,6 +93,20 @@ fn a_union_and_a_host_path_need_the_tables_only_on_an_old_kernel() {
                 assert_contains(&output, &["from the image\n, and the host", file_system]);
                 assert_eq!(tables == 0, has_statmount() && wrapper.is_empty(), "{tables}");
             }
+        }
+    });
+}
+
+#[test]
+fn a_host_path_that_the_kernel_never_caches_needs_the_table_only_on_an_old_kernel() {
+    on_node(|node| {
+        build_old_kernel();
+        node.grant("host_paths = [{ path = '/sys/devices/virtual' }]");
+        let mut app = Bundle::new(node, Way::ShimRunc);
+        app.bind(mount("/sys/devices/virtual/mem/null", "/null").read_only());
+        for wrapper in ["", OLD_KERNEL] {
+            let (output, tables) = traced_life(&mut app, wrapper, "cat /null/dev");
+            assert_eq!((&*output, tables == 0), ("1:3", has_statmount() && wrapper.is_empty()));
         }
     });
 }
