@@ -16,13 +16,33 @@ fn mounts_at(target: &str) -> usize {
         .count()
 }
 
+/// A node's `/dev` has none.
+pub fn make_loop_devices() {
+    sh("mknod /dev/loop-control c 10 237; for n in $(seq 0 63); do mknod /dev/loop$n b 7 $n; done");
+}
+
 impl Driver {
     /// Serves the directory `storage` at `target`.
     pub fn mount(storage: &str, target: &str) -> Self {
-        let before = mounts_at(target);
         // Without caching, a dead daemon shows at once.
         let options = "nonempty,attr_timeout=0,entry_timeout=0";
-        let daemon = Daemon::start("driver", &format!("bindfs -f -o {options} {storage} {target}"));
+        Self::start(&format!("bindfs -f -o {options} {storage}"), target)
+    }
+
+    /// Serves a copy of `storage` under a disk's device number, as ntfs-3g mounts.
+    pub fn mount_as_disk(storage: &str, target: &str) -> Self {
+        make_loop_devices();
+        sh(&format!("mksquashfs {storage} /srv/image -quiet -no-progress"));
+        let disk = sh("losetup --find --show /srv/image");
+        // Detached while it is open, the device goes with its last user.
+        let _held = std::fs::File::open(&disk).unwrap();
+        sh(&format!("losetup --detach {disk}"));
+        Self::start(&format!("squashfuse -f -o blkdev,fsname={disk} /srv/image"), target)
+    }
+
+    fn start(command: &str, target: &str) -> Self {
+        let before = mounts_at(target);
+        let daemon = Daemon::start("driver", &format!("{command} {target}"));
         eventually("the driver has mounted", || mounts_at(target) > before);
         Self { daemon, target: target.into() }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
-use crate::mount_table::{Location, Mount, MountTable};
+use crate::mount_table::{Device, Location, Mount, MountTable};
 use crate::{fd, statmount};
 
 #[derive(Default)]
@@ -94,6 +94,10 @@ impl HostMounts {
 }
 
 /// A file system on a disk has a major number. That saves an old kernel reading the table.
+/// A FUSE daemon such as ntfs-3g borrows its disk's, and sysfs tells that without asking it.
 fn is_on_a_disk(file: impl AsFd) -> bool {
-    fd::place(file).is_ok_and(|place| place.device.major != 0)
+    fd::place(file).is_ok_and(|place| {
+        let Device { major, minor } = place.device;
+        major != 0 && !Path::new(&format!("/sys/class/bdi/{major}:{minor}-fuseblk")).exists()
+    })
 }

@@ -233,9 +233,9 @@ fn a_healthy_btrfs_volume_is_left_alone() {
         stock_storage();
         let mut app = Bundle::new(node, Way::ShimRunc);
         let (disk, restarts) = (app.csi_path("disk"), app.csi_path("restarts"));
+        driver::make_loop_devices();
         sh(&format!(
-            "mknod /dev/loop-control c 10 237; for n in $(seq 0 63); do mknod /dev/loop$n b 7 $n; done
-             truncate -s 128M /srv/disk; mkfs.btrfs -q /srv/disk; mount -o loop /srv/disk {disk}"
+            "truncate -s 128M /srv/disk; mkfs.btrfs -q /srv/disk; mount -o loop /srv/disk {disk}"
         ));
         let driver = Driver::mount(STORAGE, &restarts);
         app.bind(mount(&disk, "/a")).bind(mount(&restarts, "/b")).start("sleep 600").unwrap();

@@ -133,3 +133,26 @@ fn a_sub_path_needs_the_table_only_on_an_old_kernel_or_where_it_is_not_in_its_vo
         assert_contains(&app.run("true").unwrap_err(), &["host_path", "/var/lib/logs/secret"]);
     });
 }
+
+#[test]
+fn a_verdict_waits_for_no_stopped_daemon_though_it_has_a_disks_number() {
+    on_node(|node| {
+        build_old_kernel();
+        write("/srv/storage/file", "stored");
+        sh("mkdir /srv/fuse /srv/disk");
+        let plain = Driver::mount("/srv/storage", "/srv/fuse");
+        let as_disk = Driver::mount_as_disk("/srv/storage", "/srv/disk");
+        assert_contains(&sh("findmnt --noheadings --output FSTYPE /srv/disk"), &["fuseblk"]);
+        plain.hang();
+        as_disk.hang();
+        for source in ["/srv/fuse/never/seen", "/srv/disk/never/seen"] {
+            let mut app = Bundle::new(node, Way::ShimRunc);
+            app.bind(mount(source, "/host")).save("true");
+            let run = format!("{BIN}/mountwarden-shim run --bundle {} {}", app.dir, app.id);
+            for wrapper in ["", OLD_KERNEL] {
+                let refusal = try_sh(&format!("timeout -s KILL 20 {wrapper} {run}")).unwrap_err();
+                assert_contains(&refusal, &["host_path", source]);
+            }
+        }
+    });
+}
