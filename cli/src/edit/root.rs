@@ -3,11 +3,13 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::files::{self, Lifetime, TEMPORARY_PREFIX, if_present};
+use mountwarden_linux::links;
+use mountwarden_linux::mount_table::join;
 use mountwarden_node::paths::LEDGER;
 use mountwarden_node::runtime::STANDARD_DIRS;
 
@@ -16,7 +18,6 @@ use crate::home::Home;
 const MAX_BYTES: usize = 16 << 20;
 const LOCK: &str = "/run/mountwarden-install.lock";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_LINKS: u32 = 40;
 
 pub struct Root {
     dir: PathBuf,
@@ -54,25 +55,10 @@ impl Root {
 
     /// Where `path` really is. A symlink, even an absolute one, stays within the tree.
     pub fn real(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.follow(self.dir.clone(), path.as_ref(), &mut 0)
-    }
-
-    fn follow(&self, mut real: PathBuf, path: &Path, links: &mut u32) -> PathBuf {
-        for part in path.components() {
-            match part {
-                Component::RootDir => real = self.dir.clone(),
-                Component::ParentDir if real != self.dir => drop(real.pop()),
-                Component::Normal(name) => match fs::read_link(real.join(name)) {
-                    Ok(target) if *links < MAX_LINKS => {
-                        *links += 1;
-                        real = self.follow(real, &target, links);
-                    }
-                    _ => real.push(name),
-                },
-                _ => {}
-            }
-        }
-        real
+        let within = |path: &Path| join(&self.dir, path.strip_prefix("/").unwrap_or(path));
+        let look = |path: &Path| Some(fs::read_link(within(path)).ok());
+        let (Ok(followed) | Err(followed)) = links::follow(path.as_ref(), look);
+        within(&followed)
     }
 
     /// Like [`Self::real`], but a symlink at the end stands for itself.
@@ -193,4 +179,25 @@ fn make_parents(real: &Path) -> Result<()> {
         fs::set_permissions(dir, Permissions::from_mode(0o755))
             .with_context(|| format!("making {}", dir.display()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_link_leads_out_of_the_tree() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = Root::at(dir.path()).unwrap();
+        for (link, target) in [("absolute", "/etc"), ("climbing", "../../.."), ("loop", "loop")] {
+            std::os::unix::fs::symlink(target, dir.path().join(link)).unwrap();
+        }
+        for (path, real) in
+            [("/absolute/hosts", "etc/hosts"), ("/climbing/absolute/../usr", "usr"), ("/..", "")]
+        {
+            assert_eq!(root.real(path), root.dir.join(real), "{path}");
+        }
+        let error = fs::metadata(root.real("/loop/../absolute")).unwrap_err();
+        assert_eq!(error.raw_os_error(), Some(rustix::io::Errno::LOOP.raw_os_error()));
+    }
 }
