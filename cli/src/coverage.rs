@@ -1,7 +1,6 @@
 //! What stays unguarded on a node where mountwarden is installed.
 
 use anyhow::Result;
-use mountwarden_node::cluster::chart;
 use mountwarden_policy::model::Profile;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Policy, Rule, Settings};
@@ -145,22 +144,19 @@ pub fn of_config(root: &Root, engine: Engine, wiring: &Wiring, settings: &Settin
         let why = "the hook cannot tell a restore, and sees no exec";
         hidden.push(HiddenRule { rule: Rule::Restore, why, fix: USE_THE_SHIM });
     }
-    if engines::apparmor::is_enabled() && !settings.apparmor {
-        let fix = match chart::is_on_node() {
-            true => {
-                "the log of the container install says why. The chart's value node.apparmor=true overrides it"
-            }
-            false => {
-                "mountwarden install --upgrade sets apparmor = true in node.toml, or says why not. \
-                   It leaves a value of yours as it is"
-            }
-        };
-        let why = "a missing AppArmor profile passes";
-        hidden.push(HiddenRule { rule: Rule::SecurityModule, why, fix });
-    }
-    gaps.extend(hidden.into_iter().map(|HiddenRule { rule, why, fix }| {
+    let gap = |rule: Rule, why: &str, fix: &str| {
         Gap::new(Kind::Rule, rule, format!("the rule {rule}: {why}"), fix)
-    }));
+    };
+    gaps.extend(hidden.iter().map(|hidden| gap(hidden.rule, hidden.why, hidden.fix)));
+    if engines::apparmor::is_enabled() && !settings.apparmor {
+        let fix = advice::either(
+            "the log of the container install says why. The chart's value node.apparmor=true \
+             overrides it",
+            "mountwarden install --upgrade sets apparmor = true in node.toml, or says why not. \
+             It leaves a value of yours as it is",
+        );
+        gaps.push(gap(Rule::SecurityModule, "a missing AppArmor profile passes", &fix));
+    }
     gaps
 }
 

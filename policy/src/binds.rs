@@ -93,6 +93,15 @@ impl Bind {
         }
     }
 
+    /// Each path by which the host knows a host path's source. Any other class has none.
+    pub(crate) fn host_names(&self) -> &[PathBuf] {
+        match &self.class {
+            Class::Volume(_) | Class::Provided | Class::InImage => &[],
+            Class::HostPath => std::slice::from_ref(&self.source),
+            Class::HostSubPath(paths) => paths,
+        }
+    }
+
     /// Where the host shows the content: for a subPath, the directory that it is mounted from.
     pub fn host_path(&self) -> PathBuf {
         match &self.class {

@@ -91,13 +91,9 @@ pub(crate) fn knows_claims(container: &Container) -> bool {
 /// As in a grant, only the system's links are followed: a tenant may have made any other.
 fn is_claimed(container: &Container, bind: &Bind) -> bool {
     let Some(Ok(volumes)) = claimed(container) else { return false };
-    let paths = match &bind.class {
-        Class::HostSubPath(paths) => paths,
-        _ => std::slice::from_ref(&bind.source),
-    };
     volumes.iter().filter(|volume| volume.is_absolute()).any(|volume| {
         let volume = clean(container.host.follow_system_links(volume));
-        paths.iter().any(|path| path.starts_with(&volume))
+        bind.host_names().iter().any(|path| path.starts_with(&volume))
     })
 }
 

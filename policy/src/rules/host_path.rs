@@ -147,11 +147,10 @@ pub(crate) fn is_beneath_any<'a>(
     granted: impl Iterator<Item = &'a HostPath> + Clone,
     bind: &Bind,
 ) -> bool {
-    let paths = match &bind.class {
-        Class::Volume(_) | Class::Provided | Class::InImage => return false,
-        Class::HostPath => std::slice::from_ref(&bind.source),
-        Class::HostSubPath(paths) => paths,
-    };
+    let paths = bind.host_names();
+    if paths.is_empty() {
+        return false;
+    }
     let covers = |pattern: &Path| paths.iter().any(|path| beneath(pattern, path).is_some());
     let mut patterns =
         granted.filter_map(|open| for_namespace(&open.path, container.identity.namespace()));
