@@ -208,7 +208,9 @@ impl Drop for Worker {
                 "tail -n 10 /run/node/console.log
                  timeout 50 ssh {NAME} 'for match in -tmountwarden -ucontainerd -ukubelet; do
                    echo \"-- journalctl $match\"; journalctl -q -S -{seconds}s $match |
-                   grep -v \"cannot find filesystem info\" | tail -n 12 | cut -c -400; done'"
+                   grep -v \"cannot find filesystem info\" | tail -n 12 | cut -c -400; done
+                   echo \"-- warnings of containerd\"; journalctl -q -S -{seconds}s -ucontainerd |
+                   grep -E \"level=(warning|error)\" | tail -n 60 | cut -c -400'"
             ));
             eprintln!("-- the guest's console\n{}", logs.unwrap_or_else(|partial| partial));
         }
