@@ -218,6 +218,7 @@ fn blank_record(judged: &Judged, process: Process) -> Record {
         borrowed: Vec::new(),
         leaks: Vec::new(),
         temporary_acls: Vec::new(),
+        acl_entries: Vec::new(),
     }
 }
 

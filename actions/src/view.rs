@@ -200,6 +200,11 @@ impl View {
         mounts::enter(Some(&self.entrance.namespace), work)
     }
 
+    /// Like [`Self::enter`], in a private copy of the container's mounts.
+    pub fn enter_copy<T: Send>(&self, work: impl FnOnce(&Inside) -> Result<T> + Send) -> Result<T> {
+        mounts::in_scratch_namespace(Some(&self.entrance.namespace), work)
+    }
+
     /// Fails if a mount on `target` would propagate out of the container.
     pub fn ensure_contained(&self, target: &OwnedFd) -> Result<()> {
         ensure_contained(self.mount_of(target)?)

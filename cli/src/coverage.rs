@@ -173,7 +173,7 @@ pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Resul
     open.profile.value = Profile::Privileged;
     let mut all = Scan::of_running(&open, settings)?.all;
     all.retain(|one| one.engine == Some(engine) && !(by_hook && one.identity.is_sandbox()));
-    all.retain(|one| matches!(&one.state, State::Running(it) if !it.was_judged()));
+    all.retain(|one| matches!(&one.state, State::Running(it) if !crate::running::was_judged(it)));
     let mut names = Vec::from_iter(all.iter().map(|one| match (one.identity.pod(), one.names()) {
         (Some(_), [namespace, pod, _]) => format!("{namespace}/{pod}"),
         (None, [_, _, id]) => id,

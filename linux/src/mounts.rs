@@ -177,6 +177,19 @@ pub fn enter<T: Send>(
     })
 }
 
+/// Like [`enter`], in a private copy of the namespace that ends with `work`. There a detached mount
+/// can be attached, which the kernel requires before it is copied or mounted on.
+pub fn in_scratch_namespace<T: Send>(
+    namespace: Option<&OwnedFd>,
+    work: impl FnOnce(&Inside) -> Result<T> + Send,
+) -> Result<T> {
+    enter(namespace, |inside| {
+        sys::unshare_mounts().context("copying a mount namespace")?;
+        set_propagation(fd::open_exact("/".as_ref(), fd::HANDLE)?, Propagation::PRIVATE)?;
+        work(inside)
+    })
+}
+
 /// For work that changes its thread's namespace or credentials, which then end with the thread.
 pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {

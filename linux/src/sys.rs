@@ -107,6 +107,12 @@ pub(crate) fn unshare_directories() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?)
 }
 
+/// Moves this thread to a copy of its mount namespace.
+pub(crate) fn unshare_mounts() -> io::Result<()> {
+    // SAFETY: as for `unshare_directories`.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?)
+}
+
 /// Makes this thread, and no other, reach files as the given user.
 pub fn set_file_ids(uid: u32, gid: u32) -> io::Result<()> {
     // SAFETY: these calls take no pointers. They report no errors, so the second of each pair

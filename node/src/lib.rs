@@ -10,6 +10,7 @@ mod evidence;
 pub mod facts;
 pub mod paths;
 pub mod report;
+pub mod running;
 pub mod runtime;
 pub mod state;
 mod symlinks;

@@ -41,8 +41,6 @@ pub const ENGINE: Definition = Definition {
     confirm: |wiring| wiring.cri_status().map(drop),
     unknown_handlers: |_| Vec::new(),
     owns: |bundle, identity| conmon::is_bundle(bundle) && identity.pod().is_some(),
-    runtime_roots: &[],
-    bundle_dirs: &[],
     runtime_of: conmon::runtime_of,
     runtime_records: conmon::command_lines,
     fix_for_older: |_| "restart their containers",

@@ -37,10 +37,6 @@ pub struct Definition {
     pub unknown_handlers: fn(&Wiring) -> Vec<String>,
 
     pub owns: fn(bundle: &Path, &Identity) -> bool,
-    /// Directories of its runtimes' state directories, besides `/run`.
-    pub runtime_roots: &'static [&'static str],
-    /// Directories that hold each bundle as `NAMESPACE/ID`, with an `init.pid`.
-    pub bundle_dirs: &'static [&'static str],
     /// The program that it called to start the container with this bundle and pid.
     pub runtime_of: fn(&Path, i32) -> Option<PathBuf>,
     /// The real paths of the files in which its containers remember their runtime.

@@ -39,8 +39,6 @@ pub const ENGINE: Definition = Definition {
     confirm,
     unknown_handlers: |_| Vec::new(),
     owns: |bundle, identity| conmon::is_bundle(bundle) && identity.pod().is_none(),
-    runtime_roots: &[],
-    bundle_dirs: &[],
     runtime_of: conmon::runtime_of,
     runtime_records,
     fix_for_older: |_| "restart them",

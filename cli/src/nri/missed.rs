@@ -22,7 +22,7 @@ pub fn report() -> Result<()> {
     let Some(plugin) = Ledger::read(&Root::live()?)?.plugin else { return Ok(()) };
     let settings = settings_file::load().settings;
     let mut missed = running::containers()?;
-    missed.retain(|container| !container.was_judged());
+    missed.retain(|container| !running::was_judged(container));
 
     // An empty file for each that has been reported.
     let reported = Path::new(NRI_DIR).join("reported");

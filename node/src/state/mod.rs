@@ -1,6 +1,7 @@
 //! The records in `/run/mountwarden/pods`, a directory for each pod, changed under that
 //! directory's lock. One pod's trouble never holds up another's.
 
+pub mod acl_entry;
 pub mod agent_link;
 pub mod record;
 pub mod refusals;

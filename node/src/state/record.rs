@@ -12,6 +12,7 @@ use mountwarden_policy::text::file_name;
 use serde::{Deserialize, Serialize};
 
 use crate::runtime;
+use crate::state::acl_entry::AclEntry;
 
 pub const FORMAT: u32 = 1;
 
@@ -52,6 +53,8 @@ pub struct Record {
     /// ACL entries for a user namespace's ids, which pass to another pod after this one.
     #[serde(rename = "passing_acls")]
     pub temporary_acls: Vec<(PathBuf, u32)>,
+    #[serde(default)]
+    pub acl_entries: Vec<AclEntry>,
 }
 
 /// How to find a container that the shim has recorded before its runtime made it.

@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use distribution::{CONFIG, Distribution, Located, SOCKETS};
 use mountwarden_linux::files::{self, children};
+use mountwarden_node::running::BUNDLE_DIRS;
 use mountwarden_policy::spec::MAX_BYTES;
 use mountwarden_policy::{Engine, Identity, Rule};
 use serde_json::Value;
@@ -44,8 +45,6 @@ pub const ENGINE: Definition = Definition {
     confirm,
     unknown_handlers,
     owns: |bundle, identity| !conmon::is_bundle(bundle) && *identity != Identity::Standalone,
-    runtime_roots: &["/run/containerd/runc"],
-    bundle_dirs: &BUNDLE_DIRS,
     runtime_of,
     runtime_records,
     fix_for_older: |by_hook| match by_hook {
@@ -71,13 +70,6 @@ pub const ENGINE: Definition = Definition {
         ("io.kubernetes.cri.container-type", "sandbox"),
     ],
 };
-
-const BUNDLE_DIRS: [&str; 4] = [
-    "/run/containerd/io.containerd.runtime.v2.task",
-    "/run/k3s/containerd/io.containerd.runtime.v2.task",
-    "/run/k0s/containerd/io.containerd.runtime.v2.task",
-    "/var/snap/microk8s/common/run/containerd/io.containerd.runtime.v2.task",
-];
 
 const ANNOTATIONS: &str = "mountwarden/*";
 const RUNC_TYPE: &str = "io.containerd.runc.v2";
