@@ -1,10 +1,9 @@
 //! `mountwarden-hook`: judges a container at `createRuntime`, and cleans up at `poststop`.
 
-#![cfg_attr(not(test), no_main)]
-
 mod invocation;
 
 use std::io::Write;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use invocation::{Invocation, Options, State};
@@ -22,9 +21,7 @@ use mountwarden_policy::Rule;
 use mountwarden_policy::spec::MAX_BYTES;
 use mountwarden_policy::text::printable;
 
-mountwarden_linux::entry_point!(main);
-
-fn main() -> u8 {
+fn main() -> ExitCode {
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
         Ok(Invocation::CreateRuntime(options)) => {
             create_runtime(&options).map_err(|refused| refused.to_string())
@@ -44,12 +41,12 @@ fn main() -> u8 {
         }
         Err(error) => Err(format!("mountwarden-hook: {error}\n{}", invocation::USAGE)),
     };
-    outcome.map_or_else(|reason| fail(&reason, 1), |()| 0)
+    outcome.map_or_else(|reason| fail(&reason, 1), |()| ExitCode::SUCCESS)
 }
 
-fn fail(reason: &str, status: u8) -> u8 {
+fn fail(reason: &str, status: u8) -> ExitCode {
     let _ = writeln!(std::io::stderr(), "{reason}");
-    status
+    status.into()
 }
 
 fn announced(options: &Options) -> Result<Result<(), Refused>> {

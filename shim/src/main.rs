@@ -1,8 +1,6 @@
 //! `mountwarden-shim`: takes runc's command line, judges what starts a process, and then becomes
 //! the real runtime.
 
-#![cfg_attr(not(test), no_main)]
-
 mod command_line;
 mod create;
 mod exec;
@@ -13,7 +11,7 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use command_line::{CommandLine, Verb};
@@ -25,15 +23,13 @@ use mountwarden_node::runtime::Edits;
 use mountwarden_node::state::agent_link::{self, Notice};
 use mountwarden_node::{paths, runtime};
 
-mountwarden_linux::entry_point!(main);
-
-fn main() -> u8 {
+fn main() -> ExitCode {
     let mut args = std::env::args_os();
     let (called_as, args) = (args.next().unwrap_or_default(), Vec::from_iter(args));
     let line = CommandLine::parse(&args);
     let Err(error) = run(called_as.as_ref(), &args, &line);
     runtime_log::report(&line, &Refused::because(error, Subject::default()).to_string());
-    1
+    ExitCode::FAILURE
 }
 
 fn run(called_as: &Path, args: &[OsString], line: &CommandLine) -> Result<Infallible> {
