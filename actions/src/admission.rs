@@ -13,10 +13,11 @@ use mountwarden_node::state::refusals;
 use mountwarden_policy::container::Request;
 use mountwarden_policy::exec::decide_exec;
 use mountwarden_policy::model::{Allowance, Mode};
+use mountwarden_policy::plan::Step;
 use mountwarden_policy::spec::Process;
 use mountwarden_policy::text::printable;
 use mountwarden_policy::{
-    Container, Decision, Engine, Identity, Policy, Rule, Settings, Verdict, decide,
+    Container, Decision, Engine, Identity, Policy, Rule, Settings, Verdict, annotations, decide,
 };
 
 /// A container that is about to start.
@@ -77,6 +78,8 @@ pub fn admit(
     acted.map_err(|error| Refused::because(error, judged.subject()))
 }
 
+pub struct NeedsPoststop(pub bool);
+
 /// Judges what an engine has announced to the NRI plugin. Only a refusal is logged: a container
 /// that gets past this comes before the hook.
 pub fn admit_announced(
@@ -84,16 +87,19 @@ pub fn admit_announced(
     bundle: &Bundle,
     id: &str,
     engine: Option<Engine>,
-) -> Result<(), Refused> {
+) -> Result<NeedsPoststop, Refused> {
     let facts = Facts::new(&node.settings, Stage::Starting).in_haste();
     let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
     let mut report = Report::on(&bundle.identity, id, true);
     let decision = decide(&container, &report.policy(node));
     // The engine drops a plugin that is slow. The hook can wait for the record.
     if facts.lacks_record() {
-        return Ok(());
+        return Ok(NeedsPoststop(true));
     }
-    report.decision(&decision).inspect_err(|_| refusals::remember(bundle, &container, engine))
+    report.decision(&decision).inspect_err(|_| refusals::remember(bundle, &container, engine))?;
+    // Its plan here rests on a part of its spec, and on an image that is not mounted yet.
+    let asks = bundle.spec.annotations.keys().any(|key| key.starts_with(annotations::PREFIX));
+    Ok(NeedsPoststop(asks || decision.plan.steps.iter().any(Step::needs_poststop)))
 }
 
 /// Judges only what `process` adds to its container.

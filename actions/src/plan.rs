@@ -1,7 +1,5 @@
 //! Carries out a container's plan, and undoes it once the container has ended.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::agent_link::{self, Notice};
@@ -13,7 +11,7 @@ use mountwarden_policy::plan::{self, Step};
 
 use crate::action::Action;
 use crate::admission::Judged;
-use crate::start::Start;
+use crate::start::{NeedsHook, Start};
 
 type Undo = fn(&LockedPod, &Record) -> Result<()>;
 
@@ -26,48 +24,28 @@ macro_rules! actions {
             }
         }
 
-        fn can_precede_runtime(step: &Step, start: &Start) -> bool {
-            match step {
-                $(Step::$step(action) => action.can_precede_runtime(start)),+
-            }
-        }
-
         const UNDOS: &[Undo] = &[$(plan::$step::undo),+];
     };
 }
 
-actions!(RemoveLeaks, Verify, Heal, JoinUnions, Union, Collect, MakeWritable, Fuse, ShareFuse);
+actions!(RemoveLeaks, Verify, Heal, MakeWritable, Union, JoinUnions, Collect, Fuse, ShareFuse);
 
-/// For the shim, which spares the container its hooks if this returns true. The agent then does
-/// what is left of their work.
-pub fn carry_out_before_runtime(judged: &Judged, state_dirs: &[PathBuf]) -> Result<bool> {
-    // What fails here fails in the hook too, which knows what to make of it.
-    let Ok(Some(mut start)) = begin_before_runtime(judged, state_dirs) else { return Ok(false) };
-    apply_all(&mut start, judged)?;
-    if start.save().is_err() {
+/// For the shim. Returns whether the whole plan is done, and so the container needs no hook.
+pub fn carry_out_before_runtime(judged: &Judged) -> Result<bool> {
+    if judged.decision.plan.steps.iter().any(Step::needs_hook) {
         return Ok(false);
     }
-    agent_link::notify(&Notice::Changed(start.record.key.clone()));
-    Ok(true)
-}
-
-fn begin_before_runtime<'a>(
-    judged: &Judged<'a>,
-    state_dirs: &[PathBuf],
-) -> Result<Option<Start<'a>>> {
-    let start = agent_link::can_adopt().then(|| Start::before_runtime(judged, state_dirs));
-    let Some(start) = start.transpose()?.flatten() else { return Ok(None) };
-    undo_ended(&start.pod)?;
-    // The runtime will refuse an id that is in use, and that container must keep its record.
-    let is_possible = state::load(&start.record.key)?.is_none()
-        && judged.decision.plan.steps.iter().all(|step| can_precede_runtime(step, &start));
-    Ok(is_possible.then_some(start))
+    match apply_all(&mut Start::before_runtime(judged), judged) {
+        // The hook goes through the plan again, and finds done what is done.
+        Err(error) if error.is::<NeedsHook>() => Ok(false),
+        applied => applied.map(|()| true),
+    }
 }
 
 /// For a container whose first process, `pid`, waits for its hook.
 pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
     let decision = judged.decision;
-    if !decision.needs_hook() {
+    if !decision.has_plan() {
         return Ok(());
     }
     mountwarden_linux::sys::share_one_heap();
@@ -77,20 +55,22 @@ pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
         Err(error) => return tolerate(!decision.requires_hook(), judged, Err(error)),
     };
     let applied = apply_all(&mut start, judged);
+    if !start.is_recorded() && start.record.origins().next().is_none() {
+        return applied;
+    }
     if applied.is_err() || decision.verdict == Verdict::Deny {
-        return undo(&start.pod, &start.record.key).and(applied);
+        return undo(start.pod()?, &start.record.key).and(applied);
     }
     start.record.ready = true;
     tolerate(true, judged, start.save())?;
 
-    let Start { record, pod, .. } = start;
-    drop(pod);
-    let notice = Notice::Changed(record.key.clone());
-    if record.fuse.is_some() {
+    let (notice, has_fuse) =
+        (Notice::Changed(start.record.key.clone()), start.record.fuse.is_some());
+    drop(start);
+    match has_fuse {
         // So that the socket is there for the container's first command.
-        agent_link::notify_and_wait(&notice);
-    } else if record.origins().next().is_some() || record.all_overlays().next().is_some() {
-        agent_link::notify(&notice);
+        true => _ = agent_link::notify_and_wait(&notice),
+        false => agent_link::notify(&notice),
     }
     Ok(())
 }
@@ -98,12 +78,13 @@ pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
 /// `None` if a hook that is registered twice has done all the work already.
 fn begin<'a>(judged: &Judged<'a>, pid: i32) -> Result<Option<Start<'a>>> {
     let start = Start::mounted(judged, pid)?;
-    undo_ended(&start.pod)?;
-    let earlier = state::load(&start.record.key)?;
-    if earlier.is_some_and(|earlier| earlier.process == start.record.process && earlier.ready) {
-        return Ok(None);
+    if !start.pod_has_records() {
+        return Ok(Some(start));
     }
-    start.save().map(|()| Some(start))
+    undo_ended(start.pod()?)?;
+    let earlier = state::load(&start.record.key)?;
+    let is_done = earlier.is_some_and(|it| it.process == start.record.process && it.ready);
+    Ok((!is_done).then_some(start))
 }
 
 fn apply_all(start: &mut Start, judged: &Judged) -> Result<()> {
@@ -120,7 +101,7 @@ fn apply_all(start: &mut Start, judged: &Judged) -> Result<()> {
 /// Where a failure must not stop the container, it becomes a warning.
 fn tolerate(tolerated: bool, judged: &Judged, result: Result<()>) -> Result<()> {
     match result {
-        Err(error) if tolerated => {
+        Err(error) if tolerated && !error.is::<NeedsHook>() => {
             judged.subject().log(Event::WARNED, error);
             Ok(())
         }

@@ -1,108 +1,126 @@
 //! A container that is about to start: its mounts, its image and its record.
 
-use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::cell::{Cell, OnceCell};
+use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use mountwarden_linux::credentials::Credentials;
 use mountwarden_linux::fd::{self, HANDLE, Root};
 use mountwarden_linux::host_mounts::HostMounts;
 use mountwarden_linux::process::{ProcDir, Process};
 use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::LockedPod;
-use mountwarden_node::state::record::{Content, FORMAT, Key, Launch, Record, TrackedBind, User};
+use mountwarden_node::state::record::{Content, FORMAT, Key, Record, TrackedBind, User};
+use mountwarden_node::state::{self, LockedPod};
 use mountwarden_policy::Container;
 use mountwarden_policy::binds::{Bind, VolumeKind};
 
 use crate::admission::Judged;
-use crate::mount_points;
+use crate::siblings::{self, Sibling, held_back_user};
 use crate::view::{Entrance, View};
 
 pub struct Start<'a> {
     pub container: &'a Container<'a>,
     pub host: &'a HostMounts,
-    pub pod: LockedPod,
+    /// It is stored only if a step saves it.
     pub record: Record,
-    rootfs: PathBuf,
-    phase: Phase,
+    is_recorded: Cell<bool>,
+    /// The container's first process. `None` in the shim.
+    process: Option<ProcDir>,
+    pod: OnceCell<LockedPod>,
+    siblings: OnceCell<Vec<Sibling>>,
     view: OnceCell<View>,
 }
 
-enum Phase {
-    /// In the shim, with the place that each of the spec's destinations will lead to.
-    BeforeRuntime(HashMap<PathBuf, PathBuf>),
-    /// In the hook, with the container's first process, and its root with its mounts.
-    Mounted(ProcDir, Root),
+/// The error of a step that the shim has tried, and that needs the container's process or mounts.
+#[derive(Debug)]
+pub struct NeedsHook;
+
+impl fmt::Display for NeedsHook {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("its runtime has not made it yet")
+    }
 }
 
+impl std::error::Error for NeedsHook {}
+
 impl<'a> Start<'a> {
-    /// For a container that waits for its hook. Locks the pod. The record is not saved yet.
+    /// For the shim, which will become the runtime.
+    pub fn before_runtime(judged: &Judged<'a>) -> Self {
+        let (container, host) = (judged.container, judged.facts.mounts());
+        let (is_recorded, pod, siblings, view) = Default::default();
+        let record = blank_record(judged);
+        Self { container, host, record, is_recorded, process: None, pod, siblings, view }
+    }
+
+    /// For a container that waits for its hook.
     pub fn mounted(judged: &Judged<'a>, pid: i32) -> Result<Self> {
+        let mut start = Self::before_runtime(judged);
         let (process, dir) =
             Process::with_dir(pid).with_context(|| format!("finding its process, pid {pid}"))?;
-        let rootfs = rootfs_of(judged)?;
         let entrance = Entrance::of(&dir)?;
         entrance.ensure_not_ours()?;
-        let root = entrance.open_rootfs(&rootfs)?;
-        let record = Record {
+        start.record = Record {
+            process,
             mount_namespace: entrance.namespace_inode,
-            rootfs_mount: fd::place(&root)?.mount_id,
-            user: held_back_user(judged.container, |inside| {
-                dir.uid_map()?.to_host(inside).context("its user has no id on the host")
-            })?,
-            ..blank_record(judged, process)
+            rootfs_mount: fd::place(entrance.open_rootfs(&start.rootfs()?)?)?.mount_id,
+            user: held_back_user(judged.container, Some(&dir))?,
+            ..start.record
         };
-        Self::new(judged, record, rootfs, Phase::Mounted(dir, Root::with_mounts(root)))
-    }
-
-    /// The same for the shim, which will become the runtime. `None` for a container that the agent
-    /// could not [adopt](crate::adopt), or whose mounts cannot be told beforehand.
-    pub fn before_runtime(judged: &Judged<'a>, state_dirs: &[PathBuf]) -> Result<Option<Self>> {
-        let record = blank_record(judged, Process::of(std::process::id().try_into()?)?);
-        if record.user_namespace || record.has_sys_admin {
-            return Ok(None);
-        }
-        let rootfs = rootfs_of(judged)?;
-        let (image, mounts) = (fd::open_exact(&rootfs, HANDLE)?, &judged.container.spec.mounts);
-        let Some(points) = mount_points::predict(&image, mounts) else { return Ok(None) };
-        let state_dirs = state_dirs.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
-        let record = Record {
-            user: held_back_user(judged.container, Ok)?,
-            behind_shim: true,
-            launch: Some(Launch { state_dirs, rootfs: rootfs.clone() }),
-            ..record
-        };
-        Self::new(judged, record, rootfs, Phase::BeforeRuntime(points)).map(Some)
-    }
-
-    fn new(judged: &Judged<'a>, record: Record, rootfs: PathBuf, phase: Phase) -> Result<Self> {
-        let (container, host) = (judged.container, judged.facts.mounts());
-        let pod = LockedPod::lock(&record.key)?;
-        let mut start = Self { container, host, pod, record, rootfs, phase, view: OnceCell::new() };
-        for bind in container.binds.iter().filter(|it| it.volume(VolumeKind::EmptyDir).is_some()) {
-            let tracked = start.track(bind)?;
-            start.record.binds.extend(tracked);
-        }
-        Ok(start)
+        Ok(Self { process: Some(dir), ..start })
     }
 
     pub fn is_mounted(&self) -> bool {
-        matches!(self.phase, Phase::Mounted(..))
+        self.process.is_some()
     }
 
     pub fn process(&self) -> Result<&ProcDir> {
-        match &self.phase {
-            Phase::Mounted(process, _) => Ok(process),
-            Phase::BeforeRuntime(_) => bail!("its runtime has not made it yet"),
+        self.process.as_ref().ok_or_else(|| NeedsHook.into())
+    }
+
+    /// Its user, unless that is a root whom no owner or mode holds back.
+    pub fn user(&self) -> Result<Option<User>> {
+        if self.record.user_namespace {
+            self.process()?;
         }
+        Ok(self.record.user)
+    }
+
+    /// Its user, as the file system behind `bind` sees it.
+    pub fn credentials(&self, bind: &Bind) -> Result<Credentials> {
+        let user = &self.container.process.user;
+        let (mut uid, mut gids) = (user.uid, [&[user.gid], &user.additional_gids[..]].concat());
+        let is_shifted = self.record.user_namespace && !bind.id_mapped;
+        if is_shifted {
+            let (uids, map) = (self.process()?.uid_map()?, self.process()?.gid_map()?);
+            uid = uids.to_host(uid).context("its user has no id on the host")?;
+            let shifted = gids.iter().map(|&gid| map.to_host(gid)).collect::<Option<_>>();
+            gids = shifted.context("its group has no id on the host")?;
+        }
+        let overrides_modes = uid == 0 && self.container.capabilities.contains("DAC_OVERRIDE");
+        Ok(Credentials { uid, gid: gids[0], groups: gids, overrides_modes })
+    }
+
+    /// Its name in its pod.
+    pub fn name(&self) -> &str {
+        self.record.identity.pod().and_then(|pod| pod.container.as_deref()).unwrap_or_default()
+    }
+
+    /// The kubelet's directory for its pod, which no container can write.
+    pub fn pod_dir(&self) -> Option<&Path> {
+        self.container.pod_dirs.iter().map(PathBuf::as_path).find(|dir| dir.is_dir())
+    }
+
+    fn rootfs(&self) -> Result<PathBuf> {
+        self.container.rootfs.canonicalize().context("finding its root")
     }
 
     /// Its mounts, read when a step first needs them. Most pods have no such step.
     pub fn view(&self) -> Result<&View> {
         match self.view.get() {
             Some(view) => Ok(view),
-            None => View::before_pivot(self.process()?, &self.rootfs)
+            None => View::before_pivot(self.process()?, &self.rootfs()?)
                 .map(|view| self.view.get_or_init(|| view)),
         }
     }
@@ -132,45 +150,83 @@ impl<'a> Start<'a> {
         }))
     }
 
-    /// Where the mount at a spec's `destination` is, as the container spells it. The runtime has
-    /// just walked that path, so nothing on it hangs.
     fn mount_point(&self, destination: &Path) -> Result<Option<PathBuf>> {
-        let root = match &self.phase {
-            Phase::BeforeRuntime(points) => return Ok(points.get(destination).cloned()),
-            Phase::Mounted(_, root) => root,
-        };
-        let Ok(handle) = root.open(destination, HANDLE) else { return Ok(None) };
-        let place = fd::place(&handle)?;
-        if !place.is_mount_root || place.mount_id == self.record.rootfs_mount {
-            return Ok(None);
+        Ok(self.view()?.mount_point(&self.view()?.root()?, destination))
+    }
+
+    /// Notes in the record where it has its pod's emptyDirs.
+    pub fn track_empty_dirs(&mut self) -> Result<()> {
+        for bind in
+            self.container.binds.iter().filter(|it| it.volume(VolumeKind::EmptyDir).is_some())
+        {
+            let tracked = self.track(bind)?;
+            self.record.binds.extend(tracked);
         }
-        let link = fd::proc_path(&handle).read_link().unwrap_or_default();
-        // That ending may be the kernel's note on a bind's source, or a part of the name.
-        let is_exact = !link.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
-        Ok(match link.strip_prefix(&self.rootfs) {
-            Ok(inside) if is_exact => Some(Path::new("/").join(inside)),
-            _ => self.view()?.mount_point(root, destination),
-        })
+        Ok(())
+    }
+
+    /// Fails if the runtime has mounted anything but `source` for this bind. The shim's binds are
+    /// the kubelet's, which no tenant can swap.
+    pub fn ensure_mounted_from(&self, bind: &Bind, source: &OwnedFd) -> Result<()> {
+        if self.is_mounted() {
+            let mounted = self.view()?.root()?.open(&bind.destination, HANDLE)?;
+            let is_volume =
+                fd::place(&mounted)?.is_mount_root && fd::is_same_file(mounted, source)?;
+            ensure!(is_volume, "what the container has there is not its volume");
+        }
+        Ok(())
+    }
+
+    /// Its pod, locked from the first call until the start's end.
+    pub fn pod(&self) -> Result<&LockedPod> {
+        match self.pod.get() {
+            Some(pod) => Ok(pod),
+            None => LockedPod::lock(&self.record.key).map(|pod| self.pod.get_or_init(|| pod)),
+        }
     }
 
     pub fn save(&self) -> Result<()> {
-        self.pod.save(&self.record)
+        self.process()?;
+        self.is_recorded.set(true);
+        self.pod()?.save(&self.record)
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.is_recorded.get()
+    }
+
+    pub fn pod_has_records(&self) -> bool {
+        !state::pod_records(&self.record.key).is_ok_and(|records| records.is_empty())
     }
 
     pub fn log(&self, event: Event, message: impl std::fmt::Display) {
         Subject::of(&self.record).log(event, message);
     }
 
-    pub fn warn_on_error(&self, result: Result<()>) {
-        result.unwrap_or_else(|error| self.log(Event::WARNED, error));
+    /// Fails only to call for the hook.
+    pub fn warn_on_error(&self, result: Result<()>) -> Result<()> {
+        match result {
+            Err(error) if !error.is::<NeedsHook>() => self.log(Event::WARNED, error),
+            other => other?,
+        }
+        Ok(())
     }
 
-    pub fn siblings(&self) -> Vec<Record> {
-        self.pod.running_besides(&self.record.key)
+    /// The other containers of its pod that run.
+    pub fn siblings(&self) -> &[Sibling] {
+        self.siblings.get_or_init(|| siblings::of(self))
+    }
+
+    /// The records of those that have one.
+    pub fn recorded_siblings(&self) -> Result<Vec<Record>> {
+        match self.pod_has_records() {
+            true => Ok(self.pod()?.running_besides(&self.record.key)),
+            false => Ok(Vec::new()),
+        }
     }
 
     pub fn image(&self) -> Result<Root> {
-        Root::image(&self.rootfs).context("opening its image")
+        Root::image(&self.rootfs()?).context("opening its image")
     }
 
     /// The container's own handle on a directory of its image. `None` if a mount covers it there.
@@ -187,24 +243,20 @@ impl<'a> Start<'a> {
     }
 }
 
-fn rootfs_of(judged: &Judged) -> Result<PathBuf> {
-    judged.container.rootfs.canonicalize().context("finding its root")
-}
-
 /// What the spec alone says.
-fn blank_record(judged: &Judged, process: Process) -> Record {
+fn blank_record(judged: &Judged) -> Record {
     let &Judged { container, bundle, behind_shim, .. } = judged;
     Record {
         format: FORMAT,
         key: Key::new(container.identity, container.id, &bundle.dir),
         id: container.id.into(),
         identity: container.identity.clone(),
-        process,
+        process: Process::default(),
         mount_namespace: 0,
         rootfs_mount: 0,
         user_namespace: container.spec.linux.namespaces.iter().any(|entry| entry.kind == "user"),
         has_sys_admin: container.capabilities.contains("SYS_ADMIN"),
-        user: None,
+        user: held_back_user(container, None).unwrap_or_default(),
         behind_shim,
         mount_label: container.spec.linux.mount_label.clone(),
         ready: false,
@@ -220,17 +272,4 @@ fn blank_record(judged: &Judged, process: Process) -> Record {
         temporary_acls: Vec::new(),
         acl_entries: Vec::new(),
     }
-}
-
-fn held_back_user(
-    container: &Container,
-    to_host: impl FnOnce(u32) -> Result<u32>,
-) -> Result<Option<User>> {
-    let inside = container.process.user.uid;
-    if inside == 0
-        && ["DAC_OVERRIDE", "FOWNER"].iter().all(|it| container.capabilities.contains(*it))
-    {
-        return Ok(None);
-    }
-    Ok(Some(User { inside, on_host: to_host(inside)? }))
 }

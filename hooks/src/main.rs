@@ -7,13 +7,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use invocation::{Invocation, Options, State};
-use mountwarden_actions::admission::{self, Candidate, Judged, Refused};
+use mountwarden_actions::admission::{self, Candidate, Judged, NeedsPoststop, Refused};
 use mountwarden_actions::{fuse, plan};
 use mountwarden_linux::files;
 use mountwarden_node::bundle::Bundle;
 use mountwarden_node::config::settings_file;
 use mountwarden_node::facts::Stage;
-use mountwarden_node::paths::EXIT_REFUSED;
+use mountwarden_node::paths::{EXIT_NOTHING_TO_UNDO, EXIT_REFUSED};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::record::Key;
 use mountwarden_node::state::{self, LockedPod};
@@ -32,7 +32,8 @@ fn main() -> ExitCode {
             message
         }),
         Ok(Invocation::Announced(options)) => match announced(&options) {
-            Ok(Ok(())) => Ok(()),
+            Ok(Ok(NeedsPoststop(true))) => Ok(()),
+            Ok(Ok(NeedsPoststop(false))) => return EXIT_NOTHING_TO_UNDO.into(),
             Ok(Err(refused)) => return fail(&refused.to_string(), EXIT_REFUSED),
             Err(error) => Err(printable(&format!("{error:#}"))),
         },
@@ -49,7 +50,7 @@ fn fail(reason: &str, status: u8) -> ExitCode {
     status.into()
 }
 
-fn announced(options: &Options) -> Result<Result<(), Refused>> {
+fn announced(options: &Options) -> Result<Result<NeedsPoststop, Refused>> {
     let (node, json) =
         (settings_file::load(), files::read_past(std::io::stdin(), 8192, MAX_BYTES)?);
     let bundle = Bundle::announced(json, options.engine, &node.settings)?;

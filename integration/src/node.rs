@@ -239,7 +239,7 @@ impl Node {
     }
 
     pub fn has_records(&self) -> bool {
-        !sh("ls -A /run/mountwarden/pods").is_empty()
+        std::fs::read_dir("/run/mountwarden/pods").is_ok_and(|mut pods| pods.next().is_some())
     }
 
     /// All that mountwarden holds for containers.

@@ -10,12 +10,12 @@ pub struct Server {
     user: &'static str,
     /// Each gets an emptyDir.
     pub paths: &'static str,
-    command: &'static str,
-    request: &'static str,
-    answer: &'static str,
+    pub command: &'static str,
+    pub request: &'static str,
+    pub answer: &'static str,
     /// From its last words on bare emptyDirs.
     pub complaint: &'static str,
-    sysctls: &'static [(&'static str, &'static str)],
+    pub sysctls: &'static [(&'static str, &'static str)],
 }
 
 const LOW_PORTS: &[(&str, &str)] = &[("net.ipv4.ip_unprivileged_port_start", "80")];
@@ -74,8 +74,23 @@ impl Server {
         pod: Pod,
         image: &Image,
     ) -> (RunningPod<'a>, RunningContainer) {
+        self.start_on(engine, pod, image, "true")
+    }
+
+    /// `prepare` runs on the node, with each emptyDir as its last argument.
+    pub fn start_on<'a>(
+        &self,
+        engine: &'a Containerd,
+        pod: Pod,
+        image: &Image,
+        prepare: &str,
+    ) -> (RunningPod<'a>, RunningContainer) {
         let pod = engine.pod(Pod { sysctls: self.sysctls.into(), ..pod });
-        let volume = |path: &str| mount(&pod.empty_dir(&path[1..].replace('/', "-")), path);
+        let volume = |path: &str| {
+            let dir = pod.empty_dir(&path[1..].replace('/', "-"));
+            sh(&format!("{prepare} {dir}"));
+            mount(&dir, path)
+        };
         let mounts = self.paths.split(',').map(volume).collect();
         let container =
             Container { image: image.clone(), user: self.uid(), mounts, ..Container::hardened() };
@@ -83,7 +98,7 @@ impl Server {
         (pod, app)
     }
 
-    fn uid(&self) -> u32 {
+    pub fn uid(&self) -> u32 {
         let layer = crate::node::tools().join("servers/layer.tar");
         let users = format!("tar -xOf '{}' ./etc/passwd", layer.display());
         sh(&format!("{users} | awk -F : '$1 == \"{}\" {{ print $3 }}'", self.user)).parse().unwrap()

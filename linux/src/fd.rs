@@ -52,6 +52,12 @@ pub fn open_beneath(dir: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> io
     open(dir, path.as_ref(), flags, how)
 }
 
+/// The directory above a path below `dir`, as [`open_beneath`] finds it, and the path's last name.
+pub fn open_parent(dir: impl AsFd, path: &Path) -> io::Result<(OwnedFd, &Path)> {
+    let (above, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((open_beneath(dir, above, HANDLE)?, name.as_ref()))
+}
+
 /// A path below `dir`, through no symlink, but across mounts.
 pub fn open_across(dir: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> io::Result<OwnedFd> {
     let path = path.as_ref();

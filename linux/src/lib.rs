@@ -1,6 +1,7 @@
 //! Linux primitives. Nothing here knows of a policy, a pod or mountwarden's own files.
 
 pub mod acl;
+pub mod credentials;
 pub mod deadline;
 pub mod fd;
 pub mod files;

@@ -38,6 +38,8 @@ pub const FUSERMOUNT: &str = "mountwarden-fusermount";
 pub const HOOK_TIMEOUT_SECONDS: u32 = 60;
 /// How the hook tells the NRI plugin a refusal from a failure of its own.
 pub const EXIT_REFUSED: u8 = 3;
+/// How it tells the plugin that a container needs no `poststop`.
+pub const EXIT_NOTHING_TO_UNDO: u8 = 4;
 
 /// One of mountwarden's programs, in the running program's directory.
 pub fn sibling(program: &str) -> Result<PathBuf> {

@@ -63,7 +63,7 @@ impl Decision {
         Self { verdict, mode, violations, warnings: Vec::new(), plan: Plan::default() }
     }
 
-    pub fn needs_hook(&self) -> bool {
+    pub fn has_plan(&self) -> bool {
         !self.plan.steps.is_empty()
     }
 

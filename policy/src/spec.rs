@@ -51,8 +51,6 @@ pub struct Process {
     #[serde(deserialize_with = "nullable")]
     pub user: User,
     #[serde(deserialize_with = "nullable")]
-    pub cwd: PathBuf,
-    #[serde(deserialize_with = "nullable")]
     pub capabilities: Capabilities,
     #[serde(deserialize_with = "nullable")]
     pub no_new_privileges: bool,
@@ -69,9 +67,12 @@ impl Process {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(remote = "Self", default)]
+#[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct User {
     pub uid: u32,
+    pub gid: u32,
+    #[serde(deserialize_with = "nullable")]
+    pub additional_gids: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

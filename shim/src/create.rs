@@ -1,7 +1,5 @@
 //! Judges `create`, `run` and `restore`, and adds the hook for work that it cannot do itself.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use mountwarden_actions::admission::{self, Candidate, Judged, Refused};
 use mountwarden_actions::{fuse, plan};
@@ -10,7 +8,7 @@ use mountwarden_node::config::settings_file::Loaded;
 use mountwarden_node::facts::Stage;
 use mountwarden_node::paths;
 use mountwarden_node::report::journal::Event;
-use mountwarden_node::runtime::{self, Edits};
+use mountwarden_node::runtime::Edits;
 use mountwarden_policy::Verdict;
 
 use crate::command_line::{CommandLine, Verb};
@@ -37,10 +35,7 @@ pub fn judge(line: &CommandLine, node: &Loaded, runtime_edits: Edits) -> Result<
         behind_shim: false,
     };
     admission::admit(node, &candidate, |judged| {
-        let state_dirs = runtime::state_dirs(line.value("root").map(Path::new), id);
-        if may_spare_hook(judged, runtime_edits)
-            && plan::carry_out_before_runtime(judged, &state_dirs)?
-        {
+        if may_spare_hook(judged, runtime_edits) && plan::carry_out_before_runtime(judged)? {
             return Ok(());
         }
         match edit_spec(judged, runtime_edits).context("cannot add its hook") {
@@ -56,7 +51,6 @@ pub fn judge(line: &CommandLine, node: &Loaded, runtime_edits: Edits) -> Result<
 /// Whether the spec that was judged is the one that will run, under runc or crun.
 fn may_spare_hook(judged: &Judged, runtime_edits: Edits) -> bool {
     judged.decision.verdict != Verdict::Deny
-        && judged.decision.needs_hook()
         && runtime_edits == Edits::No
         && !judged.container.restoring
         && !judged.bundle.spec.has_hook(paths::HOOK)
@@ -66,7 +60,7 @@ fn edit_spec(judged: &Judged, runtime_edits: Edits) -> Result<()> {
     let Judged { bundle, decision, was_logged, .. } = *judged;
     // A hook that the engine registered too must not log again what was logged here.
     let is_registered = bundle.spec.has_hook(paths::HOOK);
-    let needs_hook = decision.needs_hook() || was_logged && is_registered;
+    let needs_hook = decision.has_plan() || was_logged && is_registered;
     // `scan`, and a hook that the engine registered, need the note of what was judged.
     let needs_note = !bundle.identity.is_sandbox()
         && (runtime_edits == Edits::Yes || runtime_edits == Edits::Perhaps && is_registered);

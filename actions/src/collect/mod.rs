@@ -74,12 +74,13 @@ fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
     fchmod(&upper, Mode::from(0o1777))?;
     let union = overlay::make(
         start,
+        None,
         &Layers { lower: &lower, upper: &upper, work_parent: &logs },
         Flags::empty(),
     )?;
     overlay::attach(start, &union, &target, &outer)?;
     let (upper, device) = (logs.join(directory), fd::place(&union)?.device);
-    start.record.collecting.push(Overlay { mount_point, upper, device, yields: false });
+    start.record.collecting.push(Overlay::new(mount_point, upper, device));
     start.log(
         Event::COLLECTING,
         format!("{} is collected in {}", quoted(path), quoted(logs.join(directory))),

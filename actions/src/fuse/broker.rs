@@ -83,6 +83,7 @@ fn mount(
     let view = View::of(record)?;
     let point = caller.claim(target, &view, record)?;
     within_limit(record, &view)?;
+    share::prepare_mount_point(record, &view, &point.handle)?;
     // Made first, since /proc/mounts lists by age and programs take the last entry for a path.
     let cover = share::own_cover(record, &view, &point.handle)?;
     drop(view);
@@ -107,11 +108,11 @@ fn mount(
     }
     let device = fd::place(&mount)?.device;
     record.borrowed.retain(|gone| *gone != device);
-    record.fuse.get_or_insert_default().mounts.push(FuseMount { device, owner: caller.uid });
+    record.fuse.get_or_insert_default().mounts.push(FuseMount { device, owner: caller.0.uid });
     pod.save(&record)?;
     view.enter(|inside| inside.attach(&mount, &point.handle))?;
     Subject::of(&record)
-        .log(Event::FUSE_MOUNTED, format!("uid {} mounted FUSE on {}", caller.uid, quoted(path)));
+        .log(Event::FUSE_MOUNTED, format!("uid {} mounted FUSE on {}", caller.0.uid, quoted(path)));
 
     share(&pod, &record, Some(device));
     Ok(())
@@ -147,8 +148,8 @@ fn create(
     )?;
     fuse.set("fd", device.as_raw_fd().to_string())?;
     fuse.set("rootmode", format!("{:o}", point.kind.as_raw_mode()))?;
-    fuse.set("user_id", caller.uid.to_string())?;
-    fuse.set("group_id", caller.gid.to_string())?;
+    fuse.set("user_id", caller.0.uid.to_string())?;
+    fuse.set("group_id", caller.0.gid.to_string())?;
     options.subtype.iter().try_for_each(|subtype| fuse.set("subtype", subtype))?;
     options.max_read.iter().try_for_each(|bytes| fuse.set("max_read", bytes.to_string()))?;
     let read_only = options.flags.contains(READ_ONLY).then_some(&"ro");

@@ -4,13 +4,14 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use mountwarden_linux::credentials::Credentials;
+use mountwarden_linux::fd;
 use mountwarden_linux::mounts::{self, Depth, Flags, READ_ONLY};
 use mountwarden_linux::process::ProcDir;
-use mountwarden_linux::{fd, sys};
 use mountwarden_node::state::record::Record;
 use mountwarden_policy::text::quoted;
-use rustix::fs::{self, Access, AtFlags, CWD, FileType, Gid, Mode};
-use rustix::thread::{self, CapabilitySet};
+use rustix::fs::{self, FileType, Mode};
+use rustix::thread::CapabilitySet;
 
 use crate::fuse::share;
 use crate::view::{View, ensure_contained};
@@ -18,14 +19,7 @@ use crate::view::{View, ensure_contained};
 const FORBIDDEN_TREES: [&str; 3] = ["/proc", "/sys", "/dev"];
 const KERNEL_FILE_SYSTEMS: [&str; 6] = ["proc", "sysfs", "cgroup", "cgroup2", "devpts", "devtmpfs"];
 
-/// As the host sees it.
-pub struct Caller {
-    pub uid: u32,
-    pub gid: u32,
-    groups: Vec<Gid>,
-    /// Whether it is root with the capability to write anywhere.
-    overrides_modes: bool,
-}
+pub struct Caller(pub Credentials);
 
 /// A place that has passed every check.
 pub struct MountPoint {
@@ -47,21 +41,13 @@ impl Caller {
         let effective =
             status("CapEff").first().and_then(|bits| u64::from_str_radix(bits, 16).ok());
         let effective = CapabilitySet::from_bits_retain(effective.unwrap_or(0));
-        let groups = status("Groups")
-            .iter()
-            .filter_map(|group| group.parse().ok())
-            .map(Gid::from_raw)
-            .collect();
-        Ok(Self {
-            uid,
-            gid,
-            groups,
-            overrides_modes: is_root && effective.contains(CapabilitySet::DAC_OVERRIDE),
-        })
+        let groups = status("Groups").iter().filter_map(|group| group.parse().ok()).collect();
+        let overrides_modes = is_root && effective.contains(CapabilitySet::DAC_OVERRIDE);
+        Ok(Self(Credentials { uid, gid, groups, overrides_modes }))
     }
 
     pub fn may_unmount_for(&self, owner: u32) -> bool {
-        self.uid == owner || self.overrides_modes
+        self.0.uid == owner || self.0.overrides_modes
     }
 
     /// fusermount's own rule: the caller can write it, and owns it if it is sticky.
@@ -87,22 +73,10 @@ impl Caller {
             let copy = writable.insert(view.enter(|_| mounts::clone_alone(&handle))?);
             mounts::change_flags(copy, Flags::empty(), READ_ONLY, Depth::Alone)?;
         }
-        self.check_writable(writable.as_ref().unwrap_or(&handle))
+        self.0
+            .check_writable(writable.as_ref().unwrap_or(&handle))
             .with_context(|| format!("the caller cannot write {}", quoted(&path)))?;
         Ok(MountPoint { handle, kind })
-    }
-
-    /// Asks the kernel, so that ACLs and read-only mounts count.
-    fn check_writable(&self, handle: &OwnedFd) -> Result<()> {
-        mounts::on_own_thread(|| {
-            thread::set_thread_groups(&self.groups)?;
-            sys::set_file_ids(self.uid, self.gid)?;
-            let mut capabilities = thread::capabilities(None)?;
-            capabilities.effective = CapabilitySet::empty();
-            capabilities.effective.set(CapabilitySet::DAC_OVERRIDE, self.overrides_modes);
-            thread::set_capabilities(None, capabilities)?;
-            Ok(fs::accessat(CWD, fd::proc_path(handle), Access::WRITE_OK, AtFlags::EACCESS)?)
-        })
     }
 }
 

@@ -37,8 +37,12 @@ impl Action for Fuse {
 
 impl Action for ShareFuse {
     fn apply(&self, start: &mut Start) -> Result<()> {
-        share::update_newcomer(&start.pod, &mut start.record)
-            .context("cannot show it its pod's FUSE mounts")
+        start.track_empty_dirs()?;
+        start.save()?;
+        let mut record = start.record.clone();
+        let shared = share::update_newcomer(start.pod()?, &mut record);
+        start.record = record;
+        shared.context("cannot show it its pod's FUSE mounts")
     }
 
     /// The pod's history of mounts must outlive its containers, and goes with the pod.

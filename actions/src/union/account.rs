@@ -6,14 +6,19 @@
 use std::path::{Path, PathBuf};
 
 use mountwarden_linux::files::{self, Lifetime};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::Record;
+use mountwarden_node::report::journal::Event;
 use serde::{Deserialize, Serialize};
 
-use super::budget::{Amount, Budget};
+use super::survey::{Budget, MAX_ENTRIES};
 use crate::start::Start;
 
 const FILE_NAME: &str = "mountwarden-copies.json";
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amount {
+    pub bytes: u64,
+    pub entries: usize,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Item {
@@ -25,56 +30,54 @@ struct Item {
     amount: Amount,
 }
 
-/// For what one container copies into one directory.
+/// The account, for what one container copies into one directory.
 pub struct Account<'a> {
-    owner: &'a Record,
-    /// `None` for a container that is in no pod.
-    file: Option<PathBuf>,
-    own: Item,
+    start: &'a Start<'a>,
+    dir: PathBuf,
+    earlier: Option<Amount>,
     others: Vec<Item>,
-    max_size: u64,
+    pub is_layer: bool,
 }
 
 impl<'a> Account<'a> {
-    pub fn open(start: &Start, owner: &'a Record, dir: &Path) -> Self {
-        let pod_dir = start.container.pod_dirs.iter().find(|dir| dir.is_dir());
-        let file = pod_dir.map(|dir| dir.join(FILE_NAME));
+    pub fn open(start: &'a Start, dir: &Path) -> Self {
         // One that a power cut has damaged starts over.
-        let read = |file| serde_json::from_slice(&std::fs::read(file).ok()?).ok();
-        let mut others: Vec<Item> = file.as_ref().and_then(read).unwrap_or_default();
+        let read =
+            |dir: &Path| serde_json::from_slice(&std::fs::read(dir.join(FILE_NAME)).ok()?).ok();
+        let mut others: Vec<Item> = start.pod_dir().and_then(read).unwrap_or_default();
         others.retain(|item| !item.is_layer || item.dir.exists());
-
-        let name = owner.identity.pod().and_then(|pod| pod.container.clone());
-        let container = name.unwrap_or_default();
-        let earlier = others.iter().position(|it| it.container == container && it.dir == dir);
-        let amount = earlier.map(|at| others.remove(at).amount).unwrap_or_default();
-        let own = Item { container, dir: dir.into(), is_layer: false, amount };
-        Self { owner, file, own, others, max_size: start.container.settings.seed_max_size }
-    }
-
-    pub fn for_layer(mut self) -> Self {
-        self.own.is_layer = true;
-        self
+        let own = others.iter().position(|it| it.container == start.name() && it.dir == dir);
+        let earlier = own.map(|at| others.remove(at).amount);
+        Self { start, dir: dir.into(), earlier, others, is_layer: false }
     }
 
     pub fn budget(&self) -> Budget {
-        let others = Amount {
-            bytes: self.others.iter().map(|item| item.amount.bytes).sum(),
-            entries: self.others.iter().map(|item| item.amount.entries).sum(),
+        let (max_size, others) = (self.start.container.settings.seed_max_size, self.others.iter());
+        let room = Amount {
+            bytes: max_size.saturating_sub(others.clone().map(|it| it.amount.bytes).sum()),
+            entries: MAX_ENTRIES.saturating_sub(others.map(|it| it.amount.entries).sum()),
         };
-        Budget::after(others, self.max_size)
+        let too_large = format!(
+            "the pod's images have more to copy than the limit of {max_size} bytes (seed_max_size \
+             in node.toml)"
+        );
+        Budget { room, too_large, ..Budget::default() }
     }
 
-    /// A full disk must not cost a pod its union in memory, so a failure is only logged.
-    pub fn charge(&self, taken: Amount) {
-        let Amount { bytes, entries } = self.own.amount;
+    /// Returns whether this is the container's first charge. A full disk must not cost a pod its
+    /// union in memory, so a failure is only logged.
+    pub fn charge(self, taken: Amount) -> bool {
+        let Self { start, dir, earlier, mut others, is_layer } = self;
+        let Amount { bytes, entries } = earlier.unwrap_or_default();
         let amount = Amount { bytes: bytes.max(taken.bytes), entries: entries.max(taken.entries) };
-        let Some(file) = self.file.as_ref().filter(|_| amount != self.own.amount) else { return };
-        let own = Item { amount, ..self.own.clone() };
-        let save = || {
-            let json = serde_json::to_vec(&Vec::from_iter(self.others.iter().chain([&own])))?;
-            files::replace(file, &json, 0o600, Lifetime::UntilReboot)
+        others.push(Item { container: start.name().into(), dir, is_layer, amount });
+        let save = |dir: &Path| {
+            let json = serde_json::to_vec(&others)?;
+            files::replace(&dir.join(FILE_NAME), &json, 0o600, Lifetime::UntilReboot)
         };
-        save().unwrap_or_else(|error| Subject::of(self.owner).log(Event::WARNED, error));
+        if let Some(Err(error)) = start.pod_dir().filter(|_| earlier != Some(amount)).map(save) {
+            start.log(Event::WARNED, error);
+        }
+        earlier.is_none()
     }
 }

@@ -1,4 +1,4 @@
-//! Mounts an overlay inside the container, and nowhere else.
+//! Mounts an overlay inside a container, and nowhere on the host.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -10,12 +10,89 @@ use mountwarden_linux::mounts::{
     self, Depth, Flags, HARMLESS, NewFileSystem, Propagation, READ_ONLY,
 };
 use mountwarden_linux::{files, tree};
+use mountwarden_node::paths;
+use mountwarden_node::report::journal::Event;
+use mountwarden_node::state::record::{Overlay, Record};
+use mountwarden_policy::binds::{Bind, Class, VolumeKind};
+use mountwarden_policy::plan::Union;
 use mountwarden_policy::text::quoted;
 use rustix::fs::{Mode, StatVfsMountFlags, fstatvfs, mkdirat};
 
 use super::ownership::Ownership;
-use super::users_layer;
+use super::{deletions, marks, users_layer};
 use crate::start::Start;
+use crate::view::ensure_contained;
+
+/// The image's directory at `path`, by a name that the pod's containers can compare.
+pub(super) fn name_of_lower(start: &Start, path: &Path) -> Option<String> {
+    Some(format!("{} {}", start.record.identity.pod()?.image.as_ref()?, path.display()))
+}
+
+pub(super) fn on_volume(start: &mut Start, union: &Union, content: &OwnedFd) -> Result<()> {
+    let (Union { path, bind, .. }, view) = (union, start.view()?);
+    let target = view.root()?.open(path, HANDLE)?;
+    let mount = view.mount_of(&target)?.clone();
+    ensure_contained(&mount)?;
+    ensure!(!mount.can_hang(), "the volume is on a FUSE or network file system");
+    ensure!(!bind.id_mapped, "the volume is id-mapped");
+    let upper_path = bind.host_path();
+    let upper = fd::open_exact(&upper_path, DIRECTORY).context("opening the volume")?;
+    start.ensure_mounted_from(bind, &upper)?;
+    if bind.volume(VolumeKind::EmptyDir).is_none() {
+        // The overlay would make directories there for it.
+        start
+            .credentials(bind)?
+            .check_writable(&upper)
+            .context("its user cannot write the volume")?;
+    }
+    let (mount_point, work_parent) =
+        (view.inner_path(&mount.mount_point), place_for_work(start, bind, &upper_path)?);
+    deletions::restore(start, bind, content, &upper)?;
+
+    let layers = Layers { lower: content, upper: &upper, work_parent: &work_parent };
+    let known = start.record.work_dirs.len();
+    let made = make(start, Some(union), &layers, mounts::flags_of(&mount))?;
+    marks::note_overlay(bind, &upper);
+    let overlay = Overlay {
+        work_dirs: start.record.work_dirs[known..].into(),
+        lower: name_of_lower(start, path),
+        ..Overlay::new(mount_point, upper_path, fd::place(&made)?.device)
+    };
+    attach_recorded(start, overlay, &made, &target)?;
+    let (path, volume) = (quoted(path), quoted(bind.host_path()));
+    start.log(Event::OVERLAID, format!("{path} is an overlay of {volume} on the image"));
+    Ok(())
+}
+
+/// The work directory must be on the volume's mount, yet outside the volume.
+fn place_for_work(start: &Start, bind: &Bind, upper: &Path) -> Result<PathBuf> {
+    let mount = start.host.holding(upper).context("the volume is on no mount")?;
+    let places = match &bind.class {
+        Class::Volume(_) => start.container.pod_dirs.clone(),
+        _ => vec![paths::LIB_DIR.into(), mount.mount_point.clone()],
+    };
+    let fits = |place: &PathBuf| {
+        start.host.holding(place).as_ref() == Some(&mount) && !place.starts_with(upper)
+    };
+    places.into_iter().find(fits).context(
+        "the volume is the root of its own mount, which leaves no place for a work directory",
+    )
+}
+
+/// The pod's next container finds an overlay by its record.
+pub(super) fn attach_recorded(
+    start: &mut Start,
+    overlay: Overlay,
+    mount: &OwnedFd,
+    target: &OwnedFd,
+) -> Result<()> {
+    let path = start.view()?.outer_path(&overlay.mount_point);
+    start.record.work_dirs.extend(overlay.work_dirs.iter().cloned());
+    start.record.overlays.push(overlay);
+    let attached = start.save().and_then(|()| attach(start, mount, target, &path));
+    start.forget_view();
+    attached.inspect_err(|_| drop(start.record.overlays.pop()))
+}
 
 pub struct Layers<'a> {
     pub lower: &'a OwnedFd,
@@ -26,8 +103,9 @@ pub struct Layers<'a> {
 
 /// Recorded before it is made, so that the clean-up finds it whenever the hook is killed.
 fn make_work_dir(start: &mut Start, parent: &Path) -> Result<(OwnedFd, PathBuf)> {
-    let name =
-        format!(".mountwarden-{}-{}", start.record.key.container, start.record.work_dirs.len());
+    // An earlier container of the same key may have left its overlay to a sibling.
+    let Record { key, process, work_dirs, .. } = &start.record;
+    let name = format!(".mountwarden-{}-{}-{}", key.container, process.pid, work_dirs.len());
     start.record.work_dirs.push(parent.join(&name));
     start.save()?;
     files::make_dirs(parent, 0o755)?;
@@ -41,8 +119,14 @@ fn make_work_dir(start: &mut Start, parent: &Path) -> Result<(OwnedFd, PathBuf)>
     Ok((dir, parent.join(name)))
 }
 
-pub fn make(start: &mut Start, layers: &Layers, flags: Flags) -> Result<OwnedFd> {
-    let ownership = Ownership::in_volume(start, layers.upper, false)?;
+/// `union` is `None` for collected logs.
+pub fn make(
+    start: &mut Start,
+    union: Option<&Union>,
+    layers: &Layers,
+    flags: Flags,
+) -> Result<OwnedFd> {
+    let ownership = Ownership::of(start, union, layers.upper)?;
     // Kernels differ in what they id-map, and in what they take as a layer. Only a try tells.
     if let Ok(Some(lower)) = users_layer::id_mapped(start, layers.lower, &ownership)
         && let Ok(overlay) = mount(start, &Layers { lower: &lower, ..*layers }, &ownership, flags)
@@ -86,8 +170,7 @@ fn mount(
     Ok(mount)
 }
 
-/// Covers `target`, at `path`, and shows the mounts beneath it again. What is covered stays
-/// whole, so that taking the overlay away brings it all back at once.
+/// Covers `target`, at `path`, and shows the mounts beneath it again.
 pub fn attach(start: &Start, overlay: &OwnedFd, target: &OwnedFd, path: &Path) -> Result<()> {
     let view = start.view()?;
     let base = view.mount_of(target)?;
@@ -104,6 +187,8 @@ pub fn attach(start: &Start, overlay: &OwnedFd, target: &OwnedFd, path: &Path) -
             top if top.master.is_some() => Propagation::DOWNSTREAM,
             _ => Propagation::PRIVATE,
         };
+        // The runtime has made the mount point beneath an overlay that others may be using.
+        mounts::drop_unused_dentries(overlay)?;
         nested.push((handle, propagation, fd::open_beneath(overlay, below, HANDLE)?));
     }
     let unfinished = if nested.is_empty() { Vec::new() } else { not_yet_read_only(start, path)? };

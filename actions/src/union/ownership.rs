@@ -6,9 +6,10 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
-pub use mountwarden_linux::acl::full_rights;
+use mountwarden_linux::acl::full_rights;
 use mountwarden_linux::process::IdMap;
 use mountwarden_linux::{acl, fd};
+use mountwarden_policy::plan::Union;
 use rustix::fs::{self, FileType, Gid, Mode, Stat, Uid, XattrFlags};
 
 use crate::start::Start;
@@ -22,19 +23,23 @@ pub struct Ownership {
     is_root: bool,
     /// The kubelet gives an `fsGroup` to the volume before there are copies in it.
     fs_group: Option<u32>,
+    keeps_private: bool,
     /// For an id-mapped volume, which stores the container's ids and not the host's.
     unshift: Option<(IdMap, IdMap)>,
 }
 
 impl Ownership {
-    pub fn in_volume(start: &Start, volume: &OwnedFd, id_mapped: bool) -> Result<Self> {
+    /// `union` is `None` for collected logs.
+    pub fn of(start: &Start, union: Option<&Union>, volume: &OwnedFd) -> Result<Self> {
+        let id_mapped = union.is_some_and(|union| union.bind.id_mapped);
         let root = fs::fstat(volume)?;
         let is_shared = Mode::from(root.st_mode).contains(Mode::SGID | Mode::WGRP);
         let maps = || anyhow::Ok((start.process()?.uid_map()?, start.process()?.gid_map()?));
         Ok(Self {
-            user: start.record.user.map(|user| user.in_volume(id_mapped)),
+            user: start.user()?.map(|user| user.in_volume(id_mapped)),
             is_root: start.container.process.user.uid == 0,
             fs_group: is_shared.then_some(root.st_gid),
+            keeps_private: union.is_some_and(|union| union.keeps_private),
             unshift: id_mapped.then(maps).transpose()?,
         })
     }
@@ -61,51 +66,84 @@ impl Ownership {
         })
     }
 
+    /// Programs such as PostgreSQL and ssh reject a file that has become less private.
+    fn is_private(&self, original: &Stat) -> bool {
+        self.keeps_private && original.st_mode & 0o077 == 0
+    }
+
     pub fn owner_of_copy(&self, original: &Stat) -> (Uid, Gid) {
         let (uid, gid) = self.images_owner(original);
-        (Uid::from_raw(self.user.unwrap_or(uid)), Gid::from_raw(self.fs_group.unwrap_or(gid)))
+        // Root may go on to become the user whom the image has prepared this file for.
+        let user = self.user.filter(|_| !(self.is_root && self.is_private(original)));
+        (Uid::from_raw(user.unwrap_or(uid)), Gid::from_raw(self.fs_group.unwrap_or(gid)))
     }
 
     pub fn apply(&self, copy: &OwnedFd, original: &Stat) -> Result<()> {
         let is_dir = FileType::from_raw_mode(original.st_mode).is_dir();
-        let rights = u32::from(full_rights(original));
+        let (rights, is_private) = (u32::from(full_rights(original)), self.is_private(original));
         // The volume lies on the host, where an image's setuid file has no place.
         let mut mode = original.st_mode & if is_dir { 0o3777 } else { 0o777 };
         if self.user.is_some() {
             mode |= rights << 6;
         }
-        if self.fs_group.is_some() {
+        if self.fs_group.is_some() && !is_private {
             mode |= rights << 3 | if is_dir { Mode::SGID.bits() } else { 0 };
         }
         let (uid, gid) = self.owner_of_copy(original);
         fs::fchown(copy, Some(uid), Some(gid))?;
         fs::fchmod(copy, Mode::from(mode))?;
 
-        // Root may go on to become the user whom the image has prepared this file for.
         let (images_uid, _) = self.images_owner(original);
         if self.is_root && images_uid != uid.as_raw() {
             // A volume without ACLs still gets its copy.
             let _ = acl::allow(copy, images_uid, full_rights(original));
         }
-        mark_as_copy(copy);
+        let text = Mark { private_to: is_private.then_some(images_uid) }.text(&fs::fstat(copy)?);
+        // On a file system without attributes, it passes for one of the pod's own files.
+        let _ = fs::fsetxattr(copy, MARK, text.as_bytes(), XattrFlags::empty());
         Ok(())
+    }
+
+    /// Makes a directory a copy, if it is still as a runtime makes one.
+    pub fn adopt(&self, dir: &OwnedFd, original: &Stat) -> Result<()> {
+        let stat = fs::fstat(dir)?;
+        let is_runtimes = stat.st_uid == 0 && stat.st_mode & 0o777 == 0o755;
+        if is_runtimes && Mark::of(dir, &stat).is_none() {
+            self.apply(dir, original)
+        } else {
+            Ok(())
+        }
     }
 }
 
-/// Tells a copy from the pod's own files, until the pod gives it another owner or mode. On a file
-/// system without attributes, it passes for one of those.
-pub fn mark_as_copy(file: &OwnedFd) {
-    let _ = fs::fstat(file).and_then(|stat| {
-        fs::setxattr(fd::proc_path(file), MARK, mark_for(&stat).as_bytes(), XattrFlags::empty())
-    });
+/// What tells a copy from the pod's own files, until the pod gives it another owner or mode.
+pub struct Mark {
+    /// Its owner in the image, if its mode is never to be widened.
+    pub private_to: Option<u32>,
 }
 
-pub fn is_copy(file: &OwnedFd, stat: &Stat) -> bool {
-    let mut text = [0; 32];
-    let length = fs::getxattr(fd::proc_path(file), MARK, &mut text);
-    length.is_ok_and(|length| &text[..length] == mark_for(stat).as_bytes())
-}
+impl Mark {
+    pub fn of(file: &OwnedFd, stat: &Stat) -> Option<Self> {
+        let mut bytes = [0; 40];
+        let length = fs::getxattr(fd::proc_path(file), MARK, &mut bytes).ok()?;
+        let text = str::from_utf8(&bytes[..length]).ok()?;
+        let mark = Self { private_to: text.split(' ').nth(2).and_then(|uid| uid.parse().ok()) };
+        (mark.text(stat) == text).then_some(mark)
+    }
 
-fn mark_for(file: &Stat) -> String {
-    format!("{} {:o}", file.st_uid, file.st_mode)
+    pub fn set(&self, file: &OwnedFd) {
+        let _ = fs::fstat(file).and_then(|stat| {
+            fs::setxattr(
+                fd::proc_path(file),
+                MARK,
+                self.text(&stat).as_bytes(),
+                XattrFlags::empty(),
+            )
+        });
+    }
+
+    fn text(&self, file: &Stat) -> String {
+        let owner = self.private_to.map(|uid| format!(" {uid}")).unwrap_or_default();
+        format!("{} {:o}{owner}", file.st_uid, file.st_mode)
+    }
 }

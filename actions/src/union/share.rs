@@ -8,109 +8,125 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use mountwarden_linux::fd::{self, HANDLE};
+use mountwarden_linux::fd::{self, ENTRY, HANDLE};
 use mountwarden_linux::files::if_present;
 use mountwarden_linux::{acl, tree};
-use mountwarden_node::state::record::{Record, User};
-use mountwarden_policy::binds::VolumeKind;
+use mountwarden_node::report::journal::Event;
+use mountwarden_node::state::record::User;
+use mountwarden_policy::binds::{Bind, VolumeKind};
 use mountwarden_policy::text::quoted;
-use rustix::fs::{self, AtFlags, FileType, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, Uid};
 
-use super::budget::MAX_ENTRIES;
-use super::ownership::{full_rights, is_copy, mark_as_copy};
+use super::ownership::Mark;
+use super::survey::MAX_ENTRIES;
+use super::{marks, shared_part};
 use crate::start::Start;
 
-/// On the root of an emptyDir that has had a union, so that no other volume is walked.
-const HAS_COPIES: &str = "trusted.mountwarden.union";
 const READ_AND_SEARCH: u16 = 0o5;
 
-pub fn note_union_in(volume_root: &Path) {
-    let _ = fs::lsetxattr(volume_root, HAS_COPIES, b"", XattrFlags::empty());
-}
-
-/// Opens the copies that earlier containers got to the one that is starting.
-pub fn with_newcomer(start: &Start) -> Result<()> {
-    let volumes = start.container.binds.iter().filter_map(|bind| bind.volume(VolumeKind::EmptyDir));
-    let mut roots = Vec::from_iter(volumes.map(|volume| &volume.root));
-    roots.sort();
-    roots.dedup();
-    roots.retain(|root| fs::lgetxattr(*root, HAS_COPIES, &mut [0; 0]).is_ok());
-    if roots.is_empty() {
+/// Opens the copies that earlier containers got to the one that is starting. It `claims` the
+/// private ones at its first start, if its own image has them too.
+pub fn with_newcomer(start: &Start, bind: &Bind, claims: bool) -> Result<()> {
+    let dir = bind.host_path();
+    // Nothing may change beneath an overlay that is in use.
+    let is_beneath_overlay = || {
+        let mut overlays = start.recorded_siblings()?.into_iter().flat_map(|it| it.overlays);
+        anyhow::Ok(overlays.any(|overlay| shared_part(bind, &overlay.upper).is_some()))
+    };
+    if marks::get(bind, marks::UNION).is_none() || is_beneath_overlay()? {
         return Ok(());
     }
-    let running = users(start, &start.siblings());
-    roots.into_iter().try_for_each(|root| with(&start.record, root, &running))
+    start.user()?.map_or(Ok(()), |user| Newcomer { start, user, bind, claims }.open_tree(&dir))
 }
 
 /// Opens the copies in `dir` to the containers that run already.
 pub fn with_siblings(start: &Start, dir: &Path) -> Result<()> {
-    let siblings = start.siblings();
-    let running = users(start, &siblings);
-    siblings.iter().try_for_each(|sibling| with(sibling, dir, &running))
-}
-
-fn users(start: &Start, siblings: &[Record]) -> Vec<User> {
-    siblings.iter().chain([&start.record]).filter_map(|record| record.user).collect()
-}
-
-fn with(record: &Record, dir: &Path, running: &[User]) -> Result<()> {
-    let Some(user) = record.user else { return Ok(()) };
-    for (bind, mounted) in record.empty_dirs() {
-        let overlap = [(mounted, dir), (dir, mounted)].into_iter().find(|(a, b)| a.starts_with(b));
-        let Some((overlap, _)) = overlap else { continue };
-        let newcomer = Newcomer {
-            uid: user.in_volume(bind.id_mapped),
-            writes: !bind.read_only,
-            running: running.iter().map(|user| user.in_volume(bind.id_mapped)).collect(),
-        };
-        newcomer.open_tree(overlap).with_context(|| {
-            format!("cannot open the image's files in {} to uid {}", quoted(overlap), user.inside)
-        })?;
+    for (user, sibling) in start.siblings().iter().filter_map(|it| Some((it.user?, it))) {
+        for bind in sibling.binds.iter().filter(|it| it.volume(VolumeKind::EmptyDir).is_some()) {
+            let newcomer = Newcomer { start, user, bind, claims: false };
+            shared_part(bind, dir).map_or(Ok(()), |part| newcomer.open_tree(&part))?;
+        }
     }
     Ok(())
 }
 
-struct Newcomer {
-    uid: u32,
-    writes: bool,
-    /// The users who keep what they own. A writer takes over what belongs to any other.
-    running: Vec<u32>,
+/// Such a link leads each container to its own output, so a log shipper would wait for ever.
+pub fn warn_of_link_to_output(start: &Start, bind: &Bind) {
+    let Some(link) = marks::get(bind, marks::OUTPUT_LINK) else { return };
+    let Ok(inside) = link.strip_prefix(bind.host_path()) else { return };
+    let is_link = fd::open_exact(&link, ENTRY).and_then(fd::cached_stat);
+    let shows_it = |other: &Bind| shared_part(other, &link).is_some();
+    if is_link.is_ok_and(|(kind, _)| kind.is_symlink())
+        && let Some(other) = start.siblings().iter().find(|it| it.binds.iter().any(shows_it))
+    {
+        let message = format!(
+            "{} is an image's link to standard output, so it and container {} see none of each \
+             other's lines there; for a plain file, replace the link or set mountwarden/union: \"off\"",
+            quoted(bind.destination.join(inside)),
+            quoted(&other.name)
+        );
+        start.log(Event::WARNED, message);
+    }
 }
 
-impl Newcomer {
-    fn open_tree(&self, path: &Path) -> io::Result<()> {
-        let Some(top) = if_present(fd::open_exact(path, HANDLE))? else { return Ok(()) };
-        self.open(&top)?;
-        if !fd::cached_stat(&top)?.0.is_dir() {
-            return Ok(());
-        }
-        let mut left = MAX_ENTRIES;
-        tree::walk(&top, &mut |dir, entry, _| {
-            let too_many = || io::Error::other(format!("it has more than {MAX_ENTRIES} files"));
-            left = left.checked_sub(1).ok_or_else(too_many)?;
-            // One that has vanished, or that a mount covers, is none of ours.
-            let file = fd::open_beneath(dir, entry.name(), fd::ENTRY);
-            file.map_or(Ok(()), |file| self.open(&file))
+struct Newcomer<'a> {
+    start: &'a Start<'a>,
+    user: User,
+    bind: &'a Bind,
+    claims: bool,
+}
+
+impl Newcomer<'_> {
+    fn open_tree(&self, path: &Path) -> Result<()> {
+        let (uid, mut left) = (self.user.in_volume(self.bind.id_mapped), MAX_ENTRIES);
+        let mut walk = || {
+            let Some(top) = if_present(fd::open_exact(path, HANDLE))? else { return Ok(()) };
+            self.open(&top, uid)?;
+            if !fd::cached_stat(&top)?.0.is_dir() {
+                return Ok(());
+            }
+            tree::walk(&top, &mut |dir, entry, _| {
+                let too_many = || io::Error::other(format!("it has more than {MAX_ENTRIES} files"));
+                left = left.checked_sub(1).ok_or_else(too_many)?;
+                let rights = u32::from(acl::full_rights(&entry.stat)) << 6;
+                if entry.stat.st_uid == uid && entry.stat.st_mode & rights == rights {
+                    return Ok(());
+                }
+                // One that has vanished, or that a mount covers, is none of ours.
+                fd::open_beneath(dir, entry.name(), ENTRY).map_or(Ok(()), |it| self.open(&it, uid))
+            })
+        };
+        walk().with_context(|| {
+            format!("cannot open the image's files in {} to uid {}", quoted(path), self.user.inside)
         })
     }
 
-    fn open(&self, file: &OwnedFd) -> io::Result<()> {
-        let stat = fs::fstat(file)?;
-        let kind = FileType::from_raw_mode(stat.st_mode);
-        if !(kind.is_dir() || kind.is_file()) || !is_copy(file, &stat) {
-            return Ok(());
-        }
-        let rights = full_rights(&stat) & if self.writes { !0 } else { READ_AND_SEARCH };
-        let takes_over = self.writes && !self.running.contains(&stat.st_uid);
+    /// A user who runs keeps what it owns.
+    fn runs(&self, uid: u32) -> bool {
+        let users = self.start.siblings().iter().map(|sibling| sibling.user);
+        let mut users = users.chain([self.start.record.user]).flatten();
+        users.any(|user| user.in_volume(self.bind.id_mapped) == uid)
+    }
+
+    fn open(&self, file: &OwnedFd, uid: u32) -> io::Result<()> {
+        let (stat, writes) = (fs::fstat(file)?, !self.bind.read_only);
+        let Some(mark) = Mark::of(file, &stat) else { return Ok(()) };
+        let rights = acl::full_rights(&stat) & if writes { !0 } else { READ_AND_SEARCH };
+        let takes_over = writes
+            && match mark.private_to {
+                Some(owner) => owner == uid || self.claims && !self.runs(stat.st_uid),
+                None => !self.runs(stat.st_uid),
+            };
         if takes_over {
-            fs::chownat(file, "", Some(Uid::from_raw(self.uid)), None, AtFlags::EMPTY_PATH)?;
+            fs::chownat(file, "", Some(Uid::from_raw(uid)), None, AtFlags::EMPTY_PATH)?;
             // Its owner may be whom a root container's workers run as.
-            if stat.st_uid != 0 {
+            if stat.st_uid != 0 && mark.private_to.is_none() {
                 acl::allow(file, stat.st_uid, rights)?;
             }
         }
-        if acl::allow(file, self.uid, rights)? || takes_over {
-            mark_as_copy(file);
+        if (takes_over || mark.private_to.is_none()) && acl::allow(file, uid, rights)? || takes_over
+        {
+            mark.set(file);
         }
         Ok(())
     }

@@ -16,10 +16,9 @@ use mountwarden_policy::annotations::UNION_PATHS;
 use rustix::fs::{FileType, Stat};
 
 use super::account::Account;
-use super::budget::MAX_ENTRIES;
 use super::copy::Copier;
 use super::ownership::Ownership;
-use super::survey::is_plain;
+use super::survey::{MAX_ENTRIES, is_plain};
 use crate::start::Start;
 
 /// How many entries in a row a search may have no use for.
@@ -74,24 +73,25 @@ pub fn fill(
     layer: &OwnedFd,
     path: &Path,
 ) -> Result<()> {
-    let account = Account::open(start, &start.record, path).for_layer();
-    let mut copier = Copier::new(ownership, account.budget());
-    let mut users_own = Vec::new();
+    let mut account = Account::open(start, path);
+    account.is_layer = true;
+    let (mut budget, mut users_own) = (account.budget(), Vec::new());
+    let mut copier = Copier::new(image, layer, ownership, &budget);
     search(image, if is_quick(start) { QUICK } else { THOROUGH }, |path, stat| {
-        let is_needed =
-            is_plain(stat) && !ownership.is_users_already(stat) && !copier.budget.is_spent();
-        if is_needed {
-            copier.copy_alone(image, path, layer)?;
-        } else if FileType::from_raw_mode(stat.st_mode).is_dir() {
+        let is_needed = is_plain(stat) && !ownership.is_users_already(stat) && !budget.is_spent();
+        if is_needed && budget.take(path, stat) {
+            copier.copy(path)?;
+        } else if !is_needed && FileType::from_raw_mode(stat.st_mode).is_dir() {
             users_own.push(path.to_owned());
         }
         Ok(is_needed)
     })?;
-    if users_own.len() <= FEW || !is_quick(start) {
-        users_own.iter().try_for_each(|dir| copier.copy_alone(image, dir, layer))?;
+    if !budget.is_spent() && (users_own.len() <= FEW || !is_quick(start)) {
+        users_own.iter().try_for_each(|dir| copier.copy(dir))?;
     }
-    account.charge(copier.budget.taken);
-    if let Some(limit) = copier.budget.exceeded {
+    copier.finish()?;
+    account.charge(budget.taken);
+    if let Some(limit) = budget.exceeded {
         let message = format!("some of the image's files in its union keep their owner: {limit}");
         start.log(Event::WARNED, message);
     }

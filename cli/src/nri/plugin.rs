@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use mountwarden_node::paths::{CLI, EXIT_REFUSED, HOOK, HOOK_TIMEOUT_SECONDS};
+use mountwarden_node::paths::{
+    CLI, EXIT_NOTHING_TO_UNDO, EXIT_REFUSED, HOOK, HOOK_TIMEOUT_SECONDS,
+};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::runtime::Edits;
 use mountwarden_nri::messages::{self, Adjustment, CreateContainer, Hook, Hooks};
@@ -79,14 +81,14 @@ impl Plugin {
         handlers.iter().find(|handler| name.is_empty() || handler.name == name).cloned()
     }
 
-    /// The reason, if the policy refuses what the spec shows. Any failure leaves it to the hook.
-    fn refusal(&self, id: &str, spec: &[u8], timeout: Duration) -> Option<String> {
+    /// Has the hook judge what the spec shows. Returns its exit code, and what it has said.
+    fn judge(&self, id: &str, spec: &[u8], timeout: Duration) -> Option<(u8, String)> {
         let mut input = File::from(memfd_create("spec", MemfdFlags::CLOEXEC).ok()?);
         input.write_all(spec).and_then(|()| input.rewind()).ok()?;
         let mut judge = Command::new(self.home.program(HOOK));
         judge.args(["announced", "--engine", self.engine.word(), "--id", id]);
         let (status, reason) = subprocess::capture(&mut judge, Some(input), timeout).ok()?;
-        (status.code() == Some(EXIT_REFUSED.into())).then_some(reason)
+        Some((status.code()?.try_into().ok()?, reason))
     }
 
     fn hook(&self, args: &[&str], env: Option<String>) -> Vec<Hook> {
@@ -134,21 +136,24 @@ impl mountwarden_nri::Plugin for Plugin {
         annotations.retain(|key, _| key.starts_with(annotations::PREFIX));
         let spec = announced::spec(self.engine, &container, &annotations).map(|it| it.to_string());
         let timeout = MAX_JUDGING.min(timeout / 4);
-        if let Some(reason) =
-            spec.as_ref().and_then(|it| self.refusal(&container.id, it.as_bytes(), timeout))
-        {
-            return Err(reason);
-        }
+        // Any failure leaves it all to the hook.
+        let needs_poststop =
+            match spec.as_ref().and_then(|it| self.judge(&container.id, it.as_bytes(), timeout)) {
+                Some((EXIT_REFUSED, reason)) => return Err(reason),
+                Some((EXIT_NOTHING_TO_UNDO, _)) => false,
+                _ => true,
+            };
         if container.hooks.create_runtime.iter().any(|it| Path::new(&it.path).ends_with(HOOK)) {
             return Ok(Adjustment { annotations, hooks: Hooks::default() });
         }
         // As the shim would, so that the hook can tell what a runtime such as NVIDIA's has added.
         let edits = handler.is_some_and(|it| Edits::of(&it.configured) != Edits::No);
         let spec = spec.filter(|_| edits).and_then(|json| Spec::parse(json.as_bytes()).ok());
-        let hooks = Hooks {
+        let mut hooks = Hooks {
             create_runtime: self.hook(&["create-runtime", "--engine", self.engine.word()], None),
             poststop: self.hook(&["poststop"], spec.and_then(|it| Judged::of(&it).to_variable())),
         };
+        hooks.poststop.retain(|_| needs_poststop || edits);
         Ok(Adjustment { annotations, hooks })
     }
 }

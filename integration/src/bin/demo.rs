@@ -73,9 +73,10 @@ fn hardened(node: &Node, engine: &Containerd) {
     let annotated = guarded("db").annotated("mountwarden/union-paths", "*");
     let (pod, app) = POSTGRESQL.start(engine, annotated, &image);
     show("With the annotation mountwarden/union-paths: \"*\" it answers:", &POSTGRESQL.ask(&app));
+    let data = format!("{}/*/main", pod.empty_dir("var-lib-postgresql"));
     show(
-        "Its data is a union mount of the image's cluster and the emptyDir:",
-        &app.sh("grep '^mountwarden /var/lib/postgresql overlay' /proc/mounts | cut -d ' ' -f 1-3"),
+        "The image's cluster was copied into the emptyDir:",
+        &sh(&format!("stat -c '%A %n' {data}")),
     );
     pod.delete();
 }

@@ -66,9 +66,10 @@ fn with_diagnostics(test: impl FnOnce(&Worker)) {
     println!("took {} s", worker.attached.elapsed().as_secs());
 }
 
-/// The released commit's source tree, with its programs in `dist/bin`.
-pub fn released() -> PathBuf {
-    std::env::var_os("MOUNTWARDEN_RELEASED").expect("the short form builds no release").into()
+/// A released commit's source tree, with its programs in `dist/bin`.
+pub fn released(commit: &str) -> PathBuf {
+    let trees = std::env::var_os("MOUNTWARDEN_RELEASED").expect("the short form builds no release");
+    PathBuf::from(trees).join(commit)
 }
 
 /// On a panic, it prints what the guest has logged meanwhile.

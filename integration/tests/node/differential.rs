@@ -213,6 +213,7 @@ fn step(random: &mut Rng, number: usize) -> String {
 #[test]
 fn whatever_works_on_the_bare_volume_works_and_leaves_the_same_lines() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let (mut tried, mut worked) = (0, 0);
         for seed in 0..rounds(16, 1000) {
             let scenario = Scenario::new(&mut Rng::with_seed(seed as u64));

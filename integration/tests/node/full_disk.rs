@@ -38,9 +38,10 @@ fn a_plan_that_cannot_be_recorded_is_refused_only_where_the_pod_asked_for_it() {
         write(format!("{logs}/old.log"), "kept");
         fill("/run/mountwarden");
         bundle.bind(mount(&scratch, "/scratch")).run("true").unwrap();
+        node.set_policy("[[union]]\npath = '/var/log'\nstrategy = 'overlay'");
         assert_eq!(bundle.bind(mount(&logs, "/var/log")).run("ls /var/log").unwrap(), "old.log");
         assert_contains(
-            &bundle.annotate("mountwarden/union", "auto").run("true").unwrap_err(),
+            &bundle.annotate("mountwarden/union", "overlay").run("true").unwrap_err(),
             &["No space left"],
         );
 
@@ -59,7 +60,7 @@ fn a_spec_that_cannot_be_rewritten_stays_whole() {
         let mut bundle = Bundle::new(node, Way::ShimRunc);
         let logs = bundle.empty_dir("logs");
         bundle.spec["root"]["path"] = bundle.rootfs().into();
-        bundle.annotate("mountwarden/union", "auto");
+        bundle.annotate("mountwarden/union", "overlay");
         bundle.bind(mount(&logs, "/var/log")).save("cat /var/log/build.log");
         write("/srv/bundle/config.json", read(bundle.config()));
         fill("/srv/bundle");

@@ -64,13 +64,9 @@ fn an_ordinary_pod_reads_no_mount_table_on_any_kernel() {
             for has_agent in [true, false] {
                 let _agent = has_agent.then(|| node.start_agent());
                 assert_eq!(traced_life(&mut app, wrapper, "cat /data/file"), ("stored".into(), 0));
-                assert_eq!(app.has_hook(), !has_agent);
+                assert!(!app.has_hook());
             }
         }
-
-        app.bind(mount(&scratch, "/odd (deleted)")).start("sleep 600").unwrap();
-        let recorded = sh("jq -c '[.binds[].mount_point]' /run/mountwarden/pods/*/*");
-        assert_eq!(recorded, r#"["/srv/scratch","/data","/odd (deleted)"]"#);
     });
 }
 

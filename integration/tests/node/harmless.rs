@@ -6,6 +6,7 @@ use mountwarden_integration::*;
 #[test]
 fn no_line_is_lost_whatever_a_collector_does_to_the_log() {
     on_node(|node| {
+        let _agent = node.start_agent();
         for way in Way::EACH {
             let mut app = Bundle::new(node, way);
             let volume = app.empty_dir("logs");
@@ -32,6 +33,7 @@ fn no_line_is_lost_whatever_a_collector_does_to_the_log() {
 #[test]
 fn nginx_runs_as_any_user_under_either_strategy_with_or_without_a_root_init_container() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let engine = Containerd::start(node);
         for strategy in ["auto", "overlay"] {
             for has_init in [false, true] {
@@ -64,6 +66,7 @@ fn nginx_runs_as_any_user_under_either_strategy_with_or_without_a_root_init_cont
 #[test]
 fn a_sidecar_of_another_user_reads_the_copies_and_gains_nothing_on_the_pods_own_files() {
     on_node(|node| {
+        let _agent = node.start_agent();
         for sidecar_comes_first in [false, true] {
             let mut app = Bundle::new(node, Way::ShimRunc);
             let mut sidecar = app.sibling(node, Way::ShimRunc);
@@ -93,33 +96,29 @@ fn a_sidecar_of_another_user_reads_the_copies_and_gains_nothing_on_the_pods_own_
 }
 
 #[test]
-fn content_too_large_to_copy_is_overlaid_and_still_lets_a_second_writer_start() {
+fn of_content_too_large_to_copy_it_gets_the_directories_and_empty_files_and_no_overlay() {
     on_node(|node| {
-        let journal = Journal::start(node);
+        let (journal, _agent) = (Journal::start(node), node.start_agent());
         write("/etc/mountwarden/node.toml", "seed_max_size = '1MiB'");
         let mut app = Bundle::new(node, Way::ShimRunc);
         let mut sidecar = app.sibling(node, Way::ShimRunc);
         let volume = app.empty_dir("logs");
         write(format!("{}/var/log/big", app.rootfs()), vec![b'x'; 2 << 20]);
         app.as_user(1001).bind(mount(&volume, "/var/log")).start("sleep 600").unwrap();
-        assert_eq!(app.file_system_at("/var/log"), "overlay");
-        assert_eq!(app.sh("cd /var/log; echo one >>nginx/error.log; wc -c <big"), "2097152");
-        assert_eq!(sh(&format!("cd {volume}; find . -type f")), "./nginx/error.log");
+        assert_eq!((app.file_system_at("/var/log"), app.has_hook()), ("tmpfs".into(), false));
+        assert_eq!(app.sh("cd /var/log; echo one >>nginx/error.log; ls"), "nginx");
+        journal.expect(&["only the image's directories", "seed_max_size"]);
 
-        sidecar
-            .as_user(1002)
-            .bind(mount(&volume, "/mnt"))
-            .run("echo two >>/mnt/nginx/access.log")
-            .unwrap();
-        assert_eq!(app.file_system_at("/var/log"), "tmpfs");
+        sidecar.as_user(1002).bind(mount(&volume, "/mnt"));
+        sidecar.run("echo two >>/mnt/nginx/access.log").unwrap();
         assert_eq!(app.sh("cd /var/log; cat nginx/error.log nginx/access.log"), "one\ntwo");
-        journal.expect(&["leave its union", "seed_max_size"]);
     });
 }
 
 #[test]
 fn a_copy_never_fills_a_small_volume_and_a_union_that_fails_stops_no_pod() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let journal = Journal::start(node);
         let on_volume = |options: &str| {
             let mut app = Bundle::new(node, Way::ShimRunc);
@@ -141,6 +140,7 @@ fn a_copy_never_fills_a_small_volume_and_a_union_that_fails_stops_no_pod() {
 #[test]
 fn observe_mode_logs_as_audit_does_and_changes_nothing() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let journal = Journal::start(node);
         write("/srv/host.log", "");
         let grant = "[[grant]]\nname = 'g'\nmatch.namespace = 'tenant'\nfuse = true\nmake_writable = '/srv/host.log'

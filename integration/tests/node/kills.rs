@@ -101,15 +101,12 @@ fn a_killed_hook_starts_no_container_loses_no_log_and_the_next_start_works() {
 }
 
 #[test]
-fn a_hand_over_that_is_killed_is_finished_by_the_next_start() {
+fn a_hook_that_is_killed_while_it_joins_an_overlay_leaves_that_whole() {
     on_node(|node| {
         let mut app = Bundle::new(node, Way::ShimCrun);
         let mut sidecar = app.sibling(node, Way::HookCrun);
         let volume = app.empty_dir("logs");
-        // On /var/log, `auto` overlays only what is too large to copy.
-        write("/etc/mountwarden/node.toml", "seed_max_size = '64KiB'");
-        write(format!("{}/var/log/big", app.rootfs()), [0; 128 << 10]);
-        app.bind(mount(&volume, "/var/log"));
+        app.annotate("mountwarden/union", "overlay").bind(mount(&volume, "/var/log"));
         sidecar.bind(mount(&volume, "/logs"));
         let kills = at_each_step(|strace| {
             sh(&format!("rm -rf {volume}/*"));
@@ -119,13 +116,11 @@ fn a_hand_over_that_is_killed_is_finished_by_the_next_start() {
             assert_eq!((outcome.is_err(), app.sh(SHOW_LOGS)), (was_killed(), WHOLE_LOGS.into()));
 
             assert_eq!(sidecar.run("ls /logs/nginx").unwrap(), "access.log");
-            assert_eq!(
-                (app.file_system_at("/var/log"), app.sh(SHOW_LOGS)),
-                ("tmpfs".into(), WHOLE_LOGS.into())
-            );
+            app.sh("echo more >>/var/log/build.log");
             app.delete();
+            assert_eq!(node.container_state(), "");
         });
-        assert!(kills > 8, "{kills}");
+        assert!(kills > 4, "{kills}");
     });
 }
 
@@ -174,7 +169,7 @@ fn a_shim_that_is_killed_while_it_seeds_loses_no_log_and_the_next_start_works() 
             assert_eq!((sh(&run), bundle.has_hook()), (WHOLE_LOGS.into(), false));
         });
         assert!(kills > 8, "{kills}");
-        eventually("no record is left", || !node.has_records());
+        assert!(!node.has_records());
     });
 }
 

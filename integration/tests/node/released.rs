@@ -49,3 +49,37 @@ fn an_install_that_was_recorded_in_format_1_is_taken_back() {
         assert_eq!(read(config), change["before"]);
     });
 }
+
+/// As commit ece408a leaves a volume: an empty mark on its root, whiteouts, and an opaque directory.
+#[test]
+fn a_volume_that_a_release_has_overlaid_shows_the_same_files_across_restarts() {
+    on_node(|node| {
+        for (way, sub_path, has_reader) in
+            [(Way::ShimRunc, "", false), (Way::HookCrun, "sub", false), (Way::ShimCrun, "", true)]
+        {
+            let mut app = Bundle::new(node, way);
+            let (mut reader, volume) = (app.sibling(node, Way::Bare), app.empty_dir("app"));
+            let source =
+                if sub_path.is_empty() { volume.clone() } else { app.sub_path(&volume, sub_path) };
+            sh(&format!(
+                "mkdir -p {0}/app/db; cd {0}/app; touch kept gone db/old
+                 cd {source}; mknod gone c 0 0; mkdir db; touch db/new",
+                app.rootfs()
+            ));
+            let set = |path: &str, name, value: &[u8]| {
+                rustix::fs::setxattr(path, name, value, rustix::fs::XattrFlags::empty()).unwrap()
+            };
+            set(&format!("{source}/db"), "trusted.overlay.opaque", b"y");
+            set(&volume, "trusted.mountwarden.union", b"");
+            set(&volume, "trusted.mountwarden.overlay", b"");
+            if has_reader {
+                reader.bind(mount(&volume, "/mnt").read_only()).start("sleep 600").unwrap();
+            }
+            app.annotate("mountwarden/union-paths", "/app").bind(mount(&source, "/app"));
+            for _ in 0..2 {
+                assert_eq!(app.run("cd /app; find * | sort | xargs").unwrap(), "db db/new kept");
+            }
+            assert_eq!(std::path::Path::new(&source).join("kept").exists(), has_reader);
+        }
+    });
+}

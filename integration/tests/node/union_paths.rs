@@ -27,8 +27,10 @@ fn a_hardened_pod_writes_the_images_files_into_its_empty_dirs_and_keeps_its_secr
         node.set_policy("defaults.profile = 'restricted'");
         let image = Image::default().with_layer(IMAGE);
         let listed = "/var/cache/nginx, /var/lib/app/,/var/run";
-        for (way, paths) in Way::EACH.into_iter().zip(["*", listed, listed, "*"]) {
-            let pod = engine.pod(Pod::via(way).annotated(PATHS, paths));
+        let ways = Way::EACH.into_iter().zip(["*", listed, listed, "*"]);
+        for ((way, paths), strategy) in ways.flat_map(|it| [(it, "auto"), (it, "overlay")]) {
+            let pod = Pod::via(way).annotated(PATHS, paths);
+            let pod = engine.pod(pod.annotated("mountwarden/union", strategy));
             let (data, secret) =
                 (pod.empty_dir("app"), format!("{}/volumes/kubernetes.io~secret/tls", pod.dir));
             write(format!("{secret}/key"), "secret");
@@ -41,7 +43,11 @@ fn a_hardened_pod_writes_the_images_files_into_its_empty_dirs_and_keeps_its_secr
 
             let app = pod.start(&container);
             for path in ["/run", "/var/cache/nginx", "/var/lib/app"] {
-                assert_eq!(app.file_system_at(path), "overlay", "{way:?} {path}");
+                assert_eq!(
+                    app.file_system_at(path) == "overlay",
+                    strategy == "overlay",
+                    "{way:?} {path}"
+                );
             }
             app.sh("touch /var/cache/nginx/client_temp/x /run/app/pid
                     cd /var/lib/app; echo changed >>default.conf; rm cache/entry");
@@ -148,7 +154,7 @@ fn a_union_within_a_union_keeps_its_files_when_either_gets_a_second_writer() {
     on_node(|node| {
         for (way, shared) in Way::EACH.into_iter().zip([0, 0, 1, 1]) {
             let mut app = bundle(node, way, "*");
-            let mut sidecar = app.sibling(node, way);
+            let mut sidecar = app.annotate("mountwarden/union", "overlay").sibling(node, way);
             let volumes =
                 ["/var/lib/app", "/var/lib/app/cache"].map(|it| with_empty_dir(&mut app, it));
             app.start("sleep 600").unwrap();
@@ -170,6 +176,7 @@ fn more_unions_take_no_more_of_the_nodes_inotify_watches() {
     on_node(|node| {
         let (journal, agent) = (Journal::start(node), node.start_agent());
         let mut app = bundle(node, Way::ShimRunc, "*");
+        app.annotate("mountwarden/union", "overlay");
         for path in ["/run", "/var/lib/app"] {
             sh(&format!("mkdir {}/{{1..200}}", with_empty_dir(&mut app, path)));
         }
@@ -179,7 +186,7 @@ fn more_unions_take_no_more_of_the_nodes_inotify_watches() {
         }
         assert_eq!(
             sh(&format!("grep -sh ^inotify /proc/{}/fdinfo/* | wc -l || true", agent.pid())),
-            "256"
+            "128"
         );
     });
 }

@@ -6,6 +6,7 @@ use mountwarden_integration::*;
 #[test]
 fn nginx_starts_on_an_overlay_of_a_whole_empty_dir_or_a_sub_path_and_nothing_is_left_behind() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let engine = Containerd::start(node);
         let before = node.mounts();
         for way in Way::EACH.into_iter().chain([Way::Both]) {
@@ -39,6 +40,7 @@ fn nginx_starts_on_an_overlay_of_a_whole_empty_dir_or_a_sub_path_and_nothing_is_
 #[test]
 fn podman_gets_a_union_only_where_it_asks() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let podman = Podman::start(node);
         for way in Way::EACH {
             sh("rm -rf /srv/logs; mkdir -p /srv/logs");
@@ -66,6 +68,7 @@ fn podman_gets_a_union_only_where_it_asks() {
 #[test]
 fn without_mountwarden_or_with_the_opt_out_nginx_dies() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let engine = Containerd::start(node);
         let opted_out = Way::EACH.map(|way| Pod::via(way).annotated("mountwarden/union", "off"));
         for pod in opted_out.into_iter().chain([Pod::via(Way::Bare)]) {
@@ -83,6 +86,7 @@ fn without_mountwarden_or_with_the_opt_out_nginx_dies() {
 #[test]
 fn a_union_survives_a_restart_a_read_only_root_a_non_root_user_and_a_memory_volume() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let engine = Containerd::start(node);
         for way in Way::EACH {
             for (in_memory, sub_path) in [(false, false), (true, false), (true, true)] {
@@ -116,6 +120,7 @@ fn a_union_survives_a_restart_a_read_only_root_a_non_root_user_and_a_memory_volu
 #[test]
 fn logs_that_are_links_to_stdout_stay_so() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let engine = Containerd::start(node);
         let image = Image::default()
             .with_layer("mkdir -p var/log/nginx; ln -s /dev/stdout var/log/nginx/access.log");
@@ -135,6 +140,7 @@ fn logs_that_are_links_to_stdout_stay_so() {
 #[test]
 fn a_collectors_host_path_and_a_read_only_volume_are_untouched() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let engine = Containerd::start(node);
         node.grant("host_paths = [{ path = '/var/log', write = true }]");
         for way in Way::EACH {
@@ -153,6 +159,7 @@ fn a_collectors_host_path_and_a_read_only_volume_are_untouched() {
 #[test]
 fn an_overlay_keeps_the_volumes_flags_and_the_mounts_beneath_it() {
     on_node(|node| {
+        let _agent = node.start_agent();
         for way in Way::EACH {
             let mut bundle = Bundle::new(node, way);
             let (logs, inner) = (bundle.empty_dir("logs"), bundle.empty_dir("inner"));
@@ -184,6 +191,7 @@ fn an_overlay_keeps_the_volumes_flags_and_the_mounts_beneath_it() {
 #[test]
 fn seeding_keeps_owners_modes_links_and_holes_and_overwrites_nothing() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let mut bundle = Bundle::new(node, Way::ShimRunc);
         let volume = bundle.empty_dir("logs");
         sh(&format!(
@@ -213,6 +221,7 @@ fn seeding_keeps_owners_modes_links_and_holes_and_overwrites_nothing() {
 #[test]
 fn no_symlink_in_an_image_or_a_volume_leads_to_the_host() {
     on_node(|node| {
+        let _agent = node.start_agent();
         write("/srv/host/secret", "the host's");
         for strategy in ["overlay", "seed"] {
             for link in ["/srv/host", "../../../../../../../../srv/host"] {
@@ -235,6 +244,7 @@ fn no_symlink_in_an_image_or_a_volume_leads_to_the_host() {
 fn a_union_that_was_asked_for_and_fails_is_refused_with_its_cause_and_leaves_the_volume_as_it_was()
 {
     on_node(|node| {
+        let _agent = node.start_agent();
         write("/etc/mountwarden/node.toml", "seed_max_size = '4MiB'");
         for (strategy, content, cause) in [
             ("overlay", "true", "the root of its own mount"),
@@ -263,6 +273,7 @@ fn a_union_that_was_asked_for_and_fails_is_refused_with_its_cause_and_leaves_the
 #[test]
 fn a_union_in_a_user_namespace_keeps_the_images_owners() {
     on_node(|node| {
+        let _agent = node.start_agent();
         for strategy in ["overlay", "seed"] {
             let mut bundle = Bundle::new(node, Way::ShimRunc);
             let volume = bundle.empty_dir("logs");

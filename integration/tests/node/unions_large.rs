@@ -22,6 +22,7 @@ const WRITE_ALL: &str =
 fn with_union(mut app: Bundle) -> (Bundle, String) {
     let volume = app.empty_dir("app");
     app.as_user(1001).annotate(PATHS, "/app").bind(mount(&volume, "/app"));
+    app.annotate("mountwarden/union", "overlay");
     (app, volume)
 }
 
@@ -58,7 +59,7 @@ fn a_non_root_user_writes_all_of_a_large_tree_and_only_other_owners_files_are_co
 #[test]
 fn a_pod_without_the_annotation_can_write_every_stray_file_of_a_large_tree() {
     on_node(|node| {
-        node.set_policy("[[union]]\npath = '/app'");
+        node.set_policy("[[union]]\npath = '/app'\nstrategy = 'overlay'");
         let mut app = Bundle::new(node, Way::ShimRunc);
         let volume = app.empty_dir("app");
         sh(&format!(
@@ -137,6 +138,7 @@ fn a_layer_of_copies_counts_against_the_pods_limit_while_its_container_runs() {
             write(format!("{}/app/big", app.rootfs()), vec![b'x'; 400 << 10]);
             let volume = app.empty_dir(name);
             app.as_user(1001).annotate(PATHS, "/app").bind(mount(&volume, "/app"));
+            app.annotate("mountwarden/union", "overlay");
             app
         };
         let mut app = layered(Bundle::new(node, Way::ShimRunc), "a");

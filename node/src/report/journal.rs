@@ -47,8 +47,6 @@ impl Event {
         Self::new("policy-held", "e5b7a2c94d1f4c07a8360f9b72d41e6c", WARNING);
     pub const OVERLAID: Self = Self::new("overlaid", "b90372c14640483ea405afdc5ca17a40", INFO);
     pub const SEEDED: Self = Self::new("seeded", "b1ddbaad8c1d4b5c8aaa5c6b24d14d68", INFO);
-    pub const HANDED_OVER: Self =
-        Self::new("handed-over", "712cbf2a0b3f48158d6dc036db544c0a", INFO);
     pub const COLLECTING: Self = Self::new("collecting", "2905293cc9044eaaa93e43084474715d", INFO);
     pub const PRUNED: Self = Self::new("pruned", "8b0853b883b24d6eb04fd3c98b1a9078", NOTICE);
     pub const MADE_WRITABLE: Self =

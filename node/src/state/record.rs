@@ -151,10 +151,28 @@ pub enum Content {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overlay {
     pub mount_point: PathBuf,
+    /// The directory on the host that it shows: the upper one, or a part of that.
     pub upper: PathBuf,
     pub device: Device,
-    /// Whether it gives way to a second writer. One that was asked for by name does not.
+    /// Those of the record's that it needs.
+    #[serde(default)]
+    pub work_dirs: Vec<PathBuf>,
+    /// The image and the path in it that it shows.
+    #[serde(default)]
+    pub lower: Option<String>,
+    /// Unused, and part of format 1.
     pub yields: bool,
+}
+
+impl Overlay {
+    pub fn new(mount_point: PathBuf, upper: PathBuf, device: Device) -> Self {
+        Self { mount_point, upper, device, work_dirs: Vec::new(), lower: None, yields: false }
+    }
+
+    /// Whether it shows this directory of the host's.
+    pub fn holds(&self, dir: &Path) -> bool {
+        dir.starts_with(&self.upper)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -200,12 +218,15 @@ impl Key {
     }
 }
 
-/// Short enough for a socket's path. The hash is FNV-1a, which stays the same across releases.
+/// FNV-1a, which stays the same across releases.
+pub fn stable_hash(bytes: &[u8]) -> u64 {
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
+/// Short enough for a socket's path.
 fn short_name(readable: &str, distinct: &[u8]) -> String {
-    let hash = distinct.iter().fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    });
-    format!("{:.36}-{hash:016x}", file_name(readable))
+    format!("{:.36}-{:016x}", file_name(readable), stable_hash(distinct))
 }
 
 impl Record {

@@ -45,16 +45,9 @@ impl Plan {
             steps.push(Step::Heal(Heal));
         }
 
-        let unions = unions::steps(container, policy, warnings);
-        if has(VolumeKind::EmptyDir) && unions::pod_may_have_unions(container, policy) {
-            let own = unions.iter().filter_map(|step| match step {
-                Step::Union(union) => Some(union.path.clone()),
-                _ => None,
-            });
-            steps.push(Step::JoinUnions(JoinUnions { own: own.collect() }));
-        }
-        steps.extend(unions);
         steps.extend(writable::steps(container, allowance, warnings));
+        steps.extend(unions::steps(container, policy, warnings));
+        steps.extend(unions::join(container, policy).map(Step::JoinUnions));
         // A privileged container has the real device, and mounts by itself.
         if annotations::asks_for_fuse(container) && allowance.allows_fuse() && !container.privileged
         {

@@ -16,10 +16,11 @@ pub enum Step {
     RemoveLeaks(RemoveLeaks),
     Verify(Verify),
     Heal(Heal),
-    JoinUnions(JoinUnions),
+    /// Before a union, which copies only to where the user can write.
+    MakeWritable(MakeWritable),
     Union(Union),
     Collect(Collect),
-    MakeWritable(MakeWritable),
+    JoinUnions(JoinUnions),
     Fuse(Fuse),
     /// Last, so that nothing before it can wait on one of these mounts' daemons.
     ShareFuse(ShareFuse),
@@ -36,15 +37,15 @@ pub struct Verify {
     pub binds: Vec<Bind>,
 }
 
-/// Have the agent keep the container's CSI volumes, and the node's FUSE mounts in it, alive.
+/// Warn of a CSI volume that is not mounted. The agent heals with no word from the start.
 #[derive(Clone, Debug, Serialize)]
 pub struct Heal;
 
-/// Make the unions that other containers have in the pod's emptyDirs fit for this one too.
+/// Give the container the unions that its pod has in its volumes.
 #[derive(Clone, Debug, Serialize)]
 pub struct JoinUnions {
-    /// Where this container is to have unions of its own.
-    pub own: Vec<PathBuf>,
+    /// Whether the policy makes one of them an overlay.
+    pub policy_mounts: bool,
 }
 
 /// Show the image's content at `path` together with a volume's.
@@ -56,6 +57,12 @@ pub struct Union {
     pub bind: Bind,
     #[serde(skip)]
     pub demand: Demand,
+    /// Whether each start copies what is missing, and so brings back what was deleted.
+    #[serde(skip)]
+    pub refills: bool,
+    /// Whether a mode with no rights for the group or others stays so.
+    #[serde(skip)]
+    pub keeps_private: bool,
 }
 
 /// Who wants a union.
@@ -106,6 +113,25 @@ impl Step {
             Self::MakeWritable(_) | Self::Fuse(_) | Self::ShareFuse(_) => true,
             Self::Verify(_) | Self::JoinUnions(_) => true,
             Self::Collect(_) | Self::RemoveLeaks(_) | Self::Heal(_) => false,
+        }
+    }
+
+    /// Whether it is sure to need the container's process or its mounts. The shim tries any other.
+    pub fn needs_hook(&self) -> bool {
+        match self {
+            Self::Union(union) => union.strategy == Strategy::Overlay,
+            Self::Heal(_) | Self::JoinUnions(_) => false,
+            Self::RemoveLeaks(_) | Self::Verify(_) | Self::MakeWritable(_) => true,
+            Self::Collect(_) | Self::Fuse(_) | Self::ShareFuse(_) => true,
+        }
+    }
+
+    /// Whether it may leave something to undo, in a pod that has asked for nothing.
+    pub fn needs_poststop(&self) -> bool {
+        match self {
+            Self::JoinUnions(join) => join.policy_mounts,
+            Self::Verify(_) => false,
+            _ => self.needs_hook(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::steps::{Collect, Demand, Step, Union};
+use super::steps::{Collect, Demand, JoinUnions, Step, Union};
 use crate::annotations::{self, opts_out_of_unions};
 use crate::binds::{Bind, VolumeKind};
 use crate::model::{Policy, Strategy};
@@ -13,15 +13,25 @@ use crate::text::file_name;
 use crate::union_paths::{self, Choice, MAX_PATHS};
 use crate::{Container, Identity};
 
-/// Whether any container of this one's pod could get a union.
-pub(super) fn pod_may_have_unions(container: &Container, policy: &Policy) -> bool {
-    let Some(pod) = container.identity.pod().filter(|_| !opts_out_of_unions(container)) else {
-        return false;
-    };
+/// Programs on the node handle the files of a volume here, and delete its directories.
+const LOG_DIR: &str = "/var/log";
+
+/// The step for a container whose volumes any container of its pod could give a union.
+pub(super) fn join(container: &Container, policy: &Policy) -> Option<JoinUnions> {
+    let pod = container.identity.pod().filter(|_| !opts_out_of_unions(container))?;
     let whole_pod = Identity::Pod(crate::identity::Pod { is_sandbox: true, ..pod.clone() });
-    let mut matches = policy.unions.iter().map(|union| union.value.matches.as_ref());
-    union_paths::is_in_force(container, policy)
-        || matches.any(|matches| matches.is_none_or(|it| it.selects(&whole_pod)))
+    let by_policy = policy.unions.iter().map(|union| &union.value);
+    let mut by_policy =
+        by_policy.filter(|it| it.matches.as_ref().is_none_or(|it| it.selects(&whole_pod)));
+    let (asked, has_paths) =
+        (annotations::strategy(container), union_paths::is_in_force(container, policy));
+    let may_have_one = |bind: &Bind| {
+        bind.volume(VolumeKind::EmptyDir).is_some() || asked == Some(Strategy::Overlay)
+    };
+    let is_needed = container.binds.iter().any(may_have_one)
+        && (has_paths || by_policy.clone().next().is_some());
+    let policy_mounts = by_policy.any(|it| it.strategy == Strategy::Overlay);
+    is_needed.then_some(JoinUnions { policy_mounts })
 }
 
 pub(super) fn steps(
@@ -50,15 +60,22 @@ pub(super) fn steps(
 
     // By path, so that a union is made before those that rest on it.
     let mut plan = BTreeMap::<PathBuf, Step>::new();
-    let union = |bind: &Bind, strategy, demand| {
+    let has_logs = chosen.contains_key(Path::new(LOG_DIR));
+    let union = |bind: &Bind, strategy, demand, is_listed: bool| {
         let (path, strategy) = (bind.destination.clone(), asked.unwrap_or(strategy));
-        Step::Union(Union { path, strategy, bind: bind.clone(), demand })
+        let is_logs = has_logs && path == Path::new(LOG_DIR);
+        let refills = match strategy {
+            Strategy::Auto => is_logs || bind.volume(VolumeKind::EmptyDir).is_none(),
+            named => named == Strategy::Seed,
+        };
+        let keeps_private = is_listed && !is_logs;
+        Step::Union(Union { path, strategy, bind: bind.clone(), demand, refills, keeps_private })
     };
     let Choice { binds, is_cut_short, .. } = Choice::of(container, policy);
     for (real_path, (bind, is_named)) in binds {
         let by_policy = chosen.remove(&*bind.destination).map(|(_, strategy, _)| strategy);
         let demand = if is_named { Demand::Named } else { Demand::Asked };
-        plan.insert(real_path, union(bind, by_policy.unwrap_or(Strategy::Auto), demand));
+        plan.insert(real_path, union(bind, by_policy.unwrap_or(Strategy::Auto), demand, true));
     }
     if is_cut_short {
         let key = annotations::UNION_PATHS;
@@ -68,10 +85,10 @@ pub(super) fn steps(
     for (path, (_, strategy, collect)) in chosen {
         let step = match container.binds.iter().rfind(|bind| bind.destination == path) {
             Some(bind) if bind.read_only => None,
-            Some(bind) if asked.is_some() => Some(union(bind, strategy, Demand::Asked)),
-            Some(bind) => {
-                bind.volume(VolumeKind::EmptyDir).map(|_| union(bind, strategy, Demand::Policy))
-            }
+            Some(bind) if asked.is_some() => Some(union(bind, strategy, Demand::Asked, false)),
+            Some(bind) => bind
+                .volume(VolumeKind::EmptyDir)
+                .map(|_| union(bind, strategy, Demand::Policy, false)),
             None if collect && !is_on_a_mount(container, path) => collected_in(container, path)
                 .map(|directory| Step::Collect(Collect { path: path.into(), directory })),
             None => None,

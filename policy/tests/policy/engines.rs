@@ -58,7 +58,7 @@ fn the_bundle_shows_where_an_engine_with_other_directories_keeps_them() {
         for stage in [Stage::Offline, Stage::Starting, Stage::Running(1)] {
             let case = at(stage, case.clone());
             with_bundle("/data", case.clone()).passes("");
-            assert!(!with_bundle("/data", case.clone()).under("").needs_hook());
+            assert!(!with_bundle("/data", case.clone()).under("").has_plan());
             with_bundle("/elsewhere", case).breaks("", &[HostPath]);
         }
     }

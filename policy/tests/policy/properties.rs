@@ -211,7 +211,7 @@ fn fuzz_any_spec_gets_a_verdict_or_a_cause_in_printable_text() {
             observing.mode.value = Mode::Observe;
             let observed = decide(&container, &observing);
             assert_eq!(broken(&observed), broken(&decision));
-            assert!(observed.verdict != Verdict::Deny && !observed.needs_hook(), "{observed:?}");
+            assert!(observed.verdict != Verdict::Deny && !observed.has_plan(), "{observed:?}");
             assert_printable(&decision.reason(container.identity));
             decision.warnings.iter().for_each(|warning| assert_printable(&warning.message));
         });

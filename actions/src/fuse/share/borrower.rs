@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use mountwarden_linux::mount_table::Mount;
+use mountwarden_linux::mount_table::{Mount, join};
 use mountwarden_linux::{fd, mounts};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::LockedPod;
@@ -122,14 +122,12 @@ impl Borrower<'_> {
         place: &Place,
         phase: Phase,
     ) -> Result<bool> {
-        let Some(location) = self.sharing.host.locate(&place.path) else { return Ok(false) };
-        let shown = volume.mount.shows();
-        let (path, is_sub_path_below) = match volume.mount.path_to(&location) {
-            Some(path) => (path, false),
-            None if shown.device == location.device && shown.path.starts_with(&location.path) => {
+        let (path, is_sub_path_below) = match place.path.strip_prefix(&volume.on_host) {
+            Ok(rest) => (join(&volume.mount.mount_point, rest), false),
+            _ if volume.on_host.starts_with(&place.path) => {
                 (volume.mount.mount_point.clone(), true)
             }
-            None => return Ok(false),
+            _ => return Ok(false),
         };
         let top = view.mounts.holding(&path).context("the container has no root")?;
         // The daemon's own container starts as it did the first time, when it could mount.

@@ -20,9 +20,9 @@ use mountwarden_linux::mount_table::{Device, Mount, MountTable, join};
 use mountwarden_linux::{fd, tree};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::LockedPod;
-use mountwarden_node::state::record::Record;
+use mountwarden_node::state::record::{Overlay, Record};
 use mountwarden_policy::text::quoted;
-use rustix::fs::OFlags;
+use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 
 use crate::view::View;
@@ -35,13 +35,37 @@ struct Volume<'a> {
 }
 
 fn volumes<'a>(view: &'a View, record: &Record, host: &MountTable) -> Vec<Volume<'a>> {
-    let volumes = record.empty_dirs().filter_map(|(bind, dir)| {
-        let shown = host.locate(dir)?;
-        let mount =
-            view.mounts.at(&view.outer_path(&bind.mount_point)).find(|m| m.shows() == shown)?;
-        Some(Volume { mount, on_host: dir.into(), read_only: bind.read_only })
-    });
-    volumes.collect()
+    // Beneath an overlay, a volume is mounted twice.
+    let at = |path: &Path| view.mounts.at(&view.outer_path(path));
+    let mut volumes = Vec::new();
+    for (bind, dir) in record.empty_dirs() {
+        let volume =
+            |mount, dir: &Path| Volume { mount, on_host: dir.into(), read_only: bind.read_only };
+        let shown = host.locate(dir);
+        let plain = at(&bind.mount_point).filter(|mount| Some(mount.shows()) == shown);
+        volumes.extend(plain.map(|mount| volume(mount, dir)));
+        let is_its = |it: &&Overlay| {
+            it.upper
+                .strip_prefix(dir)
+                .is_ok_and(|rest| bind.mount_point.join(rest) == it.mount_point)
+        };
+        for overlay in record.overlays.iter().filter(is_its) {
+            let merged = at(&overlay.mount_point).filter(|mount| mount.device == overlay.device);
+            volumes.extend(merged.map(|mount| volume(mount, &overlay.upper)));
+        }
+    }
+    volumes
+}
+
+/// Makes an overlay copy a mount point of the image's into the volume, where the pod's history of
+/// mounts looks for it. Setting the times that it has already changes nothing else.
+pub fn prepare_mount_point(record: &Record, view: &View, point: &OwnedFd) -> Result<()> {
+    let device = view.mount_of(point)?.device;
+    if record.overlays.iter().any(|overlay| overlay.device == device) {
+        let times = tree::times_of(&rustix::fs::fstat(point)?);
+        rustix::fs::utimensat(CWD, fd::proc_path(point), &times, AtFlags::empty())?;
+    }
+    Ok(())
 }
 
 /// A FUSE mount that a running container has in an emptyDir.
@@ -156,7 +180,7 @@ pub fn update_newcomer(pod: &LockedPod, record: &mut Record) -> Result<()> {
 /// For a pod whose FUSE mounts may have changed. One container's trouble does not stop the others.
 pub fn update_pod(pod: &LockedPod, just_mounted: Option<Device>) -> Result<()> {
     let mut containers = pod.running()?;
-    containers.retain(|record| !record.is_launching() && record.empty_dirs().next().is_some());
+    containers.retain(|record| record.empty_dirs().next().is_some());
     if containers.is_empty() {
         return Ok(());
     }

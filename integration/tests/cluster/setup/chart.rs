@@ -45,7 +45,7 @@ fn the_chart_observes_and_then_enforces_what_it_suggested() {
 fn pods_go_on_through_an_upgrade_from_the_released_chart_and_through_removal() {
     alone_on_bare_worker(|worker| {
         let config = worker.sh(&format!("cat {CONTAINERD_CONFIG}"));
-        let (old_tree, new_tree) = (released(), checkout());
+        let (old_tree, new_tree) = (released("efb38ec"), checkout());
         let old = Chart::build(worker, &old_tree, &old_tree.join("dist/bin"), "released");
         let new = Chart::build(worker, &new_tree, &built_programs(), "new");
         old.roll_out(json!({"mode": "enforce"}));

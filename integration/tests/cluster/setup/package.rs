@@ -4,18 +4,50 @@ use mountwarden_integration::cluster::worker::{CONTAINERD_CONFIG, released};
 use mountwarden_integration::cluster::*;
 use mountwarden_integration::node::{BIN, built_programs};
 use mountwarden_integration::{Shell, sh};
+use serde_json::json;
 
 use crate::shop::Shop;
 
 const CONTAINERD_PID: &str = "systemctl show --property MainPID containerd";
 
+fn install_release(worker: &Worker, commit: &str) {
+    worker.install_package_of(&released(commit), &released(commit).join("dist/bin"));
+    worker.set_mode("enforce");
+    worker.sh("mountwarden install");
+}
+
+#[test]
+fn an_overlay_of_the_latest_release_shows_the_same_files_after_the_upgrade() {
+    alone_on_bare_worker(|worker| {
+        install_release(worker, "ece408a");
+        let (shop, namespace) = (Shop::open(worker), Namespace::new(worker, "overlaid"));
+        let mount = json!({"name": "files", "mountPath": "/srv"});
+        let spec = json!({
+            "containers": [{"name": "nginx", "volumeMounts": [mount]}],
+            "volumes": [{"name": "files", "emptyDir": {}}],
+        });
+        let pod = namespace.create_pod(&namespace.patched("hardened", &json!({"spec": spec})));
+        pod.wait_until_ready();
+        let nginx = pod.container("nginx");
+        nginx.sh("grep ' /srv overlay ' /proc/mounts; cd /srv/files; mv greeting renamed");
+        let before = nginx.sh("find /srv /etc/nginx/*.conf | sort");
+
+        worker.install_package();
+        shop.take_order("after-the-upgrade");
+        for _ in 0..2 {
+            nginx.restart();
+            assert_eq!(nginx.sh("find /srv /etc/nginx/*.conf | sort"), before);
+        }
+        drop((shop, namespace));
+        wait_until("no record is left", || worker.sh("ls -A /run/mountwarden/pods").is_empty());
+    });
+}
+
 #[test]
 fn pods_go_on_through_an_upgrade_from_the_release_and_through_removal() {
     alone_on_bare_worker(|worker| {
         let config = worker.sh(&format!("cat {CONTAINERD_CONFIG}"));
-        worker.install_package_of(&released(), &released().join("dist/bin"));
-        worker.set_mode("enforce");
-        worker.sh("mountwarden install");
+        install_release(worker, "efb38ec");
         let shop = Shop::open(worker);
         let (containers, containerd) = (shop.running_containers(), worker.sh(CONTAINERD_PID));
 

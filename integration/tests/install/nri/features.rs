@@ -32,6 +32,12 @@ fn a_pod_older_than_the_install_gets_a_union_fuse_healing_and_its_host_log() {
 
         let logging = Container::default().with(mount(&plain.empty_dir("logs"), "/var/log"));
         assert_eq!(plain.start(&logging).sh("ls /var/log"), "");
+
+        let ordinary = engine.pod(pod("ordinary"));
+        let logs = mount(&ordinary.empty_dir("logs"), "/var/log");
+        let app = ordinary.start(&Container::default().with(logs));
+        assert_eq!(app.sh("cat /var/log/build.log"), "from the image");
+        assert!(app.spec()["hooks"]["poststop"].is_null() && !node.has_records());
     });
 }
 
