@@ -198,7 +198,7 @@ pub fn host_bind(path: &str, mount: &Mount) -> Bind {
 
 fn own_bind(source: Option<&Source>, mount: &Mount) -> Bind {
     let (kind, plugin, read_only) = match source {
-        Some(Source::EmptyDir) => (VolumeKind::EmptyDir, "kubernetes.io~empty-dir", false),
+        Some(Source::EmptyDir { .. }) => (VolumeKind::EmptyDir, "kubernetes.io~empty-dir", false),
         Some(Source::Claim { read_only, .. }) => (VolumeKind::Other, "PLUGIN", *read_only),
         Some(Source::Other(kind)) => {
             (VolumeKind::Other, "PLUGIN", ALWAYS_READ_ONLY.contains(&&**kind))

@@ -1,7 +1,7 @@
 //! The decisions on a workload's containers, gathered into one result.
 
-use mountwarden_policy::model::{Allowance, Grant, Match};
-use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, fits};
+use mountwarden_policy::model::{Allowance, Grant, Match, Strategy};
+use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, clean, fits};
 use mountwarden_policy::plan::Step;
 use mountwarden_policy::rules::{Violation, Warning};
 use mountwarden_policy::text::quoted;
@@ -9,6 +9,7 @@ use mountwarden_policy::{Decision, Rule, Verdict};
 
 use crate::field::Set;
 use crate::forecast::Subject;
+use crate::pod::Source;
 use crate::{Place, Workload, blame, names};
 
 pub struct Judgement<'a> {
@@ -64,6 +65,7 @@ impl<'a> Judgement<'a> {
             }
         }
         let Some(own) = subject.container.filter(|_| is_first_pod) else { return };
+        self.warnings.extend(plan.steps.iter().filter_map(|step| note_size_limit(subject, step)));
         self.plan.extend(plan.steps.into_iter().filter(Step::supplies).map(|it| (&*own.name, it)));
         self.warnings.extend(warnings.into_iter().map(|warning| {
             let blamed =
@@ -136,6 +138,24 @@ impl<'a> Judgement<'a> {
             }
         })
     }
+}
+
+/// A node cannot see the limit. A log directory is small, and every pod has its union.
+fn note_size_limit<'a>(subject: Subject<'a>, step: &Step) -> Option<Note<'a>> {
+    let Step::Union(union) = step else { return None };
+    let mut mounts = subject.mounts().filter(|(mount, _)| clean(&mount.value.path) == union.path);
+    let volume =
+        mounts.next()?.1.filter(|it| matches!(it.value, Source::EmptyDir { evicts: true }))?;
+    (union.strategy == Strategy::Auto && !union.refills).then(|| Note {
+        container: subject.container.map(|container| container.name.as_str()),
+        place: volume.place.clone(),
+        rule: None,
+        message: format!(
+            "the image's files in {} are copied, and count against this emptyDir's sizeLimit: \
+             leave room for them, or set mountwarden/union: overlay",
+            quoted(&union.path)
+        ),
+    })
 }
 
 pub(crate) fn fits_pod(grant: &Grant, name: &str) -> bool {

@@ -39,7 +39,10 @@ pub struct Security {
 }
 
 pub enum Source {
-    EmptyDir,
+    EmptyDir {
+        /// Whether the kubelet evicts the pod once it holds more than its `sizeLimit`.
+        evicts: bool,
+    },
     HostPath(String),
     Claim {
         name: String,
@@ -159,7 +162,10 @@ fn volumes(list: &Field) -> Read<BTreeMap<String, Set<Source>>> {
                 name: claim.get("claimName")?.text()?,
                 read_only: claim.get("readOnly")?.is_true()?,
             }),
-            (None | Some(("emptyDir", _)), _) => volume.set_to(Source::EmptyDir),
+            (None, _) => volume.set_to(Source::EmptyDir { evicts: false }),
+            (Some(("emptyDir", dir)), _) => volume.set_to(Source::EmptyDir {
+                evicts: dir.get("sizeLimit")?.is_set() && dir.get("medium")?.text()?.is_empty(),
+            }),
             (Some((key, field)), _) => field.set_to(Source::Other(key.into())),
         };
         if volumes.insert(name.clone(), source).is_some() {

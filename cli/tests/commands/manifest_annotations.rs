@@ -59,3 +59,25 @@ fn an_annotation_on_a_workload_and_not_on_its_pods_gives_a_warning() {
     object["spec"]["template"]["metadata"] = json!({"annotations": {"mountwarden/union": "off"}});
     assert_eq!(desk.result("version = 1", &object, 0)["warnings"], json!([]));
 }
+
+#[test]
+fn a_copy_into_an_empty_dir_with_a_size_limit_gives_a_warning() {
+    let warnings = |empty_dir: Value, path: &str, annotations: Value| {
+        let mut object =
+            pod(with_volume(json!({"emptyDir": empty_dir}), json!({"mountPath": path})));
+        object["metadata"]["annotations"] = annotations;
+        each(&Desk::new().result("version = 1", &object, 0)["warnings"], "message").concat()
+    };
+    let (limited, all) = (json!({"sizeLimit": "10Mi"}), json!({PATHS: "*"}));
+    let warning = warnings(limited.clone(), "/data/", all.clone());
+    assert_contains(&warning, &["\"/data\"", "sizeLimit", "mountwarden/union: overlay"]);
+    assert_eq!(warnings(json!({"sizeLimit": 1000}), "/data", all.clone()), warning);
+    for (empty_dir, path, annotations) in [
+        (json!({}), "/data", all.clone()),
+        (json!({"sizeLimit": "10Mi", "medium": "Memory"}), "/data", all),
+        (limited.clone(), "/data", json!({PATHS: "*", "mountwarden/union": "overlay"})),
+        (limited, "/var/log", json!({})),
+    ] {
+        assert_eq!(warnings(empty_dir, path, annotations), "");
+    }
+}
