@@ -50,7 +50,7 @@ pub fn run(node: &Node) {
             0.0
         });
         let means = times.map(trimmed_mean);
-        beside(&format!("a start through NRI, {size}"), means, "ms", Target::AtMost(1.05));
+        beside(&format!("a start through NRI, {size}"), means, "ms", Target::AtMost(1.03));
     }
     driver.crash_and_unmount();
     pod.delete();

@@ -1,26 +1,26 @@
-//! What an ordinary pod pays in all, on an empty node and on a full one, with the agent running.
+//! What an ordinary pod pays in all, on an empty node and on a full one.
 
 use std::fs::File;
 use std::io::Write;
 
 use mountwarden_integration::*;
-use serde_json::json;
 
 use crate::crowd::{Crowd, NODES};
-use crate::measure::{
-    Call, EXEC_RUNC, NOTHING, Target, beside, in_turns, milliseconds, trimmed_mean,
-};
+use crate::measure::{Call, EXEC_RUNC, Target, beside, in_turns, milliseconds, trimmed_mean};
 
-const ROUNDS: usize = 600;
+const ROUNDS: usize = 400;
 
 pub fn run(node: &Node) {
-    let _agent = node.start_agent();
     node.set_policy("version = 1\n\n[defaults]\nmode = \"enforce\"\n");
     write("/srv/storage/file", "stored");
     for (size, mounts) in NODES {
         let _crowd = Crowd::of(mounts);
-        println!("{size}");
-        starts(node);
+        println!("{size}, with no agent");
+        ordinary(node);
+        let _agent = node.start_agent();
+        println!("{size}, with the agent");
+        ordinary(node);
+        logging(node);
     }
     appends(node);
 }
@@ -32,14 +32,17 @@ fn pod(node: &Node, way: Way, path: &str) -> (Bundle, String) {
     let token = format!("{}/volumes/kubernetes.io~projected/token", app.pod_dir);
     write(&hosts, "127.0.0.1 localhost\n");
     write(format!("{token}/token"), "token");
+    let message = format!("{}/containers/app/0", app.pod_dir);
+    write(&message, "");
     app.bind(mount(&hosts, "/etc/hosts"))
+        .bind(mount(&message, "/dev/termination-log"))
         .bind(mount(&token, "/var/run/secrets/kubernetes.io/serviceaccount").read_only())
         .bind(mount(&volume, path));
     (app, volume)
 }
 
-fn starts(node: &Node) {
-    let ways = [Way::ShimRunc, Way::Bare, Way::Bare, Way::Bare];
+fn ordinary(node: &Node) {
+    let ways = [Way::ShimRunc, Way::Bare, Way::Bare];
     let mut ordinary = ways.map(|way| (way.program(), pod(node, way, "/scratch")));
     let drivers = ordinary.each_mut().map(|(_, (app, _))| {
         let volume = app.csi_path("pv");
@@ -47,15 +50,14 @@ fn starts(node: &Node) {
         assert_eq!(app.bind(mount(&volume, "/data")).run("cat /data/file").unwrap(), "stored");
         driver
     });
-    let idle = json!([{"path": NOTHING, "timeout": 60}]);
-    ordinary[2].1.0.spec["hooks"] = json!({"createRuntime": idle, "poststop": idle});
-    ordinary[3].0 = EXEC_RUNC.into();
-    let [ours, bare, idle, exec] = lives(&mut ordinary);
-    beside("  an emptyDir and a CSI volume", [ours, bare], "ms", Target::AtMost(1.05));
+    ordinary[2].0 = EXEC_RUNC.into();
+    let [ours, bare, exec] = lives(&mut ordinary);
+    beside("  an emptyDir and a CSI volume", [ours, bare], "ms", Target::AtMost(1.04));
     beside("    no mountwarden, and a shim that only execs", [exec, bare], "ms", Target::None);
-    beside("    no mountwarden, and two hooks that do nothing", [idle, bare], "ms", Target::None);
     drivers.into_iter().for_each(Driver::crash_and_unmount);
+}
 
+fn logging(node: &Node) {
     let mut logging =
         [Way::ShimRunc, Way::Bare].map(|way| (way.program(), pod(node, way, "/var/log")));
     let shown = logging.each_mut().map(|(_, (app, _))| app.run("cat /var/log/build.log").is_ok());
@@ -63,8 +65,7 @@ fn starts(node: &Node) {
     beside("  a union on /var/log", lives(&mut logging), "ms", Target::AtMost(1.10));
 }
 
-/// Each life is a new pod's first: the spec is as the engine wrote it, the emptyDir is new, and
-/// nothing is on record.
+/// Each life is a new pod's first: the spec is as the engine wrote it, and the emptyDir is new.
 fn lives<const N: usize>(sides: &mut [(String, (Bundle, String)); N]) -> [f64; N] {
     let calls = sides.each_ref().map(|(program, (app, _))| {
         Call::new(&format!("{program} run --bundle {} {}", app.dir, app.id))
@@ -72,7 +73,6 @@ fn lives<const N: usize>(sides: &mut [(String, (Bundle, String)); N]) -> [f64; N
     in_turns(ROUNDS, |side| {
         let (_, (app, volume)) = &mut sides[side];
         std::fs::remove_dir_all(&volume).and_then(|()| std::fs::create_dir(&volume)).unwrap();
-        let _ = std::fs::remove_dir_all("/run/mountwarden/pods");
         let _ = std::fs::remove_file(format!("{}/mountwarden-copies.json", app.pod_dir));
         app.save("true");
         calls[side].once()

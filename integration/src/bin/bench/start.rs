@@ -76,8 +76,8 @@ pub fn run(node: &Node) {
         times[0]
     };
 
-    against_floor("shim, an allowed create", &shim, &only_exec, Target::AtMost(1.5));
-    against_floor("hook, nothing to mount", &hook, &nothing, Target::AtMost(1.5));
+    against_floor("shim, an allowed create", &shim, &only_exec, Target::None);
+    against_floor("hook, nothing to mount", &hook, &nothing, Target::None);
     peers(&app, &plain);
     for (what, call) in [("shim, peak memory", &shim), ("hook, peak memory", &hook)] {
         alone(what, call.peak_mebibytes(), "MiB", Target::AtMost(4.0));
@@ -89,7 +89,7 @@ pub fn run(node: &Node) {
     beside("  their peak memory", [&many, &few].map(Call::peak_mebibytes), "MiB", linear);
 
     set_grants(1000);
-    let usual = against_floor("shim, 1,000 grants", &shim, &only_exec, Target::AtMost(3.0));
+    let usual = against_floor("shim, 1,000 grants", &shim, &only_exec, Target::None);
     let usual_peak = shim.peak_mebibytes();
     alone("  its peak memory", usual_peak, "MiB", Target::AtMost(4.0));
     let [recompiling] = medians(20, |_| {

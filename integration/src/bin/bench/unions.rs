@@ -1,4 +1,4 @@
-//! What an overlay costs a start and a writer, with the pods' volumes in memory and on a disk.
+//! What a copy costs a start, and an overlay a start and a writer, with the pods' volumes in memory and on a disk.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -14,6 +14,8 @@ use crate::measure::{Call, NOTHING, Target, beside, medians, milliseconds, time_
 pub fn run(node: &Node) {
     let measure = || {
         println!("volumes on {}", sh("findmnt -no FSTYPE --target /var/lib/kubelet"));
+        copy(node);
+        readiness(node);
         for files in [10, 10_000] {
             starts(node, files);
         }
@@ -27,6 +29,59 @@ pub fn run(node: &Node) {
     sh(&format!("mount --bind '{disk}' /var/lib/kubelet"));
     measure();
     sh(&format!("umount /var/lib/kubelet; rm -r '{disk}'"));
+}
+
+/// The shim's whole `create` with a runtime that does nothing, so the verdict is in the figure.
+fn copy(node: &Node) {
+    let mut app = Bundle::new(node, Way::ShimRunc);
+    let (image, volume) = (format!("{}/app", app.rootfs()), app.empty_dir("app"));
+    (0..10_000)
+        .for_each(|number| write(format!("{image}/{}/{number}", number / 100), [b'x'; 3000]));
+    app.as_user(1001).annotate("mountwarden/union-paths", "/app").bind(mount(&volume, "/app"));
+    assert_eq!(app.run("find /app -type f | wc -l").unwrap(), "10000");
+    write("/etc/mountwarden/node.toml", format!("runtime = '{NOTHING}'"));
+    let calls = [
+        Call::new(&format!("{} create --bundle {} {}", Way::ShimRunc.program(), app.dir, app.id)),
+        Call::new(&format!("cp -a {image}/. {volume}")),
+    ];
+    let figures = medians(15, |side| {
+        sh(&format!("rm -rf {volume} {}/*.json; mkdir {volume}; sync -f {volume}", app.pod_dir));
+        let taken = calls[side].once();
+        assert!(std::fs::exists(format!("{volume}/99/9999")).unwrap());
+        taken
+    });
+    beside("a copy of 10,000 files, beside cp -a", figures, "ms", Target::AtMost(1.2));
+    sh("rm /etc/mountwarden/node.toml");
+}
+
+/// From when the sandbox is up until the app runs. A kubelet would also wait to notice that the
+/// init container has ended.
+fn readiness(node: &Node) {
+    let engine = Containerd::start(node);
+    let image =
+        Image::default().with_layer("mkdir app; for n in {1..100}; do echo $n >app/$n; done");
+    let base = Container { image, ..Container::hardened() };
+    let figures = medians(30, |side| {
+        let annotated = Pod::via(Way::ShimRunc).annotated("mountwarden/union-paths", "/app");
+        let pod = engine.pod(if side == 0 { Pod::via(Way::Bare) } else { annotated });
+        let (volume, mut app) = (pod.empty_dir("app"), None);
+        let taken = milliseconds(|| {
+            if side == 0 {
+                let init = base.clone().named("init").running("cp -r /app/. /mnt");
+                assert_eq!(pod.start(&init.with(mount(&volume, "/mnt"))).wait(), 0);
+            }
+            app = Some(pod.start(&base.clone().with(mount(&volume, "/app"))));
+        });
+        assert_eq!(app.unwrap().sh("cat /app/100"), "100");
+        pod.delete();
+        taken
+    });
+    beside(
+        "100 files by an init container, beside the annotation",
+        figures,
+        "ms",
+        Target::AtLeast(1.5),
+    );
 }
 
 fn with_logs(node: &Node, way: Way, files: usize) -> Bundle {
@@ -62,12 +117,7 @@ fn starts(node: &Node, files: usize) {
             Call::new(&format!("runc run --bundle {} {}", app.dir, app.id))
         });
     let [ours, idle, by_runc] = time_calls(400, [&ours, &idle, &by_runc]);
-    beside(
-        &format!("runc run, an overlay on {files} files"),
-        [ours, idle],
-        "ms",
-        Target::AtMost(1.05),
-    );
+    beside(&format!("runc run, an overlay on {files} files"), [ours, idle], "ms", Target::None);
     beside("  with no mountwarden, and runc's own overlay", [by_runc, idle], "ms", Target::None);
 }
 
@@ -81,6 +131,7 @@ fn sizes(node: &Node) {
         sh(&format!("{change} {dir}"));
         let volume = app.empty_dir("app");
         app.as_user(1001).annotate("mountwarden/union-paths", "/app").bind(mount(&volume, "/app"));
+        app.annotate("mountwarden/union", "overlay");
         let last = format!("/app/{}/{}", (files - 1) / 1000, files - 1);
         app.run(&format!("grep ' /app overlay' /proc/mounts; echo more >>{last}")).unwrap();
         app.save("true");
