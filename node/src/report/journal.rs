@@ -41,6 +41,8 @@ impl Event {
     pub const WARNED: Self = Self::new("warned", "8eeb70dae3194c1b91272a81ae17506f", WARNING);
     pub const CONFIG_WRONG: Self =
         Self::new("config-wrong", "306f3a6451bf4816bce320f12993f9d8", ERROR);
+    /// One of our own files is not as it was written.
+    pub const DAMAGED: Self = Self::new("damaged", "7d1c5e83b6f04a29a4e7c0935b8d62f1", ERROR);
     pub const POLICY_CHANGED: Self =
         Self::new("policy-changed", "4c0f6d1e9a7b4e52b3d8a61f27c95e04", NOTICE);
     pub const POLICY_HELD: Self =

@@ -5,6 +5,7 @@ pub mod acl_entry;
 pub mod agent_link;
 pub mod record;
 pub mod refusals;
+pub mod stored;
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
