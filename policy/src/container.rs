@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::binds::{Bind, Class};
 use crate::evidence::Evidence;
 use crate::manifest::{Forecast, Manifest};
-use crate::model::HostNamespace;
-use crate::spec::{Process, Spec};
+use crate::model::{HostNamespace, Propagation};
+use crate::spec::{Mount, Process, Spec};
 use crate::{Host, Identity, Keyword, Settings, capability, engines, kubelet};
 
 /// How a container comes to be judged.
@@ -55,8 +55,9 @@ impl<'a> Container<'a> {
         let id = id.unwrap_or(cgroup_id);
         let pod_dirs = kubelet::pod_dirs(identity, &spec.mounts, settings, host);
         let mounts = if identity.is_sandbox() { &[] } else { &spec.mounts[..] };
-        let binds = mounts.iter().filter(|mount| mount.is_bind());
-        let mut binds: Vec<_> = binds.map(|m| Bind::new(m, bundle, &pod_dirs, host)).collect();
+        let bind_mounts = mounts.iter().filter(|mount| mount.is_bind());
+        let mut binds: Vec<_> =
+            bind_mounts.clone().map(|m| Bind::new(m, bundle, &pod_dirs, host)).collect();
         let mut evidence = Evidence::default();
         evidence.unread_of_engine = engines::classify(&mut binds, &[id, cgroup_id], request, host);
         let capabilities = capabilities_of(&spec.process);
@@ -88,6 +89,8 @@ impl<'a> Container<'a> {
         container.host_namespaces =
             HostNamespace::ALL.iter().copied().filter(|&kind| container.shares(kind)).collect();
         container.excuse_binds_that_come_with_namespaces();
+        let modes = Vec::from_iter(bind_mounts.map(|mount| container.propagation(mount)));
+        container.binds.iter_mut().zip(modes).for_each(|(bind, mode)| bind.propagation = mode);
         container
     }
 
@@ -120,6 +123,31 @@ impl<'a> Container<'a> {
         };
         container.excuse_binds_that_come_with_namespaces();
         container
+    }
+
+    /// Whether the runtime makes it a new namespace of this kind.
+    pub(crate) fn has_new_namespace(&self, kind: &str) -> bool {
+        let mut entries = self.spec.linux.namespaces.iter().filter(|it| it.kind == kind).peekable();
+        entries.peek().is_some() && entries.all(|entry| entry.path.as_os_str().is_empty())
+    }
+
+    /// What a mount's propagation comes to. Unless the root's says otherwise, a runtime cuts a new
+    /// mount namespace off from the host's before it binds. `shared`, which buildah puts on each
+    /// cache, then reaches no further than the container. A pod is held to what it asks.
+    pub(crate) fn propagation(&self, mount: &Mount) -> Propagation {
+        let stays_inside = || {
+            *self.identity == Identity::Standalone
+                && !self.announced
+                && self.has_new_namespace("mount")
+                && matches!(&*self.spec.linux.rootfs_propagation, "" | "rslave" | "rprivate")
+                // These may be cloned in the host's namespace, and stay its peers.
+                && !mount.is_id_mapped()
+                && !(self.user_namespace && self.capabilities.contains("SYS_ADMIN"))
+        };
+        match mount.propagation() {
+            Propagation::Bidirectional if stays_inside() => Propagation::HostToContainer,
+            asked => asked,
+        }
     }
 
     fn shares(&self, kind: HostNamespace) -> bool {

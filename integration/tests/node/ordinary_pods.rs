@@ -114,3 +114,48 @@ fn the_shipped_base_spec_gives_what_containerd_gives_without_one() {
         assert_eq!(hooked, plain);
     });
 }
+
+#[test]
+fn podman_builds_with_nested_caches_and_no_mount_reaches_the_host() {
+    on_node(|node| {
+        let (_podman, journal) = (Podman::start(node), Journal::start(node));
+        let caches = "--mount=type=cache,target=/c --mount=type=cache,target=/c/d,id=inner";
+        write(
+            "/srv/build/Containerfile",
+            format!(
+                "FROM scratch\nCOPY sh /bin/sh\nRUN {caches} echo kept >/c/d/file\n\
+                 RUN {caches} read line </c/d/file && echo \"cache: $line\""
+            ),
+        );
+        sh("cp $(command -v busybox) /srv/build/sh");
+        let mounts = node.mounts();
+        // A build runs nothing from hooks.d.
+        for runtime in Way::SHIMS.map(Way::program) {
+            let built = sh(&format!("podman --runtime={runtime} build --no-cache /srv/build"));
+            assert_contains(&built, &["cache: kept"]);
+            assert_eq!(node.mounts(), mounts);
+        }
+        assert_eq!(journal.messages("PRIORITY=4"), [""; 0]);
+    });
+}
+
+#[test]
+fn a_standalone_containers_shared_bind_stays_inside_and_its_domain_name_is_its_own() {
+    on_node(|node| {
+        sh("mkdir /srv/cache; mount -t tmpfs -o size=64k cache /srv/cache; mkdir /srv/cache/inner
+            mount --make-shared /srv/cache");
+        let domain = read("/proc/sys/kernel/domainname");
+        for way in Way::EACH {
+            let mut app = Bundle::new(node, way);
+            app.spec["annotations"] = json!({});
+            app.spec["linux"]["sysctl"] = json!({"kernel.domainname": "example.test"});
+            for to in ["/cache", "/cache/inner"] {
+                let bind = json!({"destination": to, "source": "/srv/cache", "options": ["rbind", "shared"]});
+                app.spec["mounts"].as_array_mut().unwrap().push(bind);
+            }
+            assert_eq!(app.run("cat /proc/sys/kernel/domainname").unwrap(), "example.test");
+            assert_eq!(node.mounts_below("/srv/cache"), ["/srv/cache"], "{way:?}");
+        }
+        assert_eq!(read("/proc/sys/kernel/domainname"), domain);
+    });
+}

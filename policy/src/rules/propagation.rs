@@ -30,11 +30,14 @@ pub const RULE: Definition = Definition {
 fn check(container: &Container, allowance: &Allowance) -> Finding {
     let most = allowance.propagation.unwrap_or(Propagation::None);
     let (mut asked, mut needs) = (Vec::new(), Allowance::default());
+    let mut is_curable = true;
     let mut judge = |what: &dyn Fn() -> String, mode: Propagation, recursive_read_only: bool| {
         // What no grant can cure comes first, so that nobody asks for one in vain.
         let fault = if mode == Propagation::Bidirectional && !container.privileged {
+            is_curable = false;
             "without being privileged".to_owned()
         } else if mode > Propagation::None && recursive_read_only {
+            is_curable = false;
             "together with recursive read-only".to_owned()
         } else if mode > most {
             needs.propagation = needs.propagation.max(Some(mode));
@@ -48,7 +51,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
 
     let mut worst_reported = Propagation::None;
     for mount in &container.spec.mounts {
-        let mode = mount.propagation();
+        let mode = container.propagation(mount);
         // A new file system has no master to receive from; CRI-O marks /sys so all the same.
         let matters = mount.is_bind() || mode == Propagation::Bidirectional;
         if matters && judge(&|| quoted(&mount.destination), mode, mount.has_option("rro")) {
@@ -62,6 +65,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     }
 
     (!asked.is_empty()).then(|| {
+        let needs = if is_curable { needs } else { Allowance::default() };
         let grant = needs.propagation.map_or("", |_| ", or ask for a grant of propagation");
         let message = format!(
             "it asks for {}: lower its mountPropagation (CSI healing and a FUSE sidecar need \

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
+use crate::{Container, Identity};
 use crate::model::{Allowance, Profile};
 use crate::pattern::{dotted, fits};
 use crate::text::{listed, quoted};
@@ -45,6 +45,9 @@ pub const SAFE_SYSCTLS: &[&str] = &[
 ];
 
 fn check(container: &Container, allowance: &Allowance) -> Finding {
+    // Docker's `--domainname`. The Pod Security Standards allow it to no pod.
+    let has_own_domain =
+        *container.identity == Identity::Standalone && container.has_new_namespace("uts");
     let sysctls: BTreeSet<_> = (container.spec.linux.sysctl.keys())
         .map(|name| (name, dotted(name)))
         // The Pod Security Standards know the safe ones by their spelling with dots alone.
@@ -53,6 +56,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
                 || container.manifest.is_some() && *spelled != name
         })
         .map(|(_, name)| name)
+        .filter(|name| !(has_own_domain && name == "kernel.domainname"))
         .filter(|name| !allowance.sysctls.iter().any(|pattern| fits(pattern, name)))
         .collect();
     (!sysctls.is_empty()).then(|| {

@@ -207,6 +207,48 @@ fn bidirectional_needs_both_its_grant_and_a_privileged_container() {
 }
 
 #[test]
+fn a_shared_bind_that_cannot_reach_the_host_passes_outside_a_pod() {
+    let cache = Case::standalone().bind("/srv/cache", "/cache", "shared");
+    let root = |mode| cache.clone().set("/linux/rootfsPropagation", json!(mode));
+    assert_eq!(cache.clone().bind("/srv/inner", "/cache/inner", "shared").under("").warnings, []);
+    for case in [cache.clone(), root("rslave"), cache.clone().user_namespace(1000)] {
+        case.passes("");
+    }
+    for case in [
+        root("shared"),
+        root("rshared"),
+        // Without the `r`, the mounts below the root stay the host's peers.
+        root("slave"),
+        root("private"),
+        cache.clone().without_namespace("mount"),
+        cache.clone().user_namespace(1000).capability("SYS_ADMIN"),
+        Case::standalone().bind("/srv/cache", "/cache", "shared,idmap"),
+    ] {
+        assert!(broken(&case.under("")).contains(&Propagation), "{}", case.spec);
+    }
+}
+
+#[test]
+fn no_grant_of_propagation_is_asked_for_where_it_would_not_be_enough() {
+    let case = Case::pod().bind(&empty_dir("a"), "/a", "rslave");
+    let needs = |case: Case| case.under("defaults.propagation = 'none'").needs().propagation;
+    assert!(needs(case.clone()).is_some());
+    assert_eq!(needs(case.bind(&empty_dir("b"), "/b", "rshared")), None);
+}
+
+#[test]
+fn a_domain_name_passes_only_in_a_standalone_containers_own_uts_namespace() {
+    let named = |case: Case| case.set("/linux/sysctl", json!({"kernel.domainname": "example"}));
+    let in_hosts = Case::standalone().without_namespace("uts");
+    let with = |uts| in_hosts.clone().push("/linux/namespaces", uts);
+    named(with(json!({"type": "uts"}))).passes("");
+    let joined = with(json!({"type": "uts", "path": "/proc/1/ns/uts"}));
+    for case in [joined, in_hosts.clone(), Case::pod().sandbox()] {
+        named(case).breaks("", &[Sysctls]);
+    }
+}
+
+#[test]
 fn recursive_read_only_allows_no_propagation_under_any_grant() {
     let with = |options| Case::pod().bind(&empty_dir("a"), "/a", options);
     with("rro,rslave").breaks(&grant(ANYTHING), &[Propagation]);

@@ -59,6 +59,7 @@ struct Wanted {
     remarks: BTreeSet<String>,
 }
 
+const NOT_COVERED: &str = "not covered";
 const NOT_LITERAL: &str = "a name or a path of its own would not be read literally in a policy";
 
 struct Suggestion {
@@ -189,7 +190,7 @@ impl Wanted {
     }
 
     fn leave_out(&mut self, who: impl Display, why: &str) {
-        self.remarks.insert(printable(&format!("not covered: {who}: {why}")));
+        self.remarks.insert(printable(&format!("{NOT_COVERED}: {who}: {why}")));
     }
 }
 
@@ -222,6 +223,9 @@ impl Suggestion {
 
     fn to_toml(&self) -> String {
         let heading = match self.grants.is_empty() {
+            true if self.remarks.iter().any(|it| it.starts_with(NOT_COVERED)) => {
+                "# No grant can be suggested.\n"
+            }
             true => "# No grant is needed.\n",
             false => {
                 "# Read each grant before you keep it: it allows whatever the containers asked for.\n"
