@@ -1,18 +1,15 @@
 //! Finds and removes the copies that a mount beneath a Bidirectional one leaves on the host.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use mountwarden_linux::files::{self, Lifetime, if_present};
+use mountwarden_linux::files::{Lifetime, if_present};
 use mountwarden_linux::mount_table::{Mount, MountTable};
 use mountwarden_linux::{fd, mounts};
-use mountwarden_node::paths;
 use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::{Leak, Record};
+use mountwarden_node::state::{self, LockedPod, stored};
 use mountwarden_policy::Rule;
 use mountwarden_policy::plan::RemoveLeaks;
 use mountwarden_policy::text::{listed, quoted};
@@ -38,25 +35,18 @@ impl Action for RemoveLeaks {
         if record.leaks.is_empty() {
             return Ok(());
         }
-        let lock = File::open(paths::PODS_DIR)?;
-        files::lock(&lock, Duration::from_secs(20))?;
-        let pending = if_present(std::fs::read(PENDING_LEAKS))?
-            .and_then(|json| serde_json::from_slice(&json).ok());
-        let mut all: Vec<Leak> = pending.unwrap_or_default();
+        let _lock = state::lock_host()?;
+        let pending = Path::new(PENDING_LEAKS);
+        let mut all: Vec<Leak> = stored::read_or_discard(pending)?.unwrap_or_default();
         all.extend(record.leaks.iter().cloned());
         let removed = remove(&mut all);
 
         let log =
             |event, message| Subject::of(record).log_for(Some(Rule::MountLeak), event, message);
         if all.is_empty() {
-            if_present(std::fs::remove_file(PENDING_LEAKS))?;
+            if_present(std::fs::remove_file(pending))?;
         } else {
-            files::replace(
-                Path::new(PENDING_LEAKS),
-                &serde_json::to_vec(&all)?,
-                0o600,
-                Lifetime::UntilReboot,
-            )?;
+            stored::write(pending, &all, Lifetime::UntilReboot)?;
             let paths = listed(all.iter().map(|leak| quoted(&leak.mount_point)));
             log(
                 Event::WARNED,

@@ -1,17 +1,15 @@
 //! The node's note that it holds the chart's policy back, and why. It outlives a reboot.
 
-use std::path::Path;
-
 use anyhow::Result;
-use mountwarden_linux::files::{self, Lifetime, Trust};
+use mountwarden_linux::files::{self, Lifetime};
 use mountwarden_node::paths::LIB_DIR;
+use mountwarden_node::state::stored;
 use mountwarden_policy::Identity;
 use mountwarden_policy::model::Allowance;
 use serde::{Deserialize, Serialize};
 
 const PATH: &str = "/var/lib/mountwarden/held-policy.json";
 const FORMAT: u32 = 1;
-const MAX_BYTES: usize = 64 << 20;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Held {
@@ -37,13 +35,12 @@ impl Held {
 
     /// One that cannot be read is made anew by the next offer.
     pub fn read() -> Option<Self> {
-        let json = Trust::RootOnly.read(PATH.as_ref(), MAX_BYTES).ok()?;
-        serde_json::from_slice(&json).ok().filter(|held: &Self| held.format == FORMAT)
+        stored::read_or_discard(PATH.as_ref()).ok()?.filter(|held: &Self| held.format == FORMAT)
     }
 
     pub fn save(&self) -> Result<()> {
         files::make_dirs(LIB_DIR, 0o755)?;
-        files::replace(Path::new(PATH), &serde_json::to_vec(self)?, 0o600, Lifetime::Durable)
+        stored::write(PATH.as_ref(), self, Lifetime::Durable)
     }
 
     pub fn clear() -> Result<()> {

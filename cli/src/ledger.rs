@@ -4,9 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use mountwarden_linux::process::Process;
 pub use mountwarden_node::paths::LEDGER as PATH;
+use mountwarden_node::state::stored::{self, Damaged};
 use mountwarden_policy::{Engine, Settings};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,7 @@ use crate::engines::{self, Request, Wiring};
 use crate::home::Home;
 
 const FORMAT: u32 = 1;
+const CURE: &str = "remove it, and restore the engine's config by hand";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ledger {
@@ -65,19 +67,22 @@ impl Registration {
 
 impl Ledger {
     pub fn read(root: &Root) -> Result<Self> {
-        let Some(text) = root.read(PATH)? else {
-            return Ok(Self { format: FORMAT, ..Self::default() });
+        let ledger = match root.load(PATH) {
+            Err(error) if error.is::<Damaged>() => {
+                if root.is_live {
+                    stored::log_damage(PATH.as_ref(), CURE);
+                }
+                bail!("{PATH} is damaged; {CURE}");
+            }
+            read => read?.unwrap_or_else(|| Self { format: FORMAT, ..Self::default() }),
         };
-        let ledger: Self = serde_json::from_str(&text).with_context(|| {
-            format!("{PATH} is damaged; remove it, and restore the engine's config by hand")
-        })?;
         ensure!(ledger.format == FORMAT, "{PATH} is from a later release; use that release");
         Ok(ledger)
     }
 
     /// For root alone: an engine's config can hold a registry's password.
     pub fn save(&self, root: &Root) -> Result<()> {
-        root.set(PATH.as_ref(), Some(&(serde_json::to_string_pretty(self)? + "\n")), 0o600)
+        root.store(PATH, self)
     }
 
     pub fn is_installed(&self) -> bool {

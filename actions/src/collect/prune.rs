@@ -12,7 +12,8 @@ use mountwarden_linux::tree::{self, Entry};
 use mountwarden_node::config::settings_file;
 use mountwarden_node::paths::LOGS_DIR;
 use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::Record;
+use mountwarden_node::state::damage;
+use mountwarden_node::state::record::{Key, Record};
 use mountwarden_node::{facts, state};
 use mountwarden_policy::text::quoted;
 use rustix::fs::{self, AtFlags, FileType};
@@ -33,18 +34,27 @@ pub fn entries() -> Vec<PathBuf> {
         .collect()
 }
 
-/// A record that cannot be read may name it.
+/// A record that cannot be read may name it. A damaged one can name only what bears its own name:
+/// its work directories, and its pod's logs.
 fn is_in_use(dir: &Path) -> bool {
+    let Ok((records, damaged)) = state::all_records_and_damaged() else { return true };
     let names_it = |it: &Record| it.collected.iter().chain(&it.work_dirs).any(|own| own == dir);
-    state::all_records().map_or(true, |records| records.iter().any(names_it))
+    let top = if is_hidden(dir) { dir } else { dir.parent().unwrap_or(dir) };
+    let top = top.file_name().unwrap_or_default().to_string_lossy();
+    let may_name_it = |key: &Key| {
+        top.contains(&key.container) || top.contains(&format!("_{}", damage::stem(&key.pod)))
+    };
+    records.iter().any(names_it) || damaged.iter().any(may_name_it)
 }
 
 pub fn entry(path: &Path) -> Result<()> {
     if is_hidden(path) {
+        // Each container with collected logs has a work directory here, until its record is gone.
+        let removed = damage::remove_ended_records();
         if !is_in_use(path) {
             tree::remove_path(path)?;
         }
-        return Ok(());
+        return removed;
     }
     let settings = settings_file::load().settings;
     let Some(dir) = if_present(fd::open_exact(path, DIRECTORY))? else { return Ok(()) };

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use mountwarden_node::paths::NODE_SETTINGS;
+use mountwarden_node::state::stored;
 use mountwarden_policy::Settings;
 use mountwarden_policy::language::Source;
 use serde_json::{Map, Value as Json};
@@ -20,17 +21,16 @@ type Leaves = BTreeMap<String, Json>;
 
 pub fn set(values: Map<String, Json>) -> Result<()> {
     let root = Root::live()?;
-    let replaced = root.read(REPLACED)?.map(|json| serde_json::from_str(&json)).transpose();
-    let replaced: Leaves = replaced.context(REPLACED)?.unwrap_or_default();
+    let replaced: Leaves = stored::read_or_discard(REPLACED.as_ref())?.unwrap_or_default();
     let wanted = leaves(values);
     if wanted.is_empty() && replaced.is_empty() {
         return Ok(());
     }
     let (text, mut replaced) =
         edited(&root.read(NODE_SETTINGS)?.unwrap_or_default(), &wanted, replaced)?;
-    let remember = |replaced: &Leaves| {
-        let json = (!replaced.is_empty()).then(|| serde_json::to_string(replaced)).transpose()?;
-        root.set(REPLACED.as_ref(), json.as_deref(), 0o600)
+    let remember = |replaced: &Leaves| match replaced.is_empty() {
+        true => root.set(REPLACED.as_ref(), None, 0o600),
+        false => root.store(REPLACED, replaced),
     };
     // Whenever this is killed, the next run still knows what each key had.
     remember(&replaced)?;

@@ -1,13 +1,15 @@
 //! The checks that are the same under every engine.
 
 use std::os::unix::net::UnixDatagram;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::config::settings_file::Loaded;
 use mountwarden_node::facts::now;
+use mountwarden_node::paths::{LAST_VALID_POLICY, LAST_VALID_SETTINGS, LEDGER, PODS_DIR};
 use mountwarden_node::report::journal::{JOURNAL_SOCKET, SYSLOG_SOCKET};
 use mountwarden_node::state::agent_link::{self, Notice};
+use mountwarden_node::state::damage;
 use mountwarden_policy::model::{Mode, timestamp};
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Identity, Verdict};
@@ -89,6 +91,25 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
         findings.push(check.warn(message, "mountwarden scan, then mountwarden policy suggest"));
     }
     findings
+}
+
+pub fn state(node: &Loaded) -> Vec<Finding> {
+    let check = Check("state");
+    let finding = |path: PathBuf| {
+        let fix = match path.to_str().unwrap_or_default() {
+            // The check of the registration names it, and fails.
+            LEDGER => return None,
+            LAST_VALID_POLICY | LAST_VALID_SETTINGS => {
+                "the next start writes it anew, if the files in /etc/mountwarden are right"
+            }
+            _ if path.starts_with(PODS_DIR) => {
+                "restart its container, if that still runs; the agent then removes the record"
+            }
+            _ => "remove it, or leave that to the next program that needs it",
+        };
+        Some(check.warn(format!("{} is damaged", path.display()), fix))
+    };
+    damage::find(&node.settings).into_iter().filter_map(finding).collect()
 }
 
 pub fn agent() -> Finding {

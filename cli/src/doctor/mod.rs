@@ -72,6 +72,8 @@ impl Args {
         let mut findings = host::kernel();
         findings.extend(self.prefix.map(|prefix| host::prefix(&root, &prefix)));
         if !self.kernel {
+            // Before the checks that would mend a file in passing.
+            findings.extend(host::state(&node));
             findings.extend(registration::all(&root, &node.settings));
             findings.extend(host::policy(&node));
             findings.extend([host::agent(), host::journal()]);

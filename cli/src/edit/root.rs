@@ -12,6 +12,9 @@ use mountwarden_linux::links;
 use mountwarden_linux::mount_table::join;
 use mountwarden_node::paths::LEDGER;
 use mountwarden_node::runtime::STANDARD_DIRS;
+use mountwarden_node::state::stored;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::home::Home;
 
@@ -95,6 +98,20 @@ impl Root {
             bytes.map(String::from_utf8).transpose().context("it is not UTF-8; save it as that")
         };
         read().with_context(|| format!("reading {}", path.as_ref().display()))
+    }
+
+    /// Reads one of our own JSON files, and checks it for damage.
+    pub fn load<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        let bytes = if_present(files::read_regular(&self.real(path), MAX_BYTES));
+        let read = || bytes?.map(|bytes| stored::parse(&bytes)).transpose();
+        read().with_context(|| format!("reading {path}"))
+    }
+
+    /// Writes what [`Self::load`] reads, for root alone.
+    pub fn store(&self, path: &str, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string_pretty(value)? + "\n";
+        let text = String::from_utf8(stored::with_checksum(json.as_bytes()))?;
+        self.set(path.as_ref(), Some(&text), 0o600)
     }
 
     /// Makes the file hold `text`, or not exist. One that is there keeps its mode and its owner.

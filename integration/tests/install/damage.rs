@@ -83,6 +83,22 @@ fn each_missing_or_damaged_program_shows_and_an_upgrade_replaces_it() {
 }
 
 #[test]
+fn a_ledger_with_one_wrong_letter_is_named_and_not_acted_on() {
+    on_node(|node| {
+        Podman::plain(node);
+        mountwarden("install --engine podman");
+        let (path, installed) = ("/var/lib/mountwarden/installed.json", traces());
+        let whole = read(path);
+        write(path, whole.replacen("/etc/", "/etb/", 1));
+        assert_contains(&try_mountwarden("doctor").stdout, &[path, "is damaged"]);
+        assert_contains(&try_mountwarden("uninstall").stderr, &[path, "is damaged"]);
+        assert_eq!(traces(), installed);
+        write(path, whole);
+        mountwarden("uninstall");
+    });
+}
+
+#[test]
 fn doctor_does_not_take_a_failing_hook_under_crun_for_a_refusal() {
     on_node(|node| {
         Podman::plain(node);

@@ -3,6 +3,7 @@
 mod agreement;
 mod collect;
 mod csi;
+mod damage;
 mod differential;
 mod endurance;
 mod engine_binds;

@@ -4,17 +4,16 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use mountwarden_linux::files::{self, Lifetime, Trust};
+use anyhow::{Result, ensure};
+use mountwarden_linux::files::{self, Lifetime};
 use mountwarden_policy::labels::Labels;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::CLUSTER_DIR;
+use crate::state::stored;
 
 const FORMAT: u32 = 1;
-/// More than the API server stores in one object.
-const MAX_BYTES: usize = 2 << 20;
 
 pub trait Record: Serialize + DeserializeOwned + PartialEq {
     const DIR: &str;
@@ -28,16 +27,14 @@ pub trait Record: Serialize + DeserializeOwned + PartialEq {
         Self::dir().is_dir()
     }
 
+    /// A damaged one counts as missing, and so is fetched again.
     fn read(name: &str) -> Result<Option<Self>> {
         let path = path_of::<Self>(name)?;
-        let read = || {
-            let json = files::if_present(Trust::RootOnly.read(&path, MAX_BYTES))?;
-            let Some(json) = json else { return Ok(None) };
-            let Stored { format, record } = serde_json::from_slice(&json)?;
-            ensure!(format == FORMAT, "format {format} is from a later release");
-            Ok(Some(record))
+        let Some(Stored { format, record }) = stored::read_or_discard(&path)? else {
+            return Ok(None);
         };
-        read().with_context(|| format!("reading {}", path.display()))
+        ensure!(format == FORMAT, "{} is from a later release", path.display());
+        Ok(Some(record))
     }
 
     /// Waits for no disk: a record that a power cut damages is fetched again.
@@ -46,13 +43,10 @@ pub trait Record: Serialize + DeserializeOwned + PartialEq {
             return Ok(());
         }
         files::make_dirs(Self::dir(), 0o700)?;
-        let json = serde_json::to_vec(&Stored { format: FORMAT, record: self })?;
-        files::replace(&path_of::<Self>(name)?, &json, 0o600, Lifetime::UntilReboot).inspect_err(
-            |_| {
-                // On a full disk, no record is better than one that is known to be wrong.
-                let _ = Self::remove(name);
-            },
-        )
+        let record = Stored { format: FORMAT, record: self };
+        // On a full disk, no record is better than one that is known to be wrong.
+        stored::write(&path_of::<Self>(name)?, &record, Lifetime::UntilReboot)
+            .inspect_err(|_| drop(Self::remove(name)))
     }
 
     fn remove(name: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 //! One file holds a line of JSON, the policy's files byte for byte, and then the compiled form.
 //! The first two parts are format 1 and stay readable. The third belongs to the build that wrote
 //! it, and is used only after the files have been compared in full, so it cannot be stale.
+//! Each part has a checksum, so that the last two can stand in for each other.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -10,6 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use crc32fast::Hasher;
 use mountwarden_linux::files::{self, Lifetime, Trust};
 use mountwarden_policy::language::{self, Compiled, Problem, Source};
 use mountwarden_policy::pattern::fits;
@@ -19,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::policy_files;
 use crate::paths;
 use crate::report::journal::{Event, Subject};
+use crate::state::stored::{self, Damaged};
 
 const FORMAT: u32 = 1;
 const CHUNK: usize = 8 << 10;
@@ -31,6 +34,15 @@ struct Header {
     /// Each file's name and length.
     files: Vec<(String, u64)>,
     grants: usize,
+    /// The CRC-32 of the files, and of the compiled form. An earlier release wrote none.
+    crc32: Option<[u32; 2]>,
+}
+
+/// The whole stored file. A part that is damaged is an error.
+struct Parts {
+    header: Header,
+    sources: Result<Vec<Source>, Damaged>,
+    compiled: Result<Vec<u8>, Damaged>,
 }
 
 pub struct Store<'a> {
@@ -59,10 +71,14 @@ impl Store<'_> {
         if let Ok(policy) = self.cached(identity) {
             return InForce { policy, stale: None };
         }
+        let is_damaged = self.is_damaged();
         let problems = match self.compile() {
             Ok((sources, Compiled { policy, .. })) => {
                 // A full or read-only disk costs the cache, never the verdict.
                 let _ = self.save(&sources, &policy);
+                if is_damaged {
+                    stored::log_damage(self.file, "the policy was compiled anew from its files");
+                }
                 return InForce { policy, stale: None };
             }
             Err(problems) => problems,
@@ -72,6 +88,9 @@ impl Store<'_> {
             Ok(None) => (Policy::builtin(), "the built-in one".to_owned()),
             Err(error) => (Policy::builtin(), format!("the built-in one ({error:#})")),
         };
+        if is_damaged {
+            stored::log_damage(self.file, "it is written anew once the policy is right");
+        }
         let problem = problems.first().map(Problem::to_string).unwrap_or_default();
         InForce {
             policy,
@@ -108,56 +127,77 @@ impl Store<'_> {
 
     pub fn save(&self, sources: &[Source], policy: &Policy) -> Result<()> {
         if self.file == Self::of_node().file
-            && let Ok(Some(previous)) =
-                self.last_compiled().map(Some).or_else(|_| self.last_valid())
+            && let Ok(Some(previous)) = self.last_valid()
         {
             for change in policy.changes_since(&previous) {
                 Subject::default().log(Event::POLICY_CHANGED, change);
             }
         }
-        let mut bytes = serde_json::to_vec(&Header {
-            format: FORMAT,
-            compiled_by: FINGERPRINT.into(),
-            files: sources
-                .iter()
-                .map(|file| (file.name.clone(), file.bytes.len() as u64))
-                .collect(),
-            grants: policy.grants.len(),
-        })?;
-        bytes.push(b'\n');
-        sources.iter().for_each(|source| bytes.extend(&source.bytes));
+        let mut compiled = Vec::new();
         let rest = Policy { grants: Vec::new(), ..policy.clone() };
-        push_frame(&mut bytes, &postcard::to_stdvec(&rest)?);
+        push_frame(&mut compiled, &postcard::to_stdvec(&rest)?);
         // Each grant follows its namespaces, so that most are skipped without being decoded.
         for grant in &policy.grants {
             let namespaces = Vec::from_iter(grant.value.matches.namespace_patterns());
-            push_frame(&mut bytes, namespaces.join(" ").as_bytes());
-            push_frame(&mut bytes, &postcard::to_stdvec(grant)?);
+            push_frame(&mut compiled, namespaces.join(" ").as_bytes());
+            push_frame(&mut compiled, &postcard::to_stdvec(grant)?);
         }
+        let text = Vec::from_iter(sources.iter().map(|source| &source.bytes[..])).concat();
+        let header = serde_json::to_vec(&Header {
+            format: FORMAT,
+            compiled_by: FINGERPRINT.into(),
+            files: sources.iter().map(|it| (it.name.clone(), it.bytes.len() as u64)).collect(),
+            grants: policy.grants.len(),
+            crc32: Some([crc32fast::hash(&text), crc32fast::hash(&compiled)]),
+        })?;
+        let bytes = [stored::with_checksum(&header), b"\n".into(), text, compiled].concat();
         files::make_dirs(self.file.parent().context("the store has no directory")?, 0o755)?;
         files::replace(self.file, &bytes, 0o600, Lifetime::Durable)
     }
 
-    pub fn last_valid(&self) -> Result<Option<Policy>> {
-        let read = || {
-            let Some(sources) = self.stored_sources()? else { return Ok(None) };
-            let compiled =
-                language::compile(&sources).map_err(|mut all| anyhow!(all.swap_remove(0)))?;
-            anyhow::Ok(Some(compiled.policy))
+    fn last_valid(&self) -> Result<Option<Policy>> {
+        let read = |Parts { header, sources, compiled }| match compiled {
+            Ok(compiled) if header.compiled_by == FINGERPRINT && header.crc32.is_some() => {
+                decode(&mut &compiled[..], header.grants, |_| true)
+            }
+            _ => match language::compile(&sources?) {
+                Ok(compiled) => Ok(compiled.policy),
+                Err(mut problems) => Err(anyhow!(problems.swap_remove(0))),
+            },
         };
-        read().with_context(|| format!("reading {}", self.file.display()))
+        let policy = self.parts().and_then(|parts| parts.map(read).transpose());
+        policy.with_context(|| format!("reading {}", self.file.display()))
     }
 
     /// The files of the last valid policy.
     pub fn stored_sources(&self) -> Result<Option<Vec<Source>>> {
+        Ok(self.parts()?.map(|parts| parts.sources).transpose()?)
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        match self.parts() {
+            Ok(parts) => parts.is_some_and(|it| it.sources.is_err() || it.compiled.is_err()),
+            Err(error) => error.is::<Damaged>(),
+        }
+    }
+
+    fn parts(&self) -> Result<Option<Parts>> {
         let Some((header, mut stored)) = self.open()? else { return Ok(None) };
-        let read_source = |(name, length): (String, u64)| {
+        let (mut sources, mut text, mut compiled) = (Vec::new(), Hasher::new(), Vec::new());
+        let mut is_whole = true;
+        for (name, length) in &header.files {
             let mut bytes = Vec::new();
-            (&mut stored).take(length).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 == length, "it is cut short");
-            Ok(Source { name, bytes })
-        };
-        header.files.into_iter().map(read_source).collect::<Result<_>>().map(Some)
+            is_whole &= (&mut stored).take(*length).read_to_end(&mut bytes)? as u64 == *length;
+            text.update(&bytes);
+            sources.push(Source { name: name.clone(), bytes });
+        }
+        stored.read_to_end(&mut compiled)?;
+        let holds = |part: usize, crc| is_whole && header.crc32.is_none_or(|it| it[part] == crc);
+        Ok(Some(Parts {
+            sources: holds(0, text.finalize()).then_some(sources).ok_or(Damaged),
+            compiled: holds(1, crc32fast::hash(&compiled)).then_some(compiled).ok_or(Damaged),
+            header,
+        }))
     }
 
     fn open(&self) -> Result<Option<(Header, BufReader<File>)>> {
@@ -167,7 +207,7 @@ impl Store<'_> {
         let mut stored = BufReader::with_capacity(CHUNK, file);
         let mut line = Vec::new();
         (&mut stored).take(1 << 20).read_until(b'\n', &mut line)?;
-        let header: Header = serde_json::from_slice(&line)?;
+        let header: Header = stored::parse(line.strip_suffix(b"\n").ok_or(Damaged)?)?;
         ensure!(header.format == FORMAT, "format {} is from a later release", header.format);
         Ok(Some((header, stored)))
     }
@@ -182,26 +222,31 @@ impl Store<'_> {
             ensure!(path.as_os_str() == name.as_str() && metadata.len() == *length);
             ensure!(same_bytes(file, &mut stored, *length)?);
         }
-        decode(&mut stored, header.grants, |namespaces| match identity.namespace() {
+        let is_wanted = |namespaces: &[u8]| match identity.namespace() {
             Some(own) => namespaces.split(|&byte| byte == b' ').any(|pattern| fits(pattern, own)),
             None => namespaces.is_empty(),
-        })
+        };
+        let mut compiled = BufReader::with_capacity(CHUNK, Hashing(stored, Hasher::new()));
+        let policy = decode(&mut compiled, header.grants, is_wanted)?;
+        ensure!(compiled.fill_buf()?.is_empty());
+        let crc = compiled.into_inner().1.finalize();
+        ensure!(header.crc32.is_some_and(|[_, expected]| crc == expected));
+        Ok(policy)
     }
+}
 
-    /// The last valid policy, if this build stored it and so need not compile it again.
-    fn last_compiled(&self) -> Result<Policy> {
-        let (header, mut stored) = self.open()?.context("nothing is stored")?;
-        ensure!(header.compiled_by == FINGERPRINT);
-        for (_, length) in header.files {
-            stored.seek_relative(length.try_into()?)?;
-        }
-        decode(&mut stored, header.grants, |_| true)
+/// A reader that adds all that it reads to a checksum.
+struct Hashing<R>(R, Hasher);
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| self.1.update(&buffer[..count]))
     }
 }
 
 /// Reads the compiled form, with the grants whose namespaces are wanted.
 fn decode(
-    stored: &mut BufReader<File>,
+    stored: &mut impl Read,
     grants: usize,
     is_wanted: impl Fn(&[u8]) -> bool,
 ) -> Result<Policy> {

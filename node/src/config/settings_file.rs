@@ -7,6 +7,7 @@ use mountwarden_policy::Settings;
 use mountwarden_policy::language::{MAX_FILE_BYTES, Problem, Source};
 
 use crate::paths;
+use crate::state::stored::{self, Damaged};
 
 fn read(path: &Path) -> Result<Option<Source>, Problem> {
     let name = path.to_string_lossy().into_owned();
@@ -37,8 +38,7 @@ pub fn load() -> Loaded {
         },
         Err(problem) => (problem, None),
     };
-    let last_valid = read(paths::LAST_VALID_SETTINGS.as_ref()).ok().flatten();
-    let (settings, which) = match last_valid.and_then(|source| Settings::parse(&source).ok()) {
+    let (settings, which) = match last_valid().ok().flatten() {
         Some(settings) => (settings, "the last valid ones"),
         None => {
             (source.as_ref().map(Settings::salvage_runtimes).unwrap_or_default(), "the defaults")
@@ -48,17 +48,31 @@ pub fn load() -> Loaded {
     Loaded { settings, stale, source }
 }
 
+/// The last valid settings, if there are any that this release can read.
+pub(crate) fn last_valid() -> Result<Option<Settings>, Damaged> {
+    let Ok(Some(copy)) = read(paths::LAST_VALID_SETTINGS.as_ref()) else { return Ok(None) };
+    let bytes = stored::verified(&copy.bytes)?.to_vec();
+    let is_unchecked = bytes.len() == copy.bytes.len();
+    match Settings::parse(&Source { bytes, ..copy }) {
+        Err(_) if is_unchecked => Err(Damaged),
+        parsed => Ok(parsed.ok()),
+    }
+}
+
 impl Loaded {
     /// Keeps valid settings for the day that the file is wrong. Best effort.
     pub fn remember(&self) {
         let copy = Path::new(paths::LAST_VALID_SETTINGS);
+        let log_damage = |outcome| last_valid().map_err(|_| stored::log_damage(copy, outcome));
         match &self.source {
-            _ if self.stale.is_some() => {}
+            _ if self.stale.is_some() => drop(log_damage("correct node.toml to mend it")),
             None => drop(std::fs::remove_file(copy)),
             Some(Source { bytes, .. }) => {
-                if files::read_regular(copy, MAX_FILE_BYTES).ok().as_ref() != Some(bytes) {
+                let bytes = stored::with_checksum(bytes);
+                if files::read_regular(copy, bytes.len()).ok().as_ref() != Some(&bytes) {
+                    let _ = log_damage("it is copied anew");
                     let _ = files::make_dirs(paths::LIB_DIR, 0o755)
-                        .and_then(|()| files::replace(copy, bytes, 0o600, Lifetime::Durable));
+                        .and_then(|()| files::replace(copy, &bytes, 0o600, Lifetime::Durable));
                 }
             }
         }

@@ -10,6 +10,7 @@ use mountwarden_linux::files::{self, Lifetime};
 
 use crate::cluster::records::is_object_name;
 use crate::paths::{COUNTERS, RUN_DIR};
+use crate::state::stored::{self, Damaged};
 
 /// By event, then by rule. The empty rule holds the event's total.
 pub type Counters = BTreeMap<String, BTreeMap<String, u64>>;
@@ -24,10 +25,7 @@ pub fn by_namespace(event: &str) -> String {
 }
 
 pub fn read() -> Counters {
-    std::fs::read(COUNTERS)
-        .ok()
-        .and_then(|json| serde_json::from_slice(&json).ok())
-        .unwrap_or_default()
+    stored::read(COUNTERS.as_ref()).ok().flatten().unwrap_or_default()
 }
 
 pub(crate) fn count<'a>(
@@ -38,18 +36,22 @@ pub(crate) fn count<'a>(
     files::make_dirs(RUN_DIR, 0o700)?;
     let lock = File::open(RUN_DIR)?;
     files::lock(&lock, Duration::from_millis(100))?;
-    let mut counters = read();
+    let path = Path::new(COUNTERS);
+    let earlier = stored::read(path);
+    let is_damaged = earlier.as_ref().is_err_and(|error| error.is::<Damaged>());
+    let mut counters: Counters = earlier.ok().flatten().unwrap_or_default();
     let by_rule = counters.entry(event.to_owned()).or_default();
     rules.chain([""]).for_each(|rule| add_one(by_rule, rule));
     if let Some(namespace) = namespace {
         add_namespace(counters.entry(by_namespace(event)).or_default(), namespace);
     }
-    files::replace(
-        Path::new(COUNTERS),
-        &serde_json::to_vec(&counters)?,
-        0o600,
-        Lifetime::UntilReboot,
-    )
+    stored::write(path, &counters, Lifetime::UntilReboot)?;
+    // Logging counts too, so it needs the file whole and unlocked.
+    drop(lock);
+    if is_damaged {
+        stored::log_damage(path, "counting starts again");
+    }
+    Ok(())
 }
 
 fn add_one(counts: &mut BTreeMap<String, u64>, key: &str) {

@@ -3,6 +3,7 @@
 
 pub mod acl_entry;
 pub mod agent_link;
+pub mod damage;
 pub mod record;
 pub mod refusals;
 pub mod stored;
@@ -18,6 +19,7 @@ use mountwarden_linux::files::{self, Lifetime, if_present};
 
 use crate::paths::PODS_DIR;
 use crate::state::record::{FORMAT, Key, Record};
+use crate::state::stored::Damaged;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -48,13 +50,10 @@ pub fn find(container: &str) -> Option<Key> {
 /// Needs no lock: records are replaced whole.
 pub fn load(key: &Key) -> Result<Option<Record>> {
     let path = path_of(key);
-    let read = || {
-        let Some(json) = if_present(fs::read(&path))? else { return Ok(None) };
-        let record: Record = serde_json::from_slice(&json)?;
-        ensure!(record.format == FORMAT, "format {} is from a later release", record.format);
-        Ok(Some(record))
-    };
-    read().with_context(|| format!("reading the record {}", path.display()))
+    let record: Option<Record> = stored::read(&path)?;
+    let is_known = record.as_ref().is_none_or(|record| record.format == FORMAT);
+    ensure!(is_known, "the record {} is from a later release", path.display());
+    Ok(record)
 }
 
 /// Every record that can be read.
@@ -62,14 +61,18 @@ pub fn records() -> impl Iterator<Item = Record> {
     keys().filter_map(|key| load(&key).ok().flatten())
 }
 
-fn all_in(pod_dir: &Path) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
+/// Like [`keys_in`], but fails if the directory cannot be listed.
+fn all_keys_in(pod_dir: &Path) -> Result<Vec<Key>> {
+    let mut keys = Vec::new();
     for entry in if_present(fs::read_dir(pod_dir))?.into_iter().flatten() {
-        if let Some((pod, container)) = name_of(pod_dir).zip(name_of(&entry?.path())) {
-            records.extend(load(&Key { pod, container })?);
-        }
+        let names = name_of(pod_dir).zip(name_of(&entry?.path()));
+        keys.extend(names.map(|(pod, container)| Key { pod, container }));
     }
-    Ok(records)
+    Ok(keys)
+}
+
+fn all_in(pod_dir: &Path) -> Result<Vec<Record>> {
+    all_keys_in(pod_dir)?.iter().filter_map(|key| load(key).transpose()).collect()
 }
 
 /// The records of `key`'s pod. Fails if one cannot be read.
@@ -77,13 +80,31 @@ pub fn pod_records(key: &Key) -> Result<Vec<Record>> {
     all_in(&Path::new(PODS_DIR).join(&key.pod))
 }
 
-/// Fails if one cannot be read. For whoever takes a missing record as leave to destroy something.
-pub fn all_records() -> Result<Vec<Record>> {
-    let mut records = Vec::new();
+/// Every record, and the keys of the damaged ones. Fails if one cannot be read for another reason.
+/// For whoever takes a missing record as leave to destroy something.
+pub fn all_records_and_damaged() -> Result<(Vec<Record>, Vec<Key>)> {
+    let (mut records, mut damaged) = (Vec::new(), Vec::new());
     for pod in if_present(fs::read_dir(PODS_DIR))?.into_iter().flatten() {
-        records.extend(all_in(&pod?.path())?);
+        for key in all_keys_in(&pod?.path())? {
+            match load(&key) {
+                Err(error) if error.is::<Damaged>() => damaged.push(key),
+                loaded => records.extend(loaded?),
+            }
+        }
     }
-    Ok(records)
+    Ok((records, damaged))
+}
+
+/// [`all_records_and_damaged`], without the damaged ones.
+pub fn all_records() -> Result<Vec<Record>> {
+    Ok(all_records_and_damaged()?.0)
+}
+
+/// Locks what pods have in common on the host, until the file is closed. A pod's lock comes first.
+pub fn lock_host() -> Result<File> {
+    let lock = File::open(PODS_DIR)?;
+    files::lock(&lock, LOCK_TIMEOUT).with_context(|| format!("locking {PODS_DIR}"))?;
+    Ok(lock)
 }
 
 pub struct LockedPod {
@@ -130,8 +151,7 @@ impl LockedPod {
     }
 
     pub fn save(&self, record: &Record) -> Result<()> {
-        let json = serde_json::to_vec(record).context("recording the container")?;
-        files::replace(&path_of(&record.key), &json, 0o600, Lifetime::UntilReboot)
+        stored::write(&path_of(&record.key), record, Lifetime::UntilReboot)
     }
 
     pub fn remove(&self, key: &Key) -> Result<()> {

@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::bundle::Bundle;
+use crate::state::stored;
 
-const DIR: &str = "/run/mountwarden/refused";
+pub(super) const DIR: &str = "/run/mountwarden/refused";
 const FORMAT: u32 = 1;
 /// A tenant must not be able to fill `/run` with these.
 const MAX_BYTES: usize = 256 << 10;
@@ -83,7 +84,7 @@ fn save(bundle: &Bundle, container: &Container, announced_by: Option<Engine>) ->
     })?;
     ensure!(json.len() <= MAX_BYTES, "it is too long");
     files::make_dirs(&dir, 0o700)?;
-    files::replace(&dir.join(name), &json, 0o600, Lifetime::UntilReboot)
+    files::replace(&dir.join(name), &stored::with_checksum(&json), 0o600, Lifetime::UntilReboot)
 }
 
 /// Those whose pod still exists.
@@ -91,8 +92,6 @@ pub fn all(settings: &Settings) -> impl Iterator<Item = Refusal> {
     let pods = files::children(DIR).filter(|dir| is_of_live_pod(dir, settings));
     let paths = pods.flat_map(files::children).filter(|path| !files::is_temporary(path));
     paths
-        .filter_map(|path| {
-            serde_json::from_slice(&files::read_regular(&path, MAX_BYTES).ok()?).ok()
-        })
+        .filter_map(|path| stored::read_or_discard(&path).ok()?)
         .filter(|refusal: &Refusal| refusal.format == FORMAT)
 }

@@ -4,9 +4,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use mountwarden_linux::files::{self, Lifetime, if_present};
+use anyhow::Result;
+use mountwarden_linux::files::Lifetime;
 use mountwarden_node::state::record::Record;
+use mountwarden_node::state::stored;
 use serde::{Deserialize, Serialize};
 
 const FILE_NAME: &str = "mountwarden-fuse.json";
@@ -50,15 +51,11 @@ pub fn file_for(record: &Record) -> Option<PathBuf> {
 
 impl History {
     pub fn load(file: &Path) -> Result<Self> {
-        let read = || match if_present(std::fs::read(file))? {
-            Some(json) => anyhow::Ok(serde_json::from_slice(&json)?),
-            None => Ok(Self::default()),
-        };
-        read().with_context(|| format!("reading {}", file.display()))
+        Ok(stored::read_or_discard(file)?.unwrap_or_default())
     }
 
     pub fn save(&self, file: &Path) -> Result<()> {
-        files::replace(file, &serde_json::to_vec(self)?, 0o600, Lifetime::Durable)
+        stored::write(file, self, Lifetime::Durable)
     }
 
     pub fn note_mount(&mut self, path: &Path, lender: &Record) {
