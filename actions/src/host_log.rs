@@ -1,13 +1,18 @@
 //! `make_writable`: lets the container's user write a host file, or a host directory.
 
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result};
-use mountwarden_linux::files::if_present;
+use mountwarden_linux::files::{self, if_present};
 use mountwarden_linux::{acl, fd};
 use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::LockedPod;
+use mountwarden_node::state::acl_entry::{AclEntry, FileId};
 use mountwarden_node::state::record::Record;
+use mountwarden_node::state::{self, LockedPod};
 use mountwarden_policy::plan::MakeWritable;
 use mountwarden_policy::text::quoted;
+use rustix::fs::FileType;
 
 use crate::action::Action;
 use crate::start::Start;
@@ -18,17 +23,13 @@ impl Action for MakeWritable {
             .with_context(|| format!("cannot make {} writable", quoted(self.bind.host_path())))
     }
 
-    /// Other entries stay, for the container's next start.
-    fn undo(pod: &LockedPod, record: &Record) -> Result<()> {
-        for entry @ (path, uid) in &record.temporary_acls {
-            let in_use = (pod.running()?.iter())
-                .any(|other| other.key != record.key && other.temporary_acls.contains(entry));
-            if !in_use && let Some(file) = if_present(fd::open_exact(path, fd::ENTRY))? {
-                acl::forget(&file, *uid)
-                    .with_context(|| format!("revoking access to {}", quoted(path)))?;
-            }
-        }
-        Ok(())
+    /// A file's entry for one of the host's own ids is not recorded, and stays.
+    fn undo(_: &LockedPod, record: &Record) -> Result<()> {
+        let revoke = |entry: AclEntry| {
+            revoke(&entry, record)
+                .with_context(|| format!("revoking access to {}", quoted(&entry.path)))
+        };
+        entries_of(record).map(revoke).fold(Ok(()), Result::and)
     }
 }
 
@@ -56,12 +57,98 @@ fn make_writable(
     if uid == 0 && start.record.user.is_none() {
         return Ok(());
     }
-    if uid != inside {
-        start.record.temporary_acls.push((path.clone(), uid));
+    let group = rustix::fs::fstat(&file)?.st_gid;
+    let id = id_of(&file)?;
+    let entry = AclEntry { path: path.clone(), uid, file: Some(id), is_directory: *is_directory };
+
+    // Another pod may be about to revoke the same entry.
+    let lock = state::lock_host()?;
+    // A user namespace's id passes to another pod, and a directory's entry stops logrotate. An
+    // entry that no record names is the admin's, or an earlier release's, whose pods rely on it.
+    let is_recorded =
+        || state::records().any(|it| entries_of(&it).any(|it| it.is_on(id, &path, uid)));
+    if uid != inside || *is_directory && (!acl::has_entry(&file, uid)? || is_recorded()) {
+        start.record.acl_entries.push(entry);
         start.save()?;
     }
-    if acl::allow_writing(&file, uid)? {
-        start.log(Event::MADE_WRITABLE, format!("uid {uid} may now write {}", quoted(path)));
+    let is_new = acl::allow_writing(&file, uid)?;
+    drop(lock);
+
+    if is_new {
+        start.log(Event::MADE_WRITABLE, format!("uid {uid} may now write {}", quoted(&path)));
+    }
+    // An ACL's mask shows as the group's rights, and logrotate trusts no group but root's.
+    if *is_directory && group != 0 && acl::has_entry(&file, uid)? {
+        let message = format!(
+            "{} shows as writable by group {group} while uid {uid} may write it, so logrotate skips the \
+             logs there: add \"su root root\" to their logrotate config",
+            quoted(&path)
+        );
+        start.log(Event::WARNED, message);
     }
     Ok(())
+}
+
+fn id_of(file: &OwnedFd) -> Result<FileId> {
+    Ok((fd::place(file)?.device, fd::cached_stat(file)?.1))
+}
+
+fn entries_of(record: &Record) -> impl Iterator<Item = AclEntry> {
+    let by_path = |(path, uid)| AclEntry { path, uid, file: None, is_directory: false };
+    record.temporary_acls.iter().cloned().map(by_path).chain(record.acl_entries.iter().cloned())
+}
+
+/// Takes the entry from its file, whatever that is called by now, and from the copies to which
+/// logrotate has passed it on. What a running container has recorded stays.
+fn revoke(entry: &AclEntry, owner: &Record) -> Result<()> {
+    let mut found = Vec::new();
+    let mut consider = |path: PathBuf, file: OwnedFd| {
+        let (id, kind) = (id_of(&file)?, fd::cached_stat(&file)?.0);
+        let is_own = entry.is_on(id, &path, entry.uid);
+        let is_copy = !entry.is_directory
+            && kind == FileType::RegularFile
+            && stem(&path).starts_with(stem(&entry.path));
+        if (is_own || is_copy) && acl::has_entry(&file, entry.uid)? {
+            found.push((path, id, file));
+        }
+        anyhow::Ok(is_own)
+    };
+    let at_its_name = if_present(fd::open_exact(&entry.path, fd::ENTRY));
+    let is_in_place = match at_its_name {
+        Ok(Some(file)) => consider(entry.path.clone(), file)?,
+        _ => false,
+    };
+    if !(entry.is_directory && is_in_place)
+        && let Some(parent) = entry.path.parent()
+        && let Some(dir) = if_present(fd::open_exact(parent, fd::HANDLE))?
+    {
+        for (name, file) in entries_in(&dir) {
+            // logrotate's `olddir`.
+            for (inner, file) in entries_in(&file) {
+                consider(parent.join(&name).join(inner), file)?;
+            }
+            consider(parent.join(name), file)?;
+        }
+    }
+
+    let _lock = state::lock_host()?;
+    let others = state::records().filter(|other| other.key != owner.key && other.is_running());
+    let in_use = Vec::from_iter(others.flat_map(|other| Vec::from_iter(entries_of(&other))));
+    found.retain(|(path, id, _)| !in_use.iter().any(|it| it.is_on(*id, path, entry.uid)));
+    found.iter().map(|(_, _, file)| acl::forget(file, entry.uid)).fold(Ok(()), Result::and)
+}
+
+/// A name without the extension, before or after which rotation puts its number or date.
+fn stem(path: &Path) -> &[u8] {
+    path.file_stem().unwrap_or_default().as_encoded_bytes()
+}
+
+/// A handle on each entry of `dir`, but for mount points. No symlink is followed.
+fn entries_in(dir: &OwnedFd) -> impl Iterator<Item = (PathBuf, OwnedFd)> {
+    let listed = fd::open_beneath(dir, ".", fd::DIRECTORY).ok();
+    let paths = listed.map(|listed| files::children(fd::proc_path(&listed)));
+    paths.into_iter().flatten().filter_map(move |path| {
+        let name = PathBuf::from(path.file_name()?);
+        fd::open_beneath(dir, &name, fd::ENTRY).ok().map(|file| (name, file))
+    })
 }

@@ -68,10 +68,12 @@ pub fn allow(file: &OwnedFd, uid: u32, rights: u16) -> io::Result<bool> {
     write(file, acl).map(|()| true)
 }
 
+pub fn has_entry(file: &OwnedFd, uid: u32) -> io::Result<bool> {
+    Ok(read(file)?.contains_key(&(NAMED_USER, uid)))
+}
+
+/// Removes the user's entry, if there is one. A symlink has none.
 pub fn forget(file: &OwnedFd, uid: u32) -> Result<()> {
-    if !FileType::from_raw_mode(fs::fstat(file)?.st_mode).is_dir() {
-        check_fit(file)?;
-    }
     let mut acl = read(file)?;
     if acl.remove(&(NAMED_USER, uid)).is_some() {
         write(file, acl).context("setting its ACL")?;

@@ -87,10 +87,7 @@ fn logrotate_keeps_working() {
     on_node(|node| {
         let engine = Containerd::start(node);
         node.grant(&format!("make_writable = '{LOG}'"));
-        let rotate = |how: &str| {
-            write("/etc/rotate.conf", format!("{LOG} {{\n rotate 5\n {how}\n}}\n"));
-            sh("logrotate --force --state /run/rotate.state /etc/rotate.conf");
-        };
+        let rotate = |how| rotate(how, LOG).unwrap();
         write(LOG, "");
         let pod = engine.pod(Pod::via(Way::ShimRunc));
         let app = pod.start(&controller());
@@ -107,6 +104,60 @@ fn logrotate_keeps_working() {
             ["one\n", "two\nthree\n", "four\n"]
         );
         pod.delete();
+    });
+}
+
+fn rotate(how: &str, log: &str) -> Result<String, String> {
+    write("/etc/rotate.conf", format!("{log} {{\n rotate 5\n {how}\n}}\n"));
+    try_sh("logrotate --force --state /run/rotate.state /etc/rotate.conf")
+}
+
+#[test]
+fn a_user_namespaces_id_keeps_no_entry_on_a_rotated_log_or_its_copies() {
+    on_node(|node| {
+        node.grant(&format!("make_writable = '{LOG}'"));
+        let start = || {
+            let mut app = Bundle::new(node, Way::ShimRunc);
+            app.in_user_namespace().as_user(1001).bind(mount(LOG, "/log"));
+            app.start("sleep 600").map(|_| app).unwrap()
+        };
+        let with_entries = || sh("getfacl -RPps /var/log | sed -n 's/^# file: //p'");
+        sh("mkdir /var/log/old");
+        for how in ["create", "copytruncate\ncompress", "create\nolddir old\nextension .log"] {
+            write(LOG, "line\n");
+            let app = start();
+            rotate(how, LOG).unwrap();
+            assert_eq!(with_entries().lines().count(), 2, "{how}");
+            app.delete();
+            assert_eq!(with_entries(), "", "{how}");
+        }
+
+        // The new file at that name is another pod's, which has the same ids.
+        let first = start();
+        sh(&format!("mv {LOG} /var/log/renamed; touch {LOG}; ln -s {LOG} {LOG}.link"));
+        let second = start();
+        first.delete();
+        assert_eq!(with_entries(), LOG);
+        second.sh("echo line >>/log");
+        second.delete();
+        assert_eq!(with_entries(), "");
+    });
+}
+
+#[test]
+fn an_entry_that_a_release_recorded_by_its_path_is_revoked() {
+    on_node(|node| {
+        node.copy_programs();
+        let released = read(node::checkout().join("integration/released/record-1.json"));
+        let mut record: serde_json::Value = serde_json::from_str(&released).unwrap();
+        record["passing_acls"] = serde_json::json!([[LOG, 101001], ["/srv", 101001]]);
+        let text = |pointer| record.pointer(pointer).unwrap().as_str().unwrap();
+        let (pod, container) = (text("/key/pod"), text("/key/container"));
+        write(format!("/run/mountwarden/pods/{pod}/{container}"), record.to_string());
+        sh(&format!("touch {LOG} {LOG}.1; setfacl -m u:101001:rw {LOG} {LOG}.1 /srv"));
+        let state = serde_json::json!({"id": text("/id"), "bundle": "/run/b"});
+        sh(&format!("echo '{state}' | {}/mountwarden-hook poststop", node::BIN));
+        assert_eq!(sh("getfacl -Rps /var/log /srv"), "");
     });
 }
 
@@ -202,5 +253,42 @@ fn a_user_namespaces_id_loses_the_directory_when_its_container_ends() {
         app.run("touch /data/new").unwrap();
         let left = sh("getfacl -ps /srv/data; stat -c %a /srv/data; stat -c %u /srv/data/new");
         assert_eq!(left, format!("755\n{}", HOST_ID_OF_ROOT + 1001));
+    });
+}
+
+#[test]
+fn logrotate_is_given_its_cure_and_needs_none_once_the_last_pod_has_gone() {
+    on_node(|node| {
+        let journal = Journal::start(node);
+        node.grant(DIRECTORY_GRANT);
+        sh("install -d -g adm -m 750 /srv/data; echo line >/srv/data/app.log");
+        let rotate = |how| rotate(how, "/srv/data/app.log");
+        let start = |way| {
+            let mut app = Bundle::new(node, way);
+            app.as_user(1001).bind(mount("/srv/data", "/data")).start("sleep 600").unwrap();
+            app
+        };
+        let [old, new] = [Way::ShimRunc, Way::HookCrun].map(start);
+        journal.expect(&["/srv/data", "logrotate", "su root root"]);
+        assert_contains(&rotate("create").unwrap_err(), &["insecure permissions"]);
+        rotate("create\nsu root root").unwrap();
+
+        old.delete();
+        new.sh("touch /data/one");
+        new.delete();
+        assert_eq!(sh("getfacl -ps /srv/data; stat -c %a /srv/data"), "750");
+        rotate("create").unwrap();
+
+        // A directory of root's group needs no cure, and a restart can write again.
+        sh("chgrp root /srv/data");
+        let again = start(Way::ShimCrun);
+        again.sh("touch /data/two");
+        rotate("create").unwrap();
+        again.delete();
+        assert_eq!(journal.messages("PRIORITY=4").len(), 2);
+
+        sh("setfacl -m u:1001:rwx /srv/data");
+        start(Way::ShimRunc).delete();
+        assert_contains(&sh("getfacl -cnp /srv/data"), &["user:1001:rwx"]);
     });
 }
