@@ -10,6 +10,7 @@ use mountwarden_integration::*;
 const DAMAGED: &str = "MESSAGE_ID=7d1c5e83b6f04a29a4e7c0935b8d62f1";
 const POLICY: &str = "/var/lib/mountwarden/last-valid-policy";
 const SETTINGS: &str = "/var/lib/mountwarden/last-valid-node.toml";
+const STARTING: &str = "/run/mountwarden/pods/starting-0/starting-0";
 const LOGS: &str = "/var/lib/mountwarden/logs";
 
 /// Flips a bit, zeroes a stretch or cuts the end off, somewhere from `from` on.
@@ -135,12 +136,17 @@ fn a_damaged_record_guards_its_own_logs_alone_and_goes_after_its_container() {
         sh(&format!("truncate -s 99 {record}"));
         write("/run/mountwarden/pods/gone-0/gone-0", "{");
         ended.run("echo line >/var/log/app.log").unwrap();
+        // A runtime that has no state yet.
+        write("/srv/slow-runtime", "sleep 600; true");
+        let starting = Daemon::start("runtime", "sh /srv/slow-runtime create starting");
+        write(STARTING, "{");
 
         let _agent = node.start_agent();
         let has_logs = |app: &Bundle| Path::new(&format!("{LOGS}/tenant_web_{}", app.id)).exists();
         eventually("another pod's logs expire", || !has_logs(&ended));
         journal.expect(&["/run/mountwarden/pods/gone-0/gone-0", "is damaged"]);
-        assert_eq!(sh("echo /run/mountwarden/pods/*/*"), record);
+        assert_eq!(sh("echo /run/mountwarden/pods/*/*"), format!("{record} {STARTING}"));
+        drop(starting);
         assert_eq!(live.sh("echo more >>/var/log/app.log; cat /var/log/app.log"), "line\nmore");
         assert!(has_logs(&live));
 
