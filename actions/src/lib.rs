@@ -5,7 +5,6 @@
 
 mod action;
 pub mod admission;
-pub mod adopt;
 pub mod collect;
 pub mod fuse;
 pub mod heal;

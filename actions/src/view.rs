@@ -1,6 +1,6 @@
 //! A container's mount namespace, seen from the host, before or after it pivots to its root.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use mountwarden_linux::fd::{self, HANDLE, Root};
 use mountwarden_linux::mount_table::{Mount, MountTable, join};
 use mountwarden_linux::mounts::{self, Inside};
 use mountwarden_linux::process::ProcDir;
-use mountwarden_linux::statmount;
+use mountwarden_linux::{statmount, sys};
 use mountwarden_node::state::record::Record;
 use mountwarden_policy::text::quoted;
 use rustix::fs::OFlags;
@@ -41,21 +41,6 @@ impl Entrance {
 
     fn is_ours(&self) -> Result<bool> {
         Ok(self.namespace_inode == std::fs::metadata("/proc/self/ns/mnt")?.ino())
-    }
-
-    /// The mount namespace and the root's mount of a container that runs, if it still has those
-    /// that its runtime made. It must have started in our user namespace, without `SYS_ADMIN`.
-    pub fn as_launched(process: &ProcDir, rootfs: &Path) -> Result<Option<(u64, u64)>> {
-        let entrance = Self::of(process)?;
-        // It can change its mount namespace only in a new user namespace, and never come back.
-        let users = rustix::fs::fstat(process.open_entry("ns/user", HANDLE)?)?.st_ino;
-        let has_stayed = users == std::fs::metadata("/proc/self/ns/user")?.ino();
-        let root = fd::place(&entrance.top)?;
-        let is_as_launched = has_stayed
-            && !entrance.is_ours()?
-            && root.is_mount_root
-            && fd::is_same_file(&entrance.top, fd::open_exact(rootfs, HANDLE)?)?;
-        Ok(is_as_launched.then_some((entrance.namespace_inode, root.mount_id)))
     }
 
     /// Before the pivot, when the root is still at the host's path for it.
@@ -101,6 +86,46 @@ impl View {
         let top_now = process.open_entry("root", HANDLE).context(UNREADABLE)?;
         ensure!(fd::place(top_now)? == fd::place(&entrance.top)?, "its root changed meanwhile");
         Self::new(entrance, mounts, record.rootfs_mount)
+    }
+
+    /// For a running container that may have no record. It starts at the root of the namespace,
+    /// which the process may have left: see [`Self::ensure_as_made`].
+    pub fn of_namespace(process: &ProcDir) -> Result<Self> {
+        let mut entrance = Entrance::of(process)?;
+        let mounts = match fd::proc_path(&entrance.top).read_link()? == Path::new("/") {
+            true => whole_table(process)?,
+            false => {
+                let look =
+                    |inside: &Inside| Ok((fd::open_exact("/".as_ref(), HANDLE)?, inside.table()?));
+                let (top, mounts) = mounts::enter(Some(&entrance.namespace), look)?;
+                entrance.top = top;
+                mounts
+            }
+        };
+        let root = fd::place(&entrance.top)?.mount_id;
+        Self::new(entrance, mounts, root)
+    }
+
+    /// Fails unless the process has the root and the mount namespace that its runtime made.
+    /// Without `SYS_ADMIN`, it can make another namespace only in a user namespace of its own.
+    pub fn ensure_as_made(
+        &self,
+        process: &ProcDir,
+        rootfs: &Path,
+        has_user_namespace: bool,
+    ) -> Result<()> {
+        let Entrance { namespace, top, .. } = &self.entrance;
+        let ours = ProcDir::own()?.open_entry("ns/user", HANDLE)?;
+        let owner = sys::owner_of_namespace(namespace.as_fd())?;
+        let is_runtimes = fd::is_same_file(&owner, &ours)?
+            || has_user_namespace
+                && fd::is_same_file(sys::owner_of_namespace(owner.as_fd())?, &ours)?;
+        let is_as_made = is_runtimes
+            && !self.entrance.is_ours()?
+            && fd::place(process.open_entry("root", HANDLE)?)? == fd::place(top)?
+            && fd::is_same_file(top, fd::open_exact(&rootfs.canonicalize()?, HANDLE)?)?;
+        ensure!(is_as_made, "it has left its root or its mount namespace");
+        Ok(())
     }
 
     /// Runs `work` on a fresh view, and again if it fails: a container that pivots, or whose

@@ -14,8 +14,8 @@ use anyhow::{Context, Result, ensure};
 use mountwarden_actions::collect::prune;
 use mountwarden_actions::fuse::listener::Listener;
 use mountwarden_actions::fuse::stuck;
+use mountwarden_actions::heal::{Healer, Task, Watch, may_pass};
 use mountwarden_actions::union::watch::OverlayWatch;
-use mountwarden_linux::mount_table::MountTable;
 use mountwarden_linux::process::Process;
 use mountwarden_linux::{files, sys};
 use mountwarden_node::config::settings_file;
@@ -25,17 +25,15 @@ use mountwarden_node::state;
 use mountwarden_node::state::agent_link::{self, Notice};
 use mountwarden_node::state::record::{Key, Record};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::jobs::{Job, Queue};
-use crate::volumes::Volumes;
+use crate::jobs::{Job, Queue, back_off};
 
 const NOTICES: u64 = 0;
 const MOUNT_TABLE: u64 = 1;
-const EXITS: u64 = 2;
 
-/// How long after its exit a container has been reaped.
-const REAPED: Duration = Duration::from_millis(500);
+/// The least and the most time that a burst of changes to the mount table is given to settle.
+const SETTLING: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(250)];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
@@ -47,17 +45,16 @@ enum Timer {
     Prune,
     /// Makes up for a lost notice or a missing `poststop`.
     Resync,
+    Retry,
 }
 
 struct Agent {
     poller: Arc<OwnedFd>,
-    jobs: Queue,
+    jobs: Arc<Queue>,
     timers: BTreeMap<Timer, Instant>,
     known: BTreeSet<Key>,
-    /// Records to read again, after an error that may pass.
-    unread: BTreeSet<Key>,
-    /// A pidfd for each container that will have no `poststop`.
-    exits: BTreeMap<Key, OwnedFd>,
+    /// Records to act on again after an error that may pass, each with its last pause.
+    failed: BTreeMap<Key, Duration>,
     listeners: HashMap<u64, Arc<Listener>>,
     last_token: u64,
     /// The listeners whose container has used FUSE, and whose `kill` no shim will announce.
@@ -67,7 +64,8 @@ struct Agent {
     killers: Vec<Process>,
     /// Started with the first overlay.
     overlays: Option<OverlayWatch>,
-    volumes: Volumes,
+    mounts: Watch,
+    settling: Duration,
     collecting: BTreeSet<Key>,
 }
 
@@ -90,12 +88,12 @@ pub fn run() -> Result<Infallible> {
     for timer in [Timer::Resync, Timer::Compare, Timer::FindStuck, Timer::Prune] {
         agent.fire(timer);
     }
+    agent.set(Timer::Probe, Duration::from_millis(500));
     loop {
         for token in agent.wait()? {
             match token {
                 NOTICES => notices.accept().into_iter().for_each(|(stream, _)| agent.heed(stream)),
                 MOUNT_TABLE => agent.mounts_changed(),
-                EXITS => agent.set(Timer::Resync, REAPED),
                 token => agent.serve(token),
             }
         }
@@ -108,20 +106,21 @@ pub fn run() -> Result<Infallible> {
 
 impl Agent {
     fn new() -> Result<Self> {
+        let healer = Arc::new(Healer::load());
         Ok(Self {
             poller: Arc::new(epoll::create(CreateFlags::CLOEXEC)?),
-            jobs: Queue::start()?,
+            jobs: Queue::start(healer.clone())?,
             timers: BTreeMap::new(),
             known: BTreeSet::new(),
-            unread: BTreeSet::new(),
-            exits: BTreeMap::new(),
+            failed: BTreeMap::new(),
             listeners: HashMap::new(),
-            last_token: EXITS,
+            last_token: MOUNT_TABLE,
             unannounced: BTreeSet::new(),
             last_kill: Instant::now(),
             killers: Vec::new(),
             overlays: None,
-            volumes: Volumes::default(),
+            mounts: Watch::new(healer),
+            settling: SETTLING[0],
             collecting: BTreeSet::new(),
         })
     }
@@ -184,21 +183,22 @@ impl Agent {
     }
 
     fn reload(&mut self, key: &Key) {
-        let record = match state::load(key) {
-            Ok(Some(record)) if record.is_launching() => {
-                self.jobs.push(Job::Adopt(key.clone()));
-                None
-            }
-            Ok(record) => record.filter(|record| record.ready),
-            // That is no sign that the container has ended.
-            Err(error) => {
-                if error.is::<std::io::Error>() {
-                    self.unread.insert(key.clone());
-                    self.set(Timer::Resync, Duration::from_secs(2));
-                }
-                return;
-            }
-        };
+        let last_pause = self.failed.remove(key);
+        let Err(error) = self.act_on(key) else { return };
+        if last_pause.is_none() {
+            let record = state::load(key).ok().flatten();
+            record.iter().for_each(|record| Subject::of(record).log(Event::WARNED, &error));
+        }
+        if may_pass(&error) {
+            let pause = back_off(last_pause.unwrap_or_default());
+            self.failed.insert(key.clone(), pause);
+            self.set(Timer::Retry, pause);
+        }
+    }
+
+    /// A record that cannot be read is no sign that its container has ended.
+    fn act_on(&mut self, key: &Key) -> Result<()> {
+        let record = state::load(key)?.filter(|record| record.ready);
         self.watch_overlays(key, record.as_ref());
         // podman restarts a container under its old key.
         let is_outdated = |listener: &Listener| {
@@ -210,23 +210,13 @@ impl Agent {
             listener.retire();
             self.jobs.push(Job::ShareFuse(key.clone()));
         }
-        self.volumes.forget(key);
         self.known.remove(key);
-        self.exits.remove(key);
         if self.collecting.remove(key) {
             self.set(Timer::Prune, Duration::from_secs(1));
         }
-        let Some(record) = record else { return };
+        let Some(record) = record else { return Ok(()) };
 
         self.known.insert(key.clone());
-        if record.launch.is_some() && self.watch_exit(&record).is_none() {
-            self.set(Timer::Resync, REAPED);
-        }
-        if record.origins().next().is_some() {
-            self.volumes.watch(&record);
-            // Not while it starts: its runtime would wait for the kernel's lock on all mounts.
-            self.set(Timer::Compare, Duration::from_millis(500));
-        }
         if !record.collected.is_empty() {
             self.collecting.insert(key.clone());
             self.set(Timer::Prune, Duration::from_secs(1));
@@ -235,24 +225,15 @@ impl Agent {
             && !self.listeners.values().any(|listener| listener.key == *key)
         {
             self.last_token += 1;
-            match Listener::open(&record, &self.poller, self.last_token) {
-                Ok(listener) => drop(self.listeners.insert(self.last_token, listener)),
-                Err(error) => return Subject::of(&record).log(Event::WARNED, error),
-            }
+            let listener = Listener::open(&record, &self.poller, self.last_token)?;
+            self.listeners.insert(self.last_token, listener);
             if !(fuse.mounts.is_empty() && fuse.detached.is_empty()) {
                 self.watch_for_kill(self.last_token);
                 // The last agent may have been killed halfway.
                 self.jobs.push(Job::ShareFuse(key.clone()));
             }
         }
-    }
-
-    fn watch_exit(&mut self, record: &Record) -> Option<()> {
-        let exit = pidfd_open(Pid::from_raw(record.process.pid)?, PidfdFlags::empty()).ok()?;
-        let once = EventFlags::IN | EventFlags::ONESHOT;
-        epoll::add(&self.poller, &exit, EventData::new_u64(EXITS), once).ok()?;
-        self.exits.insert(record.key.clone(), exit);
-        Some(())
+        Ok(())
     }
 
     fn serve(&mut self, token: u64) {
@@ -270,21 +251,27 @@ impl Agent {
     }
 
     fn mounts_changed(&mut self) {
-        if !self.volumes.is_empty() {
-            self.set(Timer::Compare, Duration::from_millis(10));
-            self.set(Timer::Probe, Duration::from_secs(5));
+        self.set(Timer::Compare, self.settling);
+        self.set(Timer::Probe, Duration::from_secs(5));
+    }
+
+    fn compare(&mut self) {
+        let started = Instant::now();
+        match self.mounts.finds_new() {
+            Ok(true) => self.jobs.push(Job::Heal(Task::Survey)),
+            Ok(false) => {}
+            Err(_) => self.set(Timer::Compare, Duration::from_secs(1)),
         }
+        // Runtimes wait for the kernel's lock on all mounts, so a long table is read less often.
+        self.settling = (started.elapsed() * 20).clamp(SETTLING[0], SETTLING[1]);
     }
 
     fn fire(&mut self, timer: Timer) {
         self.timers.remove(&timer);
         match timer {
-            Timer::Compare if self.volumes.is_empty() => {}
-            Timer::Compare => match MountTable::of_host() {
-                Ok(host) => self.volumes.compare(&host, &self.jobs),
-                Err(_) => self.set(Timer::Compare, Duration::from_secs(1)),
-            },
-            Timer::Probe => self.volumes.probe(&self.jobs),
+            Timer::Compare => self.compare(),
+            Timer::Probe => self.mounts.probes().for_each(|probe| self.jobs.push(Job::Heal(probe))),
+            Timer::Retry => self.failed.clone().keys().for_each(|key| self.reload(key)),
             Timer::FindStuck => self.find_stuck(),
             Timer::Prune => self.prune(),
             Timer::Resync => self.resync(),
@@ -330,12 +317,12 @@ impl Agent {
     fn resync(&mut self) {
         let mut present = BTreeSet::new();
         for record in state::records() {
-            if record.process.is_surely_gone() {
+            // A closer look can wait on a stuck process, so the job takes it.
+            if record.process.is_surely_gone() || !self.known.contains(&record.key) {
                 self.jobs.push(Job::Forget(record.key.clone()));
             }
             present.insert(record.key);
         }
-        let changed = &(&present ^ &self.known) | &std::mem::take(&mut self.unread);
-        changed.iter().for_each(|key| self.reload(key));
+        (&present ^ &self.known).iter().for_each(|key| self.reload(key));
     }
 }

@@ -1,18 +1,17 @@
 //! Runs work that may wait for ever, on a hung volume or a stuck process, so that it holds up
-//! nothing else and ties up a bounded number of threads.
+//! nothing else and ties up a bounded number of threads. What cannot be done yet is tried again.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use mountwarden_actions::collect::prune;
 use mountwarden_actions::fuse::{share, stuck};
-use mountwarden_actions::heal::{self, probe};
+use mountwarden_actions::heal::{Healer, Outcome, Task, may_pass};
+use mountwarden_actions::plan;
 use mountwarden_actions::threads::spawn;
-use mountwarden_actions::{adopt, plan};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::record::{Key, Record};
 use mountwarden_node::state::{self, LockedPod};
@@ -20,11 +19,14 @@ use mountwarden_node::state::{self, LockedPod};
 /// How long a job has the agent to itself. Most are done by then, so few threads exist at once.
 const HEAD_START: Duration = Duration::from_millis(10);
 
+/// The pause before the next try, given the last one.
+pub fn back_off(last: Duration) -> Duration {
+    (last * 3 / 2).clamp(Duration::from_millis(50), Duration::from_secs(60))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Job {
-    Adopt(Key),
-    Heal(Key),
-    Probe(Key, PathBuf),
+    Heal(Task),
     FreeStuck(Key),
     /// Bring the copies of its pod's FUSE mounts up to date.
     ShareFuse(Key),
@@ -34,30 +36,27 @@ pub enum Job {
 }
 
 impl Job {
-    fn run(&self) -> Result<()> {
+    /// Returns whether it is done.
+    fn run(&self, queue: &Queue) -> Result<bool> {
         match self {
-            Self::Adopt(key) => adopt::container(key),
-            Self::Heal(key) => heal::container(key),
-            Self::Probe(key, volume) => probe::volume(key, volume),
-            Self::FreeStuck(key) => stuck::free(key),
-            Self::ShareFuse(key) => {
-                // Locking would make the directory of a pod that has ended anew.
-                if !state::pod_records(key)?.iter().any(Record::is_running) {
-                    return Ok(());
-                }
-                share::update_pod(&LockedPod::lock(key)?, None)
+            Self::Heal(task) => {
+                let outcome = queue.healer.run(task, &|next| queue.push(Self::Heal(next)))?;
+                return Ok(outcome != Outcome::NotYet);
             }
-            Self::Forget(key) => plan::undo_ended(&LockedPod::lock(key)?),
-            Self::Prune(dir) => prune::entry(dir),
+            Self::FreeStuck(key) => stuck::free(key)?,
+            // Locking would make the directory of a pod that has ended anew.
+            Self::ShareFuse(key) if !state::pod_records(key)?.iter().any(Record::is_running) => {}
+            Self::ShareFuse(key) => share::update_pod(&LockedPod::lock(key)?, None)?,
+            Self::Forget(key) => plan::undo_ended(&LockedPod::lock(key)?)?,
+            Self::Prune(dir) => prune::entry(dir)?,
         }
+        Ok(true)
     }
 
     /// A heal that waits on a hung driver must not keep the next driver's from running.
     fn most_at_once(&self) -> usize {
         match self {
-            Self::Heal(_) => 8,
-            // The one that runs may have looked before the latest change.
-            Self::Adopt(_) | Self::ShareFuse(_) => 2,
+            Self::Heal(Task::Swap { .. } | Task::Rebind(..)) => 8,
             _ => 1,
         }
     }
@@ -65,78 +64,96 @@ impl Job {
 
 #[derive(Default)]
 struct Progress {
-    queued: bool,
+    due: Option<Instant>,
     running: usize,
-}
-
-#[derive(Clone, Default)]
-struct Ledger(Arc<Mutex<HashMap<Job, Progress>>>);
-
-impl Ledger {
-    fn lock(&self) -> MutexGuard<'_, HashMap<Job, Progress>> {
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
-    }
-
-    fn start(&self, job: &Job) -> bool {
-        let mut ledger = self.lock();
-        let progress = ledger.entry(job.clone()).or_default();
-        let has_room = progress.running < job.most_at_once();
-        *progress = Progress { queued: false, running: progress.running + usize::from(has_room) };
-        has_room
-    }
-
-    fn finish(&self, job: &Job) {
-        let mut ledger = self.lock();
-        if let Some(progress) = ledger.get_mut(job) {
-            progress.running -= 1;
-            if progress.running == 0 && !progress.queued {
-                ledger.remove(job);
-            }
-        }
-    }
+    pause: Duration,
+    /// The last error, which is not logged twice in a row.
+    complaint: Option<String>,
 }
 
 pub struct Queue {
-    jobs: Sender<Job>,
-    ledger: Ledger,
+    healer: Arc<Healer>,
+    jobs: Mutex<HashMap<Job, Progress>>,
+    changed: Condvar,
 }
 
 impl Queue {
-    pub fn start() -> Result<Self> {
-        let (jobs, queued) = mpsc::channel();
-        let queue = Self { jobs, ledger: Ledger::default() };
-        let ledger = queue.ledger.clone();
-        ensure!(
-            spawn(move || queued.iter().for_each(|job| dispatch(job, &ledger))),
-            "cannot start a thread"
-        );
+    pub fn start(healer: Arc<Healer>) -> Result<Arc<Self>> {
+        let queue = Arc::new(Self { healer, jobs: Mutex::default(), changed: Condvar::new() });
+        let own = queue.clone();
+        ensure!(spawn(move || own.dispatch()), "cannot start a thread");
         Ok(queue)
     }
 
-    /// A job that is waiting already is not queued again.
+    /// A job that is waiting already is not queued twice. One that is running runs again.
     pub fn push(&self, job: Job) {
-        if !std::mem::replace(&mut self.ledger.lock().entry(job.clone()).or_default().queued, true)
-        {
-            let _ = self.jobs.send(job);
-        }
+        let (mut jobs, now) = (self.lock(), Instant::now());
+        let progress = jobs.entry(job).or_default();
+        progress.due = Some(progress.due.map_or(now, |due| due.min(now)));
+        progress.pause = Duration::ZERO;
+        self.changed.notify_one();
     }
-}
 
-fn dispatch(job: Job, ledger: &Ledger) {
-    if !ledger.start(&job) {
-        return;
+    fn lock(&self) -> MutexGuard<'_, HashMap<Job, Progress>> {
+        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
     }
-    let (running, finished) = mpsc::channel::<()>();
-    let (own_job, own_ledger) = (job.clone(), ledger.clone());
-    let started = spawn(move || {
-        if let Err(error) = own_job.run() {
-            Subject::default().log(Event::WARNED, error.context(format!("{own_job:?} failed")));
+
+    fn dispatch(self: Arc<Self>) {
+        loop {
+            let job = self.next();
+            let (running, finished) = mpsc::channel::<()>();
+            let (own_job, queue) = (job.clone(), self.clone());
+            let started = spawn(move || {
+                queue.finish(&own_job, own_job.run(&queue));
+                drop(running);
+            });
+            if !started {
+                self.finish(&job, Ok(false));
+            }
+            let _ = finished.recv_timeout(HEAD_START);
         }
-        own_ledger.finish(&own_job);
-        drop(running);
-    });
-    if !started {
-        ledger.finish(&job);
     }
-    let _ = finished.recv_timeout(HEAD_START);
+
+    /// Waits until a job is due, and counts it as running.
+    fn next(&self) -> Job {
+        let mut jobs = self.lock();
+        loop {
+            let with_room = jobs.iter_mut().filter(|(job, it)| it.running < job.most_at_once());
+            let first =
+                with_room.filter_map(|(job, it)| Some((it.due?, job, it))).min_by_key(|it| it.0);
+            let left =
+                first.as_ref().map(|(due, ..)| due.saturating_duration_since(Instant::now()));
+            if let Some((_, job, progress)) = first.filter(|_| left == Some(Duration::ZERO)) {
+                (progress.due, progress.running) = (None, progress.running + 1);
+                return job.clone();
+            }
+            jobs = match left {
+                Some(left) => {
+                    self.changed.wait_timeout(jobs, left).unwrap_or_else(PoisonError::into_inner).0
+                }
+                None => self.changed.wait(jobs).unwrap_or_else(PoisonError::into_inner),
+            };
+        }
+    }
+
+    fn finish(&self, job: &Job, result: Result<bool>) {
+        let again = result.as_ref().map_or_else(may_pass, |is_done| !is_done);
+        let complaint = result.err().map(|error| format!("{job:?} failed: {error:#}"));
+        let mut jobs = self.lock();
+        let Some(progress) = jobs.get_mut(job) else { return };
+        let last_complaint = std::mem::replace(&mut progress.complaint, complaint.clone());
+        progress.running -= 1;
+        if again && progress.due.is_none() {
+            progress.pause = back_off(progress.pause);
+            progress.due = Some(Instant::now() + progress.pause);
+        }
+        if progress.running == 0 && progress.due.is_none() {
+            jobs.remove(job);
+        }
+        drop(jobs);
+        self.changed.notify_one();
+        if let Some(complaint) = complaint.filter(|it| Some(it) != last_complaint.as_ref()) {
+            Subject::default().log(Event::WARNED, complaint);
+        }
+    }
 }

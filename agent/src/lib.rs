@@ -2,4 +2,3 @@
 
 pub mod event_loop;
 mod jobs;
-mod volumes;

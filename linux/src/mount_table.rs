@@ -27,6 +27,8 @@ pub struct Mount {
     pub peer_group: Option<u64>,
     pub master: Option<u64>,
     pub fs_type: String,
+    /// What its daemon calls it, or its export. Empty unless it is FUSE or NFS.
+    pub source: String,
 }
 
 /// A file or directory by its file system and its path there: the same in every namespace.
@@ -85,6 +87,7 @@ impl Mount {
             peer_group: None,
             master: None,
             fs_type: String::new(),
+            source: String::new(),
         };
         for tag in fields.by_ref().take_while(|&field| field != b"-") {
             match text(tag)?.split_once(':') {
@@ -94,7 +97,11 @@ impl Mount {
             }
         }
         mount.fs_type = String::from_utf8_lossy(fields.next()?).into_owned();
-        mount.root = unescape(root_in_file_system(&mount.fs_type, root, fields.next()?));
+        let source = fields.next()?;
+        mount.root = unescape(root_in_file_system(&mount.fs_type, root, source));
+        if mount.is_fuse() || is_nfs(&mount.fs_type) {
+            mount.source = unescape(source).to_string_lossy().into_owned();
+        }
         Some(mount)
     }
 }

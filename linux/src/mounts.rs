@@ -4,12 +4,13 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 pub use rustix::mount::{MountAttrFlags as Flags, MountPropagationFlags as Propagation};
 use rustix::thread::LinkNameSpaceType;
 
-use crate::mount_table::Mount;
+use crate::mount_table::{Mount, MountTable};
 use crate::{fd, sys};
 
 pub const READ_ONLY: Flags = Flags::MOUNT_ATTR_RDONLY;
@@ -83,14 +84,18 @@ pub enum Depth {
 
 /// A detached copy. A copy of a shared mount is its peer, so its propagation is set at once.
 pub fn clone(source: impl AsFd, depth: Depth, propagation: Propagation) -> Result<OwnedFd> {
-    let recursive = depth == Depth::WithSubmounts;
+    let copy = clone_as_is(source, depth)?;
+    set_propagation(&copy, propagation)?;
+    Ok(copy)
+}
+
+/// A detached copy in which each mount keeps its propagation.
+pub fn clone_as_is(source: impl AsFd, depth: Depth) -> Result<OwnedFd> {
     let mut flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH;
-    flags.set(OpenTreeFlags::AT_RECURSIVE, recursive);
-    let copy = mount::open_tree(source, "", flags).context("copying a mount")?;
-    set_propagation(&copy, propagation)?;
-    Ok(copy)
+    flags.set(OpenTreeFlags::AT_RECURSIVE, depth == Depth::WithSubmounts);
+    mount::open_tree(source, "", flags).context("copying a mount")
 }
 
 /// A private copy of one mount, without those beneath it.
@@ -200,6 +205,12 @@ pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
 }
 
 impl Inside {
+    pub fn table(&self) -> Result<MountTable> {
+        let (flags, mode) = (OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        let mountinfo = rustix::fs::openat(&self.descriptors, "../mountinfo", flags, mode)?;
+        Ok(MountTable::read(mountinfo.into())?)
+    }
+
     pub fn attach(&self, mount: impl AsFd, target: impl AsFd) -> Result<()> {
         mount::move_mount(mount, "", target, "", BY_DESCRIPTOR).context("attaching a mount")
     }

@@ -139,6 +139,7 @@ impl Answer {
             peer_group: group(PEER_GROUP),
             master: group(MASTER),
             fs_type,
+            source: if needs_more { text(FS_SOURCE)?.into_owned() } else { String::new() },
         })
     }
 }

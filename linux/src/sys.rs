@@ -101,6 +101,15 @@ pub(crate) fn mount_namespace_id(namespace: BorrowedFd) -> io::Result<u64> {
     Ok(id)
 }
 
+/// The user namespace that owns a namespace. For a user namespace, that is its parent.
+pub fn owner_of_namespace(namespace: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: this request takes no argument, and returns a descriptor that has no other owner.
+    unsafe {
+        let owner = checked(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS))?;
+        Ok(OwnedFd::from_raw_fd(owner as RawFd))
+    }
+}
+
 /// Gives this thread its own root and working directory, which `setns` requires.
 pub(crate) fn unshare_directories() -> io::Result<()> {
     // SAFETY: only `FILES` could leave other threads with invalid descriptors, and it is not set.

@@ -2,12 +2,16 @@
 //! so it works for all of them, and while they are down.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
-use mountwarden_linux::files::children;
+use mountwarden_linux::files::{self, if_present};
+use mountwarden_linux::mount_table::MountTable;
 use mountwarden_linux::process::Process;
 use mountwarden_policy::{Container, Decision, Policy, Settings, decide};
+use rustix::io::Errno;
 
 use crate::bundle::{Bundle, CONFIG_NAME};
 use crate::facts::{Facts, Stage};
@@ -32,25 +36,80 @@ pub struct Running {
 
 /// Only root sees them.
 pub fn containers() -> Vec<Running> {
-    let id = |dir: &Path| Some(dir.file_name()?.to_str()?.to_owned());
-    let roots = children("/run").chain(children(CONTAINERD_RUNTIME_ROOTS));
-    let by_runtime = roots.flat_map(children).filter_map(|dir| {
-        let recorded = runtime::recorded(&dir).ok()??;
-        Some(Running { id: id(&dir)?, pid: recorded.process.pid, bundle: recorded.bundle })
-    });
-    // Also those whose runtime keeps its state elsewhere.
-    let bundles = BUNDLE_DIRS.iter().flat_map(children).flat_map(children);
-    let by_engine = bundles.filter_map(|bundle| {
-        let pid = std::fs::read_to_string(bundle.join("init.pid")).ok()?.trim().parse().ok()?;
-        Some(Running { id: id(&bundle)?, pid, bundle })
-    });
-    let live = by_runtime
-        .chain(by_engine)
-        .filter(|found| Process::of(found.pid).is_ok_and(Process::is_running));
+    let dirs = dirs(&MountTable::of_host().unwrap_or_default()).unwrap_or_default();
+    let live = dirs.iter().filter_map(|dir| Running::in_dir(dir).ok()?).filter(Running::is_running);
     live.map(|found| (found.pid, found)).collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
+/// A directory for each container, whether it runs or not: its runtime's, or else its bundle.
+pub fn dirs(host: &MountTable) -> io::Result<Vec<PathBuf>> {
+    let below = |parents: Vec<PathBuf>| {
+        let mut found = Vec::new();
+        for parent in parents {
+            match std::fs::read_dir(parent).map_err(|error| Errno::from_io_error(&error)) {
+                Ok(entries) => found.extend(entries.flatten().map(|entry| entry.path())),
+                Err(Some(lack @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM))) => Err(lack)?,
+                Err(_) => {}
+            }
+        }
+        found.retain(|dir| !host.at(dir).any(|mount| mount.can_hang()));
+        io::Result::Ok(found)
+    };
+    let mut dirs = below(below(vec!["/run".into(), CONTAINERD_RUNTIME_ROOTS.into()])?)?;
+    dirs.retain(|dir| {
+        has_begun(dir) || ["state.json", "status"].iter().any(|it| dir.join(it).is_file())
+    });
+    let is_listed = |bundle: &Path| {
+        let in_root = BUNDLE_DIRS.iter().find_map(|dir| bundle.strip_prefix(dir).ok());
+        in_root.is_some_and(|it| Path::new(CONTAINERD_RUNTIME_ROOTS).join(it).exists())
+    };
+    let bundles = below(below(BUNDLE_DIRS.map(PathBuf::from).into())?)?;
+    dirs.extend(bundles.into_iter().filter(|bundle| !is_listed(bundle)));
+    Ok(dirs)
+}
+
+/// Whether a runtime has begun a container in `dir`, and not started it. `crun run` makes no FIFO.
+fn has_begun(dir: &Path) -> bool {
+    let is_cruns = || {
+        dir.parent().is_some_and(|root| root.ends_with("crun"))
+            && dir.join(CONFIG_NAME).exists()
+            && !dir.join("status").exists()
+    };
+    dir.join("exec.fifo").exists() || is_cruns()
+}
+
+/// Whether a runtime is still at work on the container in one of [`dirs`]. Some releases of runc
+/// first record a helper of theirs, which stays in the host's mount namespace.
+pub fn is_being_created(dir: &Path) -> bool {
+    /// Past any engine's patience, so what is older has been abandoned.
+    const LONGEST: Duration = Duration::from_secs(600);
+    let namespace = |pid: &dyn std::fmt::Display| files::identity(format!("/proc/{pid}/ns/mnt"));
+    let has_own =
+        |it: Running| namespace(&it.pid).is_some_and(|own| Some(own) != namespace(&"self"));
+    let age = || dir.metadata().ok()?.modified().ok().map(|it| it.elapsed().unwrap_or_default());
+    has_begun(dir)
+        && age().is_some_and(|age| age < LONGEST)
+        && !Running::in_dir(dir).is_ok_and(|found| found.is_some_and(has_own))
+}
+
 impl Running {
+    /// What one of [`dirs`] says. The process may have ended since.
+    pub fn in_dir(dir: &Path) -> Result<Option<Self>> {
+        let Some(id) = dir.file_name().and_then(|name| name.to_str()) else { return Ok(None) };
+        let found = match BUNDLE_DIRS.iter().any(|bundles| dir.starts_with(bundles)) {
+            true => if_present(std::fs::read_to_string(dir.join("init.pid")))?
+                .and_then(|pid| Some((pid.trim().parse().ok()?, dir.to_owned()))),
+            false => runtime::recorded(dir)?.map(|it| (it.process.pid, it.bundle)),
+        };
+        Ok(found.map(|(pid, bundle)| Self { id: id.into(), pid, bundle }))
+    }
+
+    /// True unless it is seen not to.
+    pub fn is_running(&self) -> bool {
+        let unread = Process { pid: self.pid, started: 0 };
+        Process::of(self.pid).map_or_else(|_| !unread.is_surely_gone(), Process::is_running)
+    }
+
     pub fn read_bundle(&self, settings: &Settings) -> Result<Bundle> {
         Bundle::read(&self.bundle, CONFIG_NAME.as_ref(), None, settings)
     }

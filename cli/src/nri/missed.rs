@@ -54,8 +54,8 @@ pub fn report() -> Result<()> {
 fn log(identity: &Identity, id: &str, decision: &Decision) {
     let subject = Subject::new(identity, id);
     if decision.violations.is_empty() {
-        let message = "it started without the NRI plugin. It breaks no rule, but gets no union, \
-                       FUSE or healing until it restarts";
+        let message = "it started without the NRI plugin. It breaks no rule, but gets no union \
+                       or FUSE until it restarts";
         return subject.log(Event::MISSED, message);
     }
     let message = format!(

@@ -1,7 +1,7 @@
 //! Tells the agent, if it runs, that there is something to look at.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
@@ -30,10 +30,10 @@ fn own_mount_namespace() -> io::Result<Vec<u8>> {
 /// Makes the caller the node's one agent, until the file is closed.
 pub fn become_agent() -> Result<File> {
     files::make_dirs(RUN_DIR, 0o700)?;
-    let mut lock = File::options().create(true).append(true).open(AGENT_LOCK)?;
+    let lock = File::options().create(true).append(true).open(AGENT_LOCK)?;
     files::lock(&lock, Duration::from_secs(2)).context("another agent is running")?;
-    // With `/run` full, containers keep their hooks.
-    let _ = lock.set_len(0).and_then(|()| lock.write_all(&own_mount_namespace()?));
+    // An earlier release wrote here that its shim may leave a container to it to record.
+    lock.set_len(0)?;
     Ok(lock)
 }
 

@@ -1,0 +1,65 @@
+//! Where the host has shown each FUSE or NFS file system that still exists. A dead mount no longer
+//! says where its daemon mounts, and that is where the next one will be.
+
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use mountwarden_linux::files::{self, Lifetime};
+use mountwarden_linux::mount_table::{Device, Mount};
+use mountwarden_policy::kubelet;
+use serde::{Deserialize, Serialize};
+
+const FILE: &str = "/run/mountwarden/mounts.json";
+
+/// A number for the file system that has this device now, which is higher for each later one.
+/// Device numbers and mount ids are reused at once.
+pub fn generation(Device { major, minor }: Device) -> Option<u64> {
+    std::fs::symlink_metadata(format!("/sys/class/bdi/{major}:{minor}")).ok().map(|it| it.ino())
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Sighting {
+    device: Device,
+    generation: u64,
+    pub mount_point: PathBuf,
+    pub root: PathBuf,
+}
+
+#[derive(Default, PartialEq)]
+pub struct History(HashSet<Sighting>);
+
+impl History {
+    /// As the last agent left it. Without it, only what needs no history heals.
+    pub fn load() -> Self {
+        let json = std::fs::read(FILE).unwrap_or_default();
+        Self(serde_json::from_slice(&json).unwrap_or_default())
+    }
+
+    pub fn save(&self) -> anyhow::Result<()> {
+        files::replace(FILE.as_ref(), &serde_json::to_vec(&self.0)?, 0o600, Lifetime::UntilReboot)
+    }
+
+    /// With these mounts, and without the file systems that have gone.
+    pub fn with<'a>(&self, mounts: impl Iterator<Item = &'a Mount>) -> Self {
+        let is_daemons = |mount: &&Mount| {
+            !kubelet::is_in_a_pod_dir(&mount.mount_point)
+                && mount.mount_point.to_str().and(mount.root.to_str()).is_some()
+        };
+        let new = mounts.filter(is_daemons).filter_map(|mount| {
+            let Mount { device, mount_point, root, .. } = mount.clone();
+            Some(Sighting { device, generation: generation(device)?, mount_point, root })
+        });
+        Self(self.0.iter().filter(|old| old.is_current()).cloned().chain(new).collect())
+    }
+
+    pub fn of(&self, device: Device) -> impl Iterator<Item = &Sighting> {
+        self.0.iter().filter(move |seen| seen.device == device && seen.is_current())
+    }
+}
+
+impl Sighting {
+    fn is_current(&self) -> bool {
+        generation(self.device) == Some(self.generation)
+    }
+}

@@ -1,0 +1,54 @@
+//! Tells the changes of the host's mounts that may heal something from all the others.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use mountwarden_linux::mount_table::{Device, Mount, MountTable};
+
+use super::history::generation;
+use super::host::is_csi_target;
+use super::{Healer, Task};
+
+pub struct Watch {
+    healer: Arc<Healer>,
+    /// Each mount's id, device and generation, as of the last reading.
+    seen: HashSet<(u64, Device, Option<u64>, PathBuf)>,
+    /// One mount point for each file system that can hang.
+    to_probe: HashMap<Device, PathBuf>,
+    is_saved: bool,
+}
+
+impl Watch {
+    pub fn new(healer: Arc<Healer>) -> Self {
+        Self { healer, seen: HashSet::new(), to_probe: HashMap::new(), is_saved: true }
+    }
+
+    /// Reads the host's table, and returns whether it has a mount that calls for a [`Task::Survey`].
+    pub fn finds_new(&mut self) -> io::Result<bool> {
+        let table = MountTable::of_host()?;
+        let covered = HashSet::<_>::from_iter(table.iter().map(|it| (it.parent, &it.mount_point)));
+        let watched = Vec::from_iter(table.iter().filter(|mount| {
+            (mount.can_hang() || is_csi_target(&mount.mount_point))
+                && !covered.contains(&(mount.id, &mount.mount_point))
+        }));
+        let name = |it: &&Mount| (it.id, it.device, generation(it.device), it.mount_point.clone());
+        let now = HashSet::from_iter(watched.iter().map(name));
+        let has_new = !now.is_subset(&self.seen);
+        if now != self.seen {
+            self.seen = now;
+            let can_hang = || watched.iter().copied().filter(|mount| mount.can_hang());
+            self.to_probe = can_hang().map(|it| (it.device, it.mount_point.clone())).collect();
+            let history = self.healer.history().with(can_hang());
+            self.is_saved &= history == *self.healer.history();
+            self.healer.set_history(history);
+        }
+        self.is_saved = self.is_saved || self.healer.history().save().is_ok();
+        Ok(has_new)
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = Task> {
+        self.to_probe.values().cloned().map(Task::Probe)
+    }
+}
