@@ -6,6 +6,7 @@ use crate::{Daemon, eventually, read, sh, try_sh};
 
 pub struct Driver {
     daemon: Daemon,
+    command: String,
     target: String,
 }
 
@@ -29,6 +30,10 @@ impl Driver {
         Self::start(&format!("bindfs -f -o {options} {storage}"), target)
     }
 
+    pub fn mount_with_rclone(storage: &str, target: &str) -> Self {
+        Self::start(&format!("rclone --config= mount --attr-timeout=0 {storage}"), target)
+    }
+
     /// Serves a copy of `storage` under a disk's device number, as ntfs-3g mounts.
     pub fn mount_as_disk(storage: &str, target: &str) -> Self {
         make_loop_devices();
@@ -44,7 +49,7 @@ impl Driver {
         let before = mounts_at(target);
         let daemon = Daemon::start("driver", &format!("{command} {target}"));
         eventually("the driver has mounted", || mounts_at(target) > before);
-        Self { daemon, target: target.into() }
+        Self { daemon, command: command.into(), target: target.into() }
     }
 
     /// Mounts elsewhere and binds that over whatever is at `target`, as JuiceFS does.
@@ -62,6 +67,13 @@ impl Driver {
 
     pub fn crash_and_unmount(self) {
         sh(&format!("umount --lazy {}", self.crash()));
+    }
+
+    /// Crashes, unmounts and mounts again.
+    pub fn restart(self) -> Self {
+        let (command, target) = (self.command.clone(), self.target.clone());
+        self.crash_and_unmount();
+        Self::start(&command, &target)
     }
 
     pub fn pid(&self) -> u32 {

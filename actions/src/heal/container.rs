@@ -148,7 +148,8 @@ impl Container {
             return None;
         }
         let is_widened = bind.is_read_only() && !top.has_option("ro");
-        if is_stacked && has_propagated && is_widened && top.device == shown.device {
+        let is_hosts = top.master.is_some() || has_propagated && top.device == shown.device;
+        if is_stacked && is_hosts && is_widened {
             return Some(Cure::MakeReadOnly);
         }
         if !top.can_hang() {

@@ -35,7 +35,8 @@ impl Swap<'_> {
         let Self { container, volume, .. } = self;
         let Container { running, bundle, view, .. } = container;
         let record = state::load(&Key::new(&bundle.identity, &running.id, &bundle.dir))?;
-        if volume.top.zip(record.as_ref()).is_some_and(|(top, record)| is_brokered(top, record)) {
+        let beneath = volume.top.filter(|_| volume.is_beneath);
+        if beneath.zip(record.as_ref()).is_some_and(|(top, record)| is_brokered(top, record)) {
             return Ok(Outcome::Done);
         }
         let old = volume.top.map(|_| view.open_path_waiting(volume.point)).transpose()?;

@@ -34,8 +34,11 @@ fn a_local_volume_and_a_host_path_heal_each_time_their_daemon_mounts_again() {
         assert_eq!(written, "by-claim-1\nby-claim-2\nby-path-1\nby-path-2");
         assert_eq!(apps.each_ref().map(Container::running), ids);
 
-        // The kubelet's own binds are still the dead ones.
+        // The next start gets the kubelet's binds, which it must still be able to unmount.
         let dir = pod.dir();
+        let binds =
+            format!("ls {dir}/volumes/kubernetes.io~local-volume/*/ {dir}/volume-subpaths/*/*/*/");
+        wait_until("the kubelet's binds are live", || worker.try_sh(&binds).is_ok());
         pod.delete();
         wait_until("the pod's directory is gone", || worker.try_sh(&format!("! ls {dir}")).is_ok());
         worker.sh("umount /mnt/remote; rm -r /srv/remote");

@@ -240,7 +240,7 @@ fn a_healthy_btrfs_volume_is_left_alone() {
         let driver = Driver::mount(STORAGE, &restarts);
         app.bind(mount(&disk, "/a")).bind(mount(&restarts, "/b")).start("sleep 600").unwrap();
 
-        // The volumes of a container are looked at in the order of their paths.
+        // A container's volumes are looked at in the order of its spec.
         driver.crash_and_unmount();
         let _driver = Driver::mount(STORAGE, &restarts);
         journal.expect(&["healed the CSI volume at \"/b\""]);

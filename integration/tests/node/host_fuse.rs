@@ -66,7 +66,7 @@ fn a_host_path_on_a_fuse_mount_or_above_one_heals_with_its_flags_and_inner_mount
 }
 
 #[test]
-fn a_local_volume_heals_from_its_daemons_mount_and_shows_no_more_than_before() {
+fn a_local_volume_and_its_next_start_heal_from_its_daemons_mount_and_show_no_more_than_before() {
     on_node(|node| {
         let (engine, agent) = (Containerd::start(node), node.start_agent());
         let daemon = mount_remote();
@@ -86,23 +86,15 @@ fn a_local_volume_heals_from_its_daemons_mount_and_shows_no_more_than_before() {
         let _agent = node.start_agent();
         heals(&app, "/data/file /deep/file", "partdeep");
         assert_eq!(app.sh("ls /data/other"), "");
-    });
-}
 
-#[test]
-fn a_pod_that_may_bind_all_gets_the_hook_only_for_a_host_path_on_fuse() {
-    on_node(|node| {
-        let _agent = node.start_agent();
-        node.grant("profile = 'privileged'");
-        let daemon = mount_remote();
-        let mut app = Bundle::new(node, Way::ShimRunc);
-        app.bind(mount(STORAGE, "/plain")).run("true").unwrap();
-        assert!(!read(app.config()).contains("mountwarden-hook"));
-
-        app.bind(mount(REMOTE, "/data")).start("sleep 600").unwrap();
-        daemon.crash_and_unmount();
-        let _daemon = mount_remote();
-        heals(&app, "/data/file", "whole");
+        app.remove();
+        let is_live = |mount: &Mount| std::fs::read(format!("{}/file", mount.source)).is_ok();
+        eventually("the kubelet's binds are live", || container.mounts.iter().all(is_live));
+        assert_eq!(
+            pod.start(&container).sh("cat /data/file /deep/file; ls /data/other"),
+            "partdeep"
+        );
+        pod.delete();
     });
 }
 
@@ -113,7 +105,7 @@ fn only_a_dead_mount_is_swapped_only_for_a_fuse_mount_and_never_through_a_symlin
         node.grant("host_paths = [{ path = '/srv/mnt', write = true }]");
         let daemon = mount_remote();
         let mut app = Bundle::new(node, Way::ShimRunc);
-        // Its healing shows that the agent has dealt with those before it, in the order of paths.
+        // Its healing shows that the agent has dealt with the mounts before it.
         let last = app.csi_path("last");
         let mut driver = Some(Driver::mount(STORAGE, &last));
         app.bind(mount(REMOTE, "/data"))

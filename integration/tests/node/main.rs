@@ -14,6 +14,7 @@ mod fuse;
 mod fuse_guards;
 mod fuse_sharing;
 mod harmless;
+mod healing;
 mod host_fuse;
 mod host_logs;
 mod identity;

@@ -7,7 +7,7 @@ use mountwarden_integration::node::{BIN, agent_answers};
 use mountwarden_integration::*;
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
-use crate::measure::{Call, Target, alone, beside, medians, time_calls};
+use crate::measure::{Call, Target, alone, beside, in_turns, medians, milliseconds, time_calls};
 
 /// Past the agent's look at the volumes after the last mount.
 const SETTLING: Duration = Duration::from_secs(15);
@@ -49,9 +49,32 @@ fn work_for_an_event(agent: u32) -> [f64; 2] {
     let of_all_threads = || (number("stat", 13) + number("stat", 14)) * 10.0;
     let in_all: f64 = (0..LONE_EVENTS).map(|_| spent(&of_all_threads, SETTLING / 2)).sum();
     let of_main_thread = || number("schedstat", 0) / 1e6;
-    let [at_once] = medians(100, |_| spent(&of_main_thread, Duration::from_millis(40)));
+    let [at_once] = medians(30, |_| spent(&of_main_thread, Duration::from_millis(300)));
     sleep(SETTLING);
     [at_once, in_all / LONE_EVENTS as f64]
+}
+
+/// Milliseconds from a driver's mount call to the first read that works, the quickest first.
+fn times_to_heal(node: &Node) -> Vec<f64> {
+    write("/srv/storage/file", "whole");
+    let mut app = Bundle::new(node, Way::ShimRunc);
+    let volume = app.csi_path("pv");
+    let mut driver = Some(Driver::mount("/srv/storage", &volume));
+    app.bind(mount(&volume, "/data")).start("exec sleep 3600").unwrap();
+    let file = format!("/proc/{}/root/data/file", app.pid());
+    let [times] = in_turns(20, |_| {
+        drop(driver.take());
+        sh(&format!("umount --lazy {volume}"));
+        let next = sh("mktemp -d /srv/next.XXXXXX");
+        driver = Some(Driver::mount("/srv/storage", &next));
+        assert!(std::fs::read(&file).is_err());
+        milliseconds(|| {
+            mount::mount_bind(&next, &volume).unwrap();
+            eventually("it heals", || std::fs::read(&file).is_ok());
+        })
+    });
+    app.delete();
+    times
 }
 
 pub fn run(node: &Node) {
@@ -79,13 +102,17 @@ pub fn run(node: &Node) {
         [life, scan, sum(&status, "VmHWM:") / 1024.0, node.mounts().len() as f64, at_once, in_all]
     });
     assert_contains(&sh(&format!("{BIN}/mountwarden metrics")), &["mountwarden_fuse_mounts 500\n"]);
+    let healing = times_to_heal(node);
+    let peak = sum(&status, "VmHWM:") / 1024.0;
+    sleep(SETTLING);
     let switches = || sum(&format!("/proc/{}/task/*/status", agent.pid()), "(non)?voluntary_ctxt");
-    sleep(Duration::from_secs(1));
     let before = switches();
     sleep(WATCHING);
 
     alone("agent, wake-ups in 20 idle seconds", switches() - before, "", Target::AtMost(0.0));
-    alone("agent, peak memory with 500 containers", many[2], "MiB", Target::AtMost(10.0));
+    alone("agent, peak memory with 500 containers", peak, "MiB", Target::AtMost(10.0));
+    alone("healing among 500, the median of 20", healing[10], "ms", Target::None);
+    alone("healing among 500, the slowest of 20", healing[19], "ms", Target::AtMost(1000.0));
     let rows = [("one more container's life", "ms"), ("scan", "ms"), ("agent, peak memory", "MiB")];
     for (index, (what, unit)) in rows.into_iter().enumerate() {
         let what = format!("{what}, among 500 beside 50");
