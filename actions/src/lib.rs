@@ -5,6 +5,7 @@
 
 mod action;
 pub mod admission;
+mod check_volumes;
 pub mod collect;
 pub mod fuse;
 pub mod heal;

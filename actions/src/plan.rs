@@ -28,7 +28,17 @@ macro_rules! actions {
     };
 }
 
-actions!(RemoveLeaks, Verify, Heal, MakeWritable, Union, JoinUnions, Collect, Fuse, ShareFuse);
+actions!(
+    RemoveLeaks,
+    Verify,
+    CheckVolumes,
+    MakeWritable,
+    Union,
+    JoinUnions,
+    Collect,
+    Fuse,
+    ShareFuse
+);
 
 /// For the shim. Returns whether the whole plan is done, and so the container needs no hook.
 pub fn carry_out_before_runtime(judged: &Judged) -> Result<bool> {
@@ -55,7 +65,7 @@ pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
         Err(error) => return tolerate(!decision.requires_hook(), judged, Err(error)),
     };
     let applied = apply_all(&mut start, judged);
-    if !start.is_recorded() && start.record.origins().next().is_none() {
+    if !start.is_recorded() {
         return applied;
     }
     if applied.is_err() || decision.verdict == Verdict::Deny {

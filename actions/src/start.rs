@@ -130,38 +130,18 @@ impl<'a> Start<'a> {
         self.view.take();
     }
 
-    /// `None` if a later mount hides it.
-    pub fn track(&self, bind: &Bind) -> Result<Option<TrackedBind>> {
-        let content = match (bind.volume(VolumeKind::Csi), bind.volume(VolumeKind::EmptyDir)) {
-            (Some(csi), _) => {
-                Content::Csi { root: csi.root.clone(), sub_path: csi.sub_path.clone() }
-            }
-            (_, Some(_)) => Content::EmptyDir(bind.host_path()),
-            _ => Content::Other,
-        };
-        Ok(self.mount_point(&bind.destination)?.map(|mount_point| TrackedBind {
-            mount_point,
-            source: bind.source.clone(),
-            content,
-            read_only: bind.read_only,
-            id_mapped: bind.id_mapped,
-            propagation: bind.propagation,
-            fuse_origin: None,
-        }))
-    }
-
-    fn mount_point(&self, destination: &Path) -> Result<Option<PathBuf>> {
-        Ok(self.view()?.mount_point(&self.view()?.root()?, destination))
-    }
-
-    /// Notes in the record where it has its pod's emptyDirs.
+    /// Notes in the record where it has its pod's emptyDirs, but for those that a later mount hides.
     pub fn track_empty_dirs(&mut self) -> Result<()> {
-        for bind in
-            self.container.binds.iter().filter(|it| it.volume(VolumeKind::EmptyDir).is_some())
-        {
-            let tracked = self.track(bind)?;
-            self.record.binds.extend(tracked);
-        }
+        let (view, binds) = (self.view()?, self.container.binds.iter());
+        let root = view.root()?;
+        let track = |bind: &Bind| {
+            let Bind { source, read_only, id_mapped, propagation, .. } = bind.clone();
+            bind.volume(VolumeKind::EmptyDir)?;
+            let mount_point = view.mount_point(&root, &bind.destination)?;
+            let content = Content::EmptyDir(bind.host_path());
+            Some(TrackedBind { mount_point, source, content, read_only, id_mapped, propagation })
+        };
+        self.record.binds = binds.filter_map(track).collect();
         Ok(())
     }
 

@@ -127,6 +127,10 @@ impl Bundle {
     pub fn save(&mut self, script: &str) {
         self.spec["process"]["args"] = json!(["sh", "-ec", script]);
         write(self.config(), self.spec.to_string());
+        // As a kubelet does before each start.
+        if let Some(name) = self.spec["annotations"]["io.kubernetes.cri.container-name"].as_str() {
+            let _ = std::fs::create_dir_all(format!("{}/containers/{name}", self.pod_dir));
+        }
     }
 
     /// Calls the runtime, or the shim in front of it.
@@ -149,10 +153,6 @@ impl Bundle {
     /// Whether its spec, as it was last run, has the hook.
     pub fn has_hook(&self) -> bool {
         read(self.config()).contains("mountwarden-hook")
-    }
-
-    pub fn record(&self) -> Value {
-        serde_json::from_str(&sh(&format!("cat /run/mountwarden/pods/*/{}*", self.id))).unwrap()
     }
 
     pub fn pid(&self) -> u64 {

@@ -86,11 +86,6 @@ impl HostMounts {
     pub fn can_hang(&self, file: impl AsFd) -> bool {
         !is_on_a_disk(&file) && self.of(file).is_none_or(|mount| mount.can_hang())
     }
-
-    pub fn is_on_fuse(&self, path: &Path) -> bool {
-        !self.open(path).is_ok_and(is_on_a_disk)
-            && self.holding(path).is_some_and(|mount| mount.is_fuse())
-    }
 }
 
 /// A file system on a disk has a major number. That saves an old kernel reading the table.

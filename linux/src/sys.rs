@@ -191,37 +191,6 @@ pub fn exec_with_only(keep: OwnedFd, command: &mut Command) -> io::Error {
     command.stdin(keep).stdout(Stdio::null()).stderr(Stdio::null()).exec()
 }
 
-/// Makes a `fn() -> u8` the entry of a `no_main` program. Rust's own start-up reads `/proc/self/maps`
-/// only to word a stack overflow, and that is a tenth of the time of a verdict.
-#[macro_export]
-macro_rules! entry_point {
-    ($run:path) => {
-        // SAFETY: with `no_main`, no other function has this name.
-        #[cfg_attr(not(test), unsafe(export_name = "main"))]
-        #[allow(unsafe_code, dead_code)]
-        extern "C" fn entry_point() -> std::ffi::c_int {
-            $crate::sys::start_up();
-            $run().into()
-        }
-    };
-}
-
-/// The rest of Rust's start-up: no file of ours can become a standard stream, and a closed pipe is
-/// an error. glibc has given `std::env` the arguments already.
-pub fn start_up() {
-    // SAFETY: the one pointer is to a constant, and no signal gets a handler.
-    unsafe {
-        for stream in 0..=2 {
-            if libc::fcntl(stream, libc::F_GETFD) == -1
-                && libc::open(c"/dev/null".as_ptr(), libc::O_RDWR) != stream
-            {
-                std::process::abort();
-            }
-        }
-        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
-    }
-}
-
 /// Keeps the C library to one heap, where it would give each busy thread its own.
 pub fn share_one_heap() {
     // SAFETY: takes integers only.

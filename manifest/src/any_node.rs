@@ -48,10 +48,6 @@ impl Host for AnyNode<'_> {
         0
     }
 
-    fn is_on_fuse(&self, _: &Path) -> bool {
-        false
-    }
-
     fn is_host_namespace(&self, _: HostNamespace, _: &Path) -> Option<bool> {
         None
     }

@@ -116,10 +116,6 @@ impl Host for Facts<'_> {
         self.mounts.table().map_or(0, |mounts| mounts.at(path).count())
     }
 
-    fn is_on_fuse(&self, path: &Path) -> bool {
-        self.mounts.is_on_fuse(path)
-    }
-
     fn is_host_namespace(&self, kind: HostNamespace, path: &Path) -> Option<bool> {
         let name = match kind {
             HostNamespace::Network => "net",

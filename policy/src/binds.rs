@@ -47,8 +47,6 @@ pub struct Volume {
 pub enum VolumeKind {
     EmptyDir,
     Csi,
-    /// A local PersistentVolume.
-    Local,
     Other,
 }
 
@@ -78,12 +76,6 @@ impl Bind {
             Class::HostPath | Class::InImage => true,
             Class::Volume(_) | Class::Provided | Class::HostSubPath(_) => self.indirect,
         }
-    }
-
-    /// Whether its content is whatever the node has at some path of the admin's choosing.
-    pub fn shows_the_node(&self) -> bool {
-        matches!(self.class, Class::HostPath | Class::HostSubPath(_))
-            || self.volume(VolumeKind::Local).is_some()
     }
 
     pub fn volume(&self, kind: VolumeKind) -> Option<&Volume> {

@@ -51,9 +51,6 @@ pub trait Host {
     /// How many mounts are stacked at `path`.
     fn stacked_at(&self, path: &Path) -> usize;
 
-    /// Whether a path without symlinks is on a FUSE mount.
-    fn is_on_fuse(&self, path: &Path) -> bool;
-
     /// Whether joining `path` enters the host's namespace. `None` if that cannot be seen.
     fn is_host_namespace(&self, kind: HostNamespace, path: &Path) -> Option<bool>;
 

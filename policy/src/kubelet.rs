@@ -83,7 +83,6 @@ fn volume_holding(pod_dir: &Path, path: &Path) -> Option<Volume> {
         ["volumes", CSI_PLUGIN, _, "mount", ..] => (VolumeKind::Csi, 4),
         ["volumes", CSI_PLUGIN, ..] => return None,
         ["volumes", EMPTY_DIR_PLUGIN, _, ..] => (VolumeKind::EmptyDir, 3),
-        ["volumes", LOCAL_PLUGIN, _, ..] => (VolumeKind::Local, 3),
         ["volumes", _, _, ..] => (VolumeKind::Other, 3),
         _ => return None,
     };

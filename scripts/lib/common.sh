@@ -83,9 +83,9 @@ need_guest_packages() {
 }
 
 # build_static --target TRIPLE ARG...: that option keeps the flags from build scripts and macros, which
-# cannot be static. Only v0 symbols tell the copies of a generic function apart, for hooks/start.ld.
+# cannot be static.
 build_static() {
-  RUSTFLAGS="${RUSTFLAGS:-} -C target-feature=+crt-static -C symbol-mangling-version=v0" cargo build --locked "$@"
+  RUSTFLAGS="${RUSTFLAGS:-} -C target-feature=+crt-static" cargo build --locked "$@"
 }
 
 # run_on_node NAME ARG...: builds one of the integration crate's programs, and runs it as root.

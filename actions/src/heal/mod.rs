@@ -1,7 +1,6 @@
 //! Swaps a running container's dead mount for the one that its CSI driver or its FUSE daemon has
 //! made since. It works from the mount tables and the specs, and needs nothing from the start.
 
-mod at_start;
 mod container;
 mod history;
 mod host;

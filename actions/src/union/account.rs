@@ -5,8 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
-use mountwarden_linux::files::{self, Lifetime};
+use mountwarden_linux::files::Lifetime;
 use mountwarden_node::report::journal::Event;
+use mountwarden_node::state::stored;
 use serde::{Deserialize, Serialize};
 
 use super::survey::{Budget, MAX_ENTRIES};
@@ -41,9 +42,7 @@ pub struct Account<'a> {
 
 impl<'a> Account<'a> {
     pub fn open(start: &'a Start, dir: &Path) -> Self {
-        // One that a power cut has damaged starts over.
-        let read =
-            |dir: &Path| serde_json::from_slice(&std::fs::read(dir.join(FILE_NAME)).ok()?).ok();
+        let read = |dir: &Path| stored::read_or_discard(&dir.join(FILE_NAME)).ok()?;
         let mut others: Vec<Item> = start.pod_dir().and_then(read).unwrap_or_default();
         others.retain(|item| !item.is_layer || item.dir.exists());
         let own = others.iter().position(|it| it.container == start.name() && it.dir == dir);
@@ -71,10 +70,7 @@ impl<'a> Account<'a> {
         let Amount { bytes, entries } = earlier.unwrap_or_default();
         let amount = Amount { bytes: bytes.max(taken.bytes), entries: entries.max(taken.entries) };
         others.push(Item { container: start.name().into(), dir, is_layer, amount });
-        let save = |dir: &Path| {
-            let json = serde_json::to_vec(&others)?;
-            files::replace(&dir.join(FILE_NAME), &json, 0o600, Lifetime::UntilReboot)
-        };
+        let save = |dir: &Path| stored::write(&dir.join(FILE_NAME), &others, Lifetime::UntilReboot);
         if let Some(Err(error)) = start.pod_dir().filter(|_| earlier != Some(amount)).map(save) {
             start.log(Event::WARNED, error);
         }

@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mountwarden_linux::fd::{self, DIRECTORY, ENTRY};
-use mountwarden_linux::files::{self, Lifetime, if_present};
+use mountwarden_linux::files::{Lifetime, if_present};
 use mountwarden_linux::mount_table::join;
 use mountwarden_linux::tree;
 use mountwarden_node::state::record::stable_hash;
+use mountwarden_node::state::stored;
 use mountwarden_policy::binds::{Bind, VolumeKind};
 use mountwarden_policy::text::quoted;
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
@@ -41,9 +42,8 @@ fn place_of(start: &Start, bind: &Bind) -> Option<(PathBuf, PathBuf)> {
 impl Names {
     pub fn of(start: &Start, bind: &Bind) -> Result<Self> {
         let place = place_of(start, bind);
-        let json = place.as_ref().map(|(_, file)| if_present(std::fs::read(file)));
-        let stored = json.transpose()?.flatten().map(|json| serde_json::from_slice(&json));
-        Ok(Self { place, ..stored.transpose()?.unwrap_or_default() })
+        let stored = place.as_ref().map(|(_, file)| stored::read_or_discard(file)).transpose()?;
+        Ok(Self { place, ..stored.flatten().unwrap_or_default() })
     }
 
     pub fn forget(start: &Start, bind: &Bind) -> Result<()> {
@@ -67,7 +67,7 @@ impl Names {
         let Some((_, file)) = self.place.as_ref().filter(|_| self.hashes.len() > known) else {
             return Ok(());
         };
-        files::replace(file, &serde_json::to_vec(&self)?, 0o600, Lifetime::Durable)
+        stored::write(file, &self, Lifetime::Durable)
     }
 }
 

@@ -83,3 +83,19 @@ fn a_volume_that_a_release_has_overlaid_shows_the_same_files_across_restarts() {
         }
     });
 }
+
+#[test]
+fn the_record_of_a_container_that_a_release_started_with_no_hook_goes_with_no_poststop() {
+    on_node(|node| {
+        let mut record: Value = serde_json::from_str(&released("record-1.json")).unwrap();
+        let started = sh("cut -d ' ' -f 22 /proc/1/stat").parse::<u64>().unwrap();
+        record["process"] = json!({"pid": 1, "started": started});
+        record["launch"] = json!({"state_dirs": ["/run/runc/a"], "rootfs": "/run/b/rootfs"});
+        record["binds"][0]["content"] = json!({"csi": {"root": "/a", "sub_path": null}});
+        let [pod, container] = ["pod", "container"].map(|it| record["key"][it].as_str().unwrap());
+        write(format!("/run/mountwarden/pods/{pod}/{container}"), record.to_string());
+        let (journal, _agent) = (Journal::start(node), node.start_agent());
+        eventually("the record is gone", || !node.has_records());
+        assert_eq!(journal.messages(""), [""; 0]);
+    });
+}

@@ -1,8 +1,6 @@
 //! Tells the agent, if it runs, that there is something to look at.
 
-use std::fs::{File, TryLockError};
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,10 +21,6 @@ pub enum Notice {
     Ping,
 }
 
-fn own_mount_namespace() -> io::Result<Vec<u8>> {
-    Ok(std::fs::metadata("/proc/self/ns/mnt")?.ino().to_string().into())
-}
-
 /// Makes the caller the node's one agent, until the file is closed.
 pub fn become_agent() -> Result<File> {
     files::make_dirs(RUN_DIR, 0o700)?;
@@ -35,17 +29,6 @@ pub fn become_agent() -> Result<File> {
     // An earlier release wrote here that its shim may leave a container to it to record.
     lock.set_len(0)?;
     Ok(lock)
-}
-
-/// Whether an agent runs that sees the caller's paths, and so its runtime's state. One of a release
-/// that adopts no containers leaves the file empty.
-pub fn can_adopt() -> bool {
-    let ask = || {
-        let lock = File::open(AGENT_LOCK)?;
-        let is_held = matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
-        io::Result::Ok(is_held && files::read_past(lock, 16, 32)? == own_mount_namespace()?)
-    };
-    ask().unwrap_or(false)
 }
 
 /// Never waits. A notice that is lost is made up for when the agent starts.

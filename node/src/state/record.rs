@@ -3,15 +3,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use mountwarden_linux::mount_table::Device;
 use mountwarden_linux::process::Process;
 use mountwarden_policy::Identity;
 use mountwarden_policy::model::Propagation;
 use mountwarden_policy::text::file_name;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::runtime;
 use crate::state::acl_entry::AclEntry;
 
 pub const FORMAT: u32 = 1;
@@ -22,7 +21,7 @@ pub struct Record {
     pub key: Key,
     pub id: String,
     pub identity: Identity,
-    /// Its first process. While it [is launching](Self::is_launching), its runtime's.
+    /// Its first process.
     pub process: Process,
     pub mount_namespace: u64,
     pub rootfs_mount: u64,
@@ -34,11 +33,12 @@ pub struct Record {
     /// Whether the shim will announce a `kill`.
     pub behind_shim: bool,
     pub mount_label: String,
-    /// Whether the whole plan is carried out, and the container's process is known.
+    /// Whether the whole plan is carried out.
     pub ready: bool,
-    /// Set for a container that has no hook.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub launch: Option<Launch>,
+    /// Set by an earlier release for a container with no hook, which has nothing to undo.
+    #[serde(default, skip_serializing)]
+    pub launch: Option<IgnoredAny>,
+    /// Its emptyDirs, in a pod that shares FUSE mounts.
     pub binds: Vec<TrackedBind>,
     pub overlays: Vec<Overlay>,
     pub work_dirs: Vec<PathBuf>,
@@ -55,13 +55,6 @@ pub struct Record {
     pub temporary_acls: Vec<(PathBuf, u32)>,
     #[serde(default)]
     pub acl_entries: Vec<AclEntry>,
-}
-
-/// How to find a container that the shim has recorded before its runtime made it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Launch {
-    pub state_dirs: Vec<PathBuf>,
-    pub rootfs: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -93,47 +86,6 @@ pub struct TrackedBind {
     pub read_only: bool,
     pub id_mapped: bool,
     pub propagation: Propagation,
-    /// Set for a FUSE mount of the node's. It is no kind of `content`, which an older agent must
-    /// be able to read.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fuse_origin: Option<FuseOrigin>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FuseOrigin {
-    /// Where its daemon mounts on the host.
-    pub root: PathBuf,
-    pub sub_path: PathBuf,
-}
-
-/// Where the host will show a bind's content again, once its daemon or driver is back.
-#[derive(Clone, Copy)]
-pub struct Origin<'a> {
-    pub root: &'a Path,
-    /// `None` if it is not known.
-    pub sub_path: Option<&'a Path>,
-    pub is_csi: bool,
-}
-
-impl Origin<'_> {
-    pub fn kind(&self) -> &'static str {
-        if self.is_csi { "CSI volume" } else { "FUSE mount" }
-    }
-}
-
-impl TrackedBind {
-    /// `None` for a bind that is not healed.
-    pub fn origin(&self) -> Option<Origin<'_>> {
-        match (&self.content, &self.fuse_origin) {
-            (Content::Csi { root, sub_path }, _) => {
-                Some(Origin { root, sub_path: sub_path.as_deref(), is_csi: true })
-            }
-            (_, Some(FuseOrigin { root, sub_path })) => {
-                Some(Origin { root, sub_path: Some(sub_path), is_csi: false })
-            }
-            _ => None,
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,10 +93,8 @@ impl TrackedBind {
 pub enum Content {
     /// This directory of one of the pod's emptyDirs, by its host path.
     EmptyDir(PathBuf),
-    Csi {
-        root: PathBuf,
-        sub_path: Option<PathBuf>,
-    },
+    /// Only earlier releases record these two.
+    Csi(serde_json::Value),
     Other,
 }
 
@@ -230,34 +180,14 @@ fn short_name(readable: &str, distinct: &[u8]) -> String {
 }
 
 impl Record {
-    pub fn is_launching(&self) -> bool {
-        self.launch.is_some() && !self.ready
-    }
-
-    /// The first process of a container that is launching, once its runtime has recorded one.
-    pub fn launched(&self) -> Result<Option<Process>> {
-        let launch = self.launch.iter().filter(|_| self.is_launching());
-        for dir in launch.flat_map(|launch| &launch.state_dirs) {
-            // An older one is another container of the same id.
-            let process = runtime::recorded(dir)?.map(|it| it.process);
-            if let Some(process) = process.filter(|it| it.started >= self.process.started) {
-                return Ok(Some(process));
-            }
-        }
-        Ok(None)
-    }
-
-    /// True unless it is seen not to. The runtime is asked about first: once that has ended, its
-    /// state is final.
+    /// True unless it is seen not to.
     pub fn is_running(&self) -> bool {
-        self.process.is_running()
-            || self.launched().map_or(true, |it| it.is_some_and(Process::is_running))
+        self.launch.is_none() && self.process.is_running()
     }
 
-    /// Whether it is seen to have been reaped, or never to have been made.
+    /// Whether the record has served its purpose.
     pub fn has_ended(&self) -> bool {
-        self.process.has_ended()
-            && self.launched().is_ok_and(|it| it.is_none_or(Process::has_ended))
+        self.launch.is_some() || self.process.has_ended()
     }
 
     pub fn fuse_dir(&self) -> PathBuf {
@@ -273,9 +203,5 @@ impl Record {
 
     pub fn all_overlays(&self) -> impl Iterator<Item = &Overlay> {
         self.overlays.iter().chain(&self.collecting)
-    }
-
-    pub fn origins(&self) -> impl Iterator<Item = Origin<'_>> {
-        self.binds.iter().filter_map(TrackedBind::origin)
     }
 }

@@ -7,7 +7,7 @@ mod writable;
 use serde::{Serialize, Serializer};
 pub use steps::*;
 
-use crate::binds::{Bind, VolumeKind};
+use crate::binds::VolumeKind;
 use crate::model::{Allowance, Policy, Propagation};
 use crate::rules::Warning;
 use crate::{Container, annotations};
@@ -37,13 +37,7 @@ impl Plan {
         let binds = Vec::from_iter(container.binds.iter().filter(|it| it.is_swappable()).cloned());
         let verifies = !binds.is_empty() && !allowance.opens_whole_host();
         steps.extend(verifies.then_some(Step::Verify(Verify { binds })));
-        // A hook that runs anyway also looks beneath each bind.
-        let may_show_fuse = |bind: &Bind| {
-            bind.shows_the_node() && (verifies || container.host.is_on_fuse(&bind.source))
-        };
-        if has(VolumeKind::Csi) || container.binds.iter().any(may_show_fuse) {
-            steps.push(Step::Heal(Heal));
-        }
+        steps.extend(has(VolumeKind::Csi).then_some(Step::CheckVolumes(CheckVolumes)));
 
         steps.extend(writable::steps(container, allowance, warnings));
         steps.extend(unions::steps(container, policy, warnings));

@@ -15,7 +15,7 @@ use crate::text::quoted;
 pub enum Step {
     RemoveLeaks(RemoveLeaks),
     Verify(Verify),
-    Heal(Heal),
+    CheckVolumes(CheckVolumes),
     /// Before a union, which copies only to where the user can write.
     MakeWritable(MakeWritable),
     Union(Union),
@@ -37,9 +37,9 @@ pub struct Verify {
     pub binds: Vec<Bind>,
 }
 
-/// Warn of a CSI volume that is not mounted. The agent heals with no word from the start.
+/// Warn of a CSI volume that is not mounted.
 #[derive(Clone, Debug, Serialize)]
-pub struct Heal;
+pub struct CheckVolumes;
 
 /// Give the container the unions that its pod has in its volumes.
 #[derive(Clone, Debug, Serialize)]
@@ -112,7 +112,7 @@ impl Step {
             Self::Union(union) => union.demand != Demand::Policy,
             Self::MakeWritable(_) | Self::Fuse(_) | Self::ShareFuse(_) => true,
             Self::Verify(_) | Self::JoinUnions(_) => true,
-            Self::Collect(_) | Self::RemoveLeaks(_) | Self::Heal(_) => false,
+            Self::Collect(_) | Self::RemoveLeaks(_) | Self::CheckVolumes(_) => false,
         }
     }
 
@@ -120,7 +120,7 @@ impl Step {
     pub fn needs_hook(&self) -> bool {
         match self {
             Self::Union(union) => union.strategy == Strategy::Overlay,
-            Self::Heal(_) | Self::JoinUnions(_) => false,
+            Self::CheckVolumes(_) | Self::JoinUnions(_) => false,
             Self::RemoveLeaks(_) | Self::Verify(_) | Self::MakeWritable(_) => true,
             Self::Collect(_) | Self::Fuse(_) | Self::ShareFuse(_) => true,
         }
@@ -139,7 +139,7 @@ impl Step {
     pub fn supplies(&self) -> bool {
         match self {
             Self::Union(_) | Self::Collect(_) | Self::MakeWritable(_) | Self::Fuse(_) => true,
-            Self::RemoveLeaks(_) | Self::Verify(_) | Self::Heal(_) => false,
+            Self::RemoveLeaks(_) | Self::Verify(_) | Self::CheckVolumes(_) => false,
             Self::JoinUnions(_) | Self::ShareFuse(_) => false,
         }
     }
@@ -150,7 +150,7 @@ impl fmt::Display for Step {
         match self {
             Self::RemoveLeaks(_) => write!(out, "remove leaked mounts"),
             Self::Verify(_) => write!(out, "verify its binds"),
-            Self::Heal(_) => write!(out, "heal its volumes"),
+            Self::CheckVolumes(_) => write!(out, "check its CSI volumes"),
             Self::JoinUnions(_) => write!(out, "join its pod's unions"),
             Self::Union(Union { path, strategy, bind, .. }) => {
                 let (path, volume) = (quoted(path), quoted(bind.host_path()));

@@ -107,10 +107,6 @@ impl Host for Facts {
         self.stacks.get(path).copied().unwrap_or(0)
     }
 
-    fn is_on_fuse(&self, _: &Path) -> bool {
-        false
-    }
-
     fn is_host_namespace(&self, kind: HostNamespace, _: &Path) -> Option<bool> {
         Some(self.sandbox_shares.contains(&kind))
     }

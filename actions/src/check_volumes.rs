@@ -7,13 +7,13 @@ use mountwarden_node::report::journal::Event;
 use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::Record;
 use mountwarden_policy::binds::VolumeKind;
-use mountwarden_policy::plan::Heal;
+use mountwarden_policy::plan::CheckVolumes;
 use mountwarden_policy::text::quoted;
 
 use crate::action::Action;
 use crate::start::Start;
 
-impl Action for Heal {
+impl Action for CheckVolumes {
     fn apply(&self, start: &mut Start) -> Result<()> {
         for bind in &start.container.binds {
             let Some(volume) = bind.volume(VolumeKind::Csi) else { continue };
