@@ -61,7 +61,8 @@ fn make_writable(
     let id = id_of(&file)?;
     let entry = AclEntry { path: path.clone(), uid, file: Some(id), is_directory: *is_directory };
 
-    // Another pod may be about to revoke the same entry.
+    // Another pod may be about to revoke the same entry. An undo takes the locks in this order.
+    start.pod()?;
     let lock = state::lock_host()?;
     // A user namespace's id passes to another pod, and a directory's entry stops logrotate. An
     // entry that no record names is the admin's, or an earlier release's, whose pods rely on it.
