@@ -11,9 +11,8 @@ use mountwarden_linux::files;
 use mountwarden_linux::mount_table::{Mount, MountTable};
 use mountwarden_linux::mounts;
 use mountwarden_node::config::settings_file;
-use mountwarden_node::facts::{Facts, Stage};
+use mountwarden_policy::Settings;
 use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Host as _, Settings};
 use serde::Deserialize;
 
 use super::history::{History, generation};
@@ -94,9 +93,8 @@ impl Host {
     pub fn read(history: Arc<History>) -> Result<Self> {
         let mounts = MountTable::of_host().context("reading the host's mounts")?;
         let settings = settings_file::load().settings;
-        let facts = Facts::new(&settings, Stage::Offline);
-        let pods_dirs =
-            settings.kubelet_roots.iter().map(|it| facts.resolve(&it.join("pods"))).collect();
+        let roots = settings.kubelet_roots.iter();
+        let pods_dirs = roots.flat_map(|root| root.join("pods").canonicalize()).collect();
         Ok(Self { mounts, settings, history, pods_dirs })
     }
 
