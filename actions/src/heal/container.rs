@@ -17,6 +17,7 @@ use mountwarden_policy::model::Propagation;
 use mountwarden_policy::pattern::clean;
 use mountwarden_policy::{Host as _, capability, kubelet, spec};
 
+use super::history::generation;
 use super::host::{Host, Origin, is_csi_target};
 use super::may_pass;
 use crate::view::View;
@@ -144,7 +145,9 @@ impl Container {
         };
         let is_stacked = self.view.mounts.parent(top)?.mount_point == top.mount_point;
         let has_propagated = top.master.or(top.peer_group).is_some();
-        if is_stacked && !has_propagated && self.is_own(volume, top) {
+        let is_bare = is_csi && is_bare_directory(top, source, host);
+        let is_leftover = self.is_half_swapped(top, is_bare);
+        if is_stacked && !has_propagated && !is_leftover && self.is_own(volume, top) {
             return None;
         }
         let is_widened = bind.is_read_only() && !top.has_option("ro");
@@ -153,11 +156,6 @@ impl Container {
             return Some(Cure::MakeReadOnly);
         }
         if !top.can_hang() {
-            let covers_it = |mount: &Mount| {
-                host.mounts.parent(mount).is_some_and(|below| below.mount_point != *source)
-                    && host.mounts.covered_by(mount) == Some(top.shows())
-            };
-            let is_bare = is_csi && host.mounts.at(source).any(covers_it);
             return (is_bare && shown.shows() != top.shows())
                 .then_some(Cure::ReplaceBare(at_source));
         }
@@ -169,6 +167,17 @@ impl Container {
         origins.insert(0, at_source);
         origins.retain(|origin| origin.mount.device != top.device);
         (is_same_place && is_alike && !origins.is_empty()).then_some(Cure::Replace(origins))
+    }
+
+    /// Whether a killed agent has put the new mount beneath `top` already. What a container
+    /// mounts itself is later than what it covers.
+    pub fn is_half_swapped(&self, top: &Mount, is_bare: bool) -> bool {
+        let below = self.view.mounts.parent(top).filter(|it| it.mount_point == top.mount_point);
+        below.is_some_and(|below| match (generation(below.device), generation(top.device)) {
+            _ if is_bare => true,
+            (Some(below), Some(top)) => below > top,
+            _ => below.fs_type == top.fs_type && below.device != top.device,
+        })
     }
 
     /// Whether the container made this private mount on top of another. The runtime stacks them
@@ -193,6 +202,14 @@ impl Container {
             && !self.has_sys_admin()
             && !table.iter().any(is_moved)
     }
+}
+
+/// Whether a container's mount shows the directory that the host's mounts at `target` cover.
+fn is_bare_directory(mount: &Mount, target: &Path, host: &Host) -> bool {
+    host.mounts.at(target).any(|drivers| {
+        host.mounts.parent(drivers).is_some_and(|below| below.mount_point != target)
+            && host.mounts.covered_by(drivers) == Some(mount.shows())
+    })
 }
 
 /// Where a spec's destination leads, as far as that shows without asking a volume's daemon.

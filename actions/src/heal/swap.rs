@@ -74,7 +74,9 @@ impl Swap<'_> {
         ensure!(!has_files()?, WRITTEN_BENEATH);
         let shares_fuse = record.filter(|it| it.fuse.is_some() || !it.borrowed.is_empty());
         let pod = shares_fuse.map(|record| LockedPod::lock(&record.key)).transpose()?;
-        if !self.replace(volume.top, &new)? {
+        let is_there = volume.top.is_some_and(|top| container.is_half_swapped(top, bare.is_some()));
+        // The one that is there may have died since, so it gets another look.
+        if !self.replace(volume.top, (!is_there).then_some(&new))? || is_there {
             return Ok(Outcome::NotYet);
         }
         let (kind, point) = (super::kind(self.host.is_csi(&volume.source)), quoted(volume.point));
@@ -185,19 +187,24 @@ impl Swap<'_> {
         })
     }
 
-    /// Returns false if the container has something else there by now.
-    fn replace(&self, old: Option<&Mount>, new: &OwnedFd) -> Result<bool> {
+    /// With no `new`, it only takes `old` away. Returns false if that is no longer there.
+    fn replace(&self, old: Option<&Mount>, new: Option<&OwnedFd>) -> Result<bool> {
         let (Container { bundle, view, .. }, point) = (self.container, self.volume.point);
         let (dir, name) = point.parent().zip(point.file_name()).context("it is the root")?;
         let dir = view.open_path_waiting(dir)?;
         // Against our other threads.
         let lock = File::open(&bundle.dir)?;
         files::lock(&lock, LOCK_TIMEOUT)?;
-        let now = fd::place(fd::open_across(&dir, name, HANDLE)?)?;
+        let top = fd::open_across(&dir, name, HANDLE)?;
+        let now = fd::place(&top)?;
         if now.is_mount_root.then_some(now.mount_id) != old.map(|old| old.id) {
             return Ok(false);
         }
-        view.enter(|inside| inside.replace(dir, name.as_ref(), new)).map(|()| true)
+        view.enter(|inside| match new {
+            Some(new) => inside.replace(dir, name.as_ref(), new),
+            None => inside.detach(top),
+        })?;
+        Ok(true)
     }
 }
 

@@ -52,7 +52,7 @@ fn is_live_on_host(file: &str) {
 
 /// Returns once the agent has looked at all that is mounted now: it has healed a later mount.
 fn agent_has_looked(node: &Node) {
-    let (mut app, driver) = pod(node, Way::Bare);
+    let (mut app, driver) = pod(node, Way::HookRunc);
     app.annotate("io.kubernetes.cri.sandbox-namespace", "witness").start(SLEEP).unwrap();
     let driver = driver.restart();
     heals(&app, "/data/file", "whole");
@@ -176,6 +176,8 @@ fn a_containers_own_mount_over_a_volume_stays_dead_or_alive() {
         ));
         drop(agent);
         let _agent = node.start_agent();
+        agent_has_looked(node);
+        assert_eq!(app.sh("cat /data/file"), "own");
         let _driver = driver.restart();
         agent_has_looked(node);
         assert_eq!(app.sh("cat /data/file"), "own");
