@@ -92,7 +92,8 @@ fn begin<'a>(judged: &Judged<'a>, pid: i32) -> Result<Option<Start<'a>>> {
         return Ok(Some(start));
     }
     undo_ended(start.pod()?)?;
-    let earlier = state::load(&start.record.key)?;
+    // One that cannot be read is an earlier container's, or the work is done again.
+    let earlier = state::load(&start.record.key).ok().flatten();
     let is_done = earlier.is_some_and(|it| it.process == start.record.process && it.ready);
     Ok((!is_done).then_some(start))
 }

@@ -315,6 +315,7 @@ impl Agent {
     }
 
     fn resync(&mut self) {
+        self.jobs.push(Job::ForgetDamaged);
         let mut present = BTreeSet::new();
         for record in state::records() {
             // A closer look can wait on a stuck process, so the job takes it.

@@ -32,6 +32,8 @@ pub enum Job {
     ShareFuse(Key),
     /// Clean up after a container that ended with no `poststop`.
     Forget(Key),
+    /// The same for those whose records are damaged.
+    ForgetDamaged,
     Prune(PathBuf),
 }
 
@@ -48,6 +50,7 @@ impl Job {
             Self::ShareFuse(key) if !state::pod_records(key)?.iter().any(Record::is_running) => {}
             Self::ShareFuse(key) => share::update_pod(&LockedPod::lock(key)?, None)?,
             Self::Forget(key) => plan::undo_ended(&LockedPod::lock(key)?)?,
+            Self::ForgetDamaged => state::damage::remove_ended_records()?,
             Self::Prune(dir) => prune::entry(dir)?,
         }
         Ok(true)

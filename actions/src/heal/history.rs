@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use mountwarden_linux::files::{self, Lifetime};
+use mountwarden_linux::files::Lifetime;
 use mountwarden_linux::mount_table::{Device, Mount};
+use mountwarden_node::state::stored;
 use mountwarden_policy::kubelet;
 use serde::{Deserialize, Serialize};
 
@@ -32,12 +33,11 @@ pub struct History(HashSet<Sighting>);
 impl History {
     /// As the last agent left it. Without it, only what needs no history heals.
     pub fn load() -> Self {
-        let json = std::fs::read(FILE).unwrap_or_default();
-        Self(serde_json::from_slice(&json).unwrap_or_default())
+        Self(stored::read_or_discard(FILE.as_ref()).ok().flatten().unwrap_or_default())
     }
 
     pub fn save(&self) -> anyhow::Result<()> {
-        files::replace(FILE.as_ref(), &serde_json::to_vec(&self.0)?, 0o600, Lifetime::UntilReboot)
+        stored::write(FILE.as_ref(), &self.0, Lifetime::UntilReboot)
     }
 
     /// With these mounts, and without the file systems that have gone.

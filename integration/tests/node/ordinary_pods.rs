@@ -6,6 +6,7 @@ use serde_json::json;
 #[test]
 fn an_image_volume_sub_paths_a_token_and_csi_local_path_and_block_volumes_all_pass() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let (engine, journal) = (Containerd::start(node), Journal::start(node));
         let local_path = "/opt/local-path-provisioner/pvc-1_tenant_data";
         write(format!("{local_path}/sub/file"), "local-path");
@@ -50,6 +51,7 @@ fn an_image_volume_sub_paths_a_token_and_csi_local_path_and_block_volumes_all_pa
 #[test]
 fn podmans_named_volumes_binds_and_tmpfs_pass() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let podman = Podman::start(node);
         let image = Image::default().with_volume("/data");
         let container = Container { image, ..Container::hardened() }.with(mount("/srv", "/mnt"));
@@ -69,6 +71,7 @@ fn podmans_named_volumes_binds_and_tmpfs_pass() {
 #[test]
 fn a_cdi_devices_libraries_pass_while_only_root_can_write_its_spec() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let podman = Podman::start(node);
         node.set_policy("builtin = false");
         write("/usr/lib/gpu/libgpu.so", "library");
@@ -99,6 +102,7 @@ fn a_cdi_devices_libraries_pass_while_only_root_can_write_its_spec() {
 #[test]
 fn the_shipped_base_spec_gives_what_containerd_gives_without_one() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let engine = Containerd::start(node);
         let [plain, hooked] = [Way::Bare, Way::HookRunc].map(|way| {
             let spec = engine.pod(Pod::via(way)).start(&Container::default()).spec();
@@ -118,6 +122,7 @@ fn the_shipped_base_spec_gives_what_containerd_gives_without_one() {
 #[test]
 fn podman_builds_with_nested_caches_and_no_mount_reaches_the_host() {
     on_node(|node| {
+        let _agent = node.start_agent();
         let (_podman, journal) = (Podman::start(node), Journal::start(node));
         let caches = "--mount=type=cache,target=/c --mount=type=cache,target=/c/d,id=inner";
         write(
@@ -142,6 +147,7 @@ fn podman_builds_with_nested_caches_and_no_mount_reaches_the_host() {
 #[test]
 fn a_standalone_containers_shared_bind_stays_inside_and_its_domain_name_is_its_own() {
     on_node(|node| {
+        let _agent = node.start_agent();
         sh("mkdir /srv/cache; mount -t tmpfs -o size=64k cache /srv/cache; mkdir /srv/cache/inner
             mount --make-shared /srv/cache");
         let domain = read("/proc/sys/kernel/domainname");
