@@ -15,7 +15,7 @@ use crate::model::{Policy, Sourced};
 use crate::text::quoted;
 
 pub const BUILTIN_NAME: &str = "built-in";
-const BUILTIN_TEXT: &str = include_str!("../../../config/builtin-policy.toml");
+const BUILTIN_TEXT: &str = include_str!("../../../../config/builtin-policy.toml");
 
 #[derive(Debug)]
 pub struct Compiled {

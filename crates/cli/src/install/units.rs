@@ -21,13 +21,13 @@ pub struct Unit {
 pub const AGENT: Unit = Unit {
     name: "mountwarden-agent.service",
     program: paths::AGENT,
-    text: include_str!("../../../config/systemd/mountwarden-agent.service"),
+    text: include_str!("../../../../config/systemd/mountwarden-agent.service"),
 };
 
 pub const PLUGIN: Unit = Unit {
     name: "mountwarden-nri.service",
     program: paths::CLI,
-    text: include_str!("../../../config/systemd/mountwarden-nri.service"),
+    text: include_str!("../../../../config/systemd/mountwarden-nri.service"),
 };
 
 pub const ALL: [&Unit; 2] = [&PLUGIN, &AGENT];
@@ -38,7 +38,7 @@ pub fn systemd_runs() -> bool {
 
 /// The packaged unit for the metrics names the default prefix.
 pub fn metrics_drop_in(root: &Root) -> Option<Change> {
-    let unit = include_str!("../../../config/systemd/mountwarden-metrics.service");
+    let unit = include_str!("../../../../config/systemd/mountwarden-metrics.service");
     let command = unit.lines().find(|line| line.starts_with("ExecStart="))?;
     (root.home.prefix.as_os_str() != DEFAULT_PREFIX).then(|| Change {
         path: format!("{DIR}/mountwarden-metrics.service.d/10-prefix.conf").into(),

@@ -17,7 +17,7 @@ fn absorb(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
-    for input in ["src", "../config/builtin-policy.toml"] {
+    for input in ["src", "../../config/builtin-policy.toml"] {
         println!("cargo::rerun-if-changed={input}");
         absorb(Path::new(input), &mut hasher)?;
     }

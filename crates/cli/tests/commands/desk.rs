@@ -70,7 +70,7 @@ impl Finished {
 
 /// An ordinary container of the pod `shop/web`.
 pub fn plain() -> Value {
-    let base = include_str!("../../../config/containerd/base-runtime-spec.json");
+    let base = include_str!("../../../../config/containerd/base-runtime-spec.json");
     let mut spec: Value = serde_json::from_str(base).unwrap();
     spec["annotations"] = json!({
         "io.kubernetes.cri.container-type": "container",

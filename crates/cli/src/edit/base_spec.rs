@@ -10,7 +10,7 @@ use crate::home::Home;
 
 /// In the prefix.
 pub const NAME: &str = "base-runtime-spec.json";
-pub const TEXT: &str = include_str!("../../../config/containerd/base-runtime-spec.json");
+pub const TEXT: &str = include_str!("../../../../config/containerd/base-runtime-spec.json");
 
 fn is_ours(hook: &Value) -> bool {
     hook["path"].as_str().is_some_and(|path| Path::new(path).ends_with(HOOK))

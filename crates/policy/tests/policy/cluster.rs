@@ -83,7 +83,7 @@ fn labels_that_could_fit_nothing_or_everything_are_a_mistake() {
 
 #[test]
 fn the_example_gives_each_namespace_the_profile_that_its_label_names() {
-    let example = include_str!("../../../config/examples/pod-security.toml");
+    let example = include_str!("../../../../config/examples/pod-security.toml");
     let under = |level| labelled(&[("pod-security.kubernetes.io/enforce", level)]);
     under("privileged").privileged().passes(example);
     under("baseline").privileged().breaks(example, &[Privileged]);

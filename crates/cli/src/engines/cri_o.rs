@@ -31,8 +31,8 @@ pub const ENGINE: Definition = Definition {
     hook_files: || {
         conmon::hook_files(
             Engine::CriO,
-            include_str!("../../../config/hooks.d/cri-o/mountwarden.json"),
-            include_str!("../../../config/hooks.d/cri-o/mountwarden-poststop.json"),
+            include_str!("../../../../config/hooks.d/cri-o/mountwarden.json"),
+            include_str!("../../../../config/hooks.d/cri-o/mountwarden-poststop.json"),
         )
     },
     regenerated_by: |_, _| None,

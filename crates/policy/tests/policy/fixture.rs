@@ -174,7 +174,7 @@ pub struct Case {
 impl Case {
     /// With no annotations, as ctr makes it.
     pub fn standalone() -> Self {
-        let base = include_str!("../../../config/containerd/base-runtime-spec.json");
+        let base = include_str!("../../../../config/containerd/base-runtime-spec.json");
         let mut spec: Value = serde_json::from_str(base).unwrap();
         spec["linux"]["cgroupsPath"] = json!("/k8s.io/container-1");
         spec["process"]["noNewPrivileges"] = json!(false);

@@ -30,8 +30,8 @@ pub const ENGINE: Definition = Definition {
     hook_files: || {
         conmon::hook_files(
             Engine::Podman,
-            include_str!("../../../config/hooks.d/podman/mountwarden.json"),
-            include_str!("../../../config/hooks.d/podman/mountwarden-poststop.json"),
+            include_str!("../../../../config/hooks.d/podman/mountwarden.json"),
+            include_str!("../../../../config/hooks.d/podman/mountwarden-poststop.json"),
         )
     },
     regenerated_by: |_, _| None,

@@ -42,7 +42,7 @@ impl Command {
             Self::Suggest(args) => args.run(),
             Self::Export(command) => command.run(),
             Self::Schema => {
-                output::line(include_str!("../../../config/policy.schema.json").trim_end())?;
+                output::line(include_str!("../../../../config/policy.schema.json").trim_end())?;
                 Ok(Outcome::Fine)
             }
         }

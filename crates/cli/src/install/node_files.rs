@@ -17,7 +17,7 @@ use crate::engines::shims::Runtimes;
 use crate::policy::Invalid;
 
 pub const POLICY: &str = "/etc/mountwarden/policy.toml";
-const FIRST_POLICY: &str = include_str!("../../../config/first-policy.toml");
+const FIRST_POLICY: &str = include_str!("../../../../config/first-policy.toml");
 
 /// A policy that compiles, with its files under the names that the node knows them by.
 pub struct ValidPolicy {

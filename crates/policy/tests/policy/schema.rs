@@ -13,7 +13,7 @@ use crate::fixture::*;
 
 #[track_caller]
 fn schema_at(pointer: &str) -> Value {
-    let text = include_str!("../../../config/policy.schema.json");
+    let text = include_str!("../../../../config/policy.schema.json");
     serde_json::from_str::<Value>(text).unwrap().pointer(pointer).unwrap().clone()
 }
 
