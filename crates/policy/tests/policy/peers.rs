@@ -72,7 +72,7 @@ fn a_spec_that_oci_spec_has_read_and_written_says_the_same_to_us() {
         each(&ours.mounts, |m| json!([m.destination, m.kind, m.source, m.options, m.is_id_mapped()]))
             => each(theirs.mounts().iter().flatten(), |m| json!([m.destination(), m.typ(), m.source(), m.options(), m.uid_mappings().is_some()])),
         ours.process.user.uid => process.user().uid(),
-        ours.process.cwd => process.cwd(),
+        ours.process.user.gid => process.user().gid(),
         ours.process.no_new_privileges => process.no_new_privileges(),
         ours.process.apparmor_profile => process.apparmor_profile(),
         ours.process.selinux_label => process.selinux_label(),
