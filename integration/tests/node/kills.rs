@@ -20,11 +20,13 @@ fn at_each_step(mut attempt: impl FnMut(&[String])) -> usize {
     attempt(&strace(None));
 
     // strace counts each call apart, and on each thread.
+    // It also shows the calls that it has no name for, which change nothing here.
+    let is_named = |call: &str| !call.contains(' ') && !call.starts_with("syscall_");
     let mut on_thread = BTreeMap::<(String, String), usize>::new();
     for line in read(TRACE).lines() {
         let (thread, rest) = line.split_once(' ').unwrap();
         if let Some((call, _)) =
-            rest.trim_start().split_once('(').filter(|(call, _)| !call.contains(' '))
+            rest.trim_start().split_once('(').filter(|(call, _)| is_named(call))
         {
             *on_thread.entry((call.into(), thread.into())).or_default() += 1;
         }

@@ -24,7 +24,7 @@ fn an_ordinary_pod_keeps_its_spec_and_has_no_record_with_the_agent_or_without() 
                 let script = "cat /var/log/build.log /data/file; : >>/var/log/nginx/access.log";
                 assert_eq!(app.sh(script), "from the image\nstored");
                 assert_eq!(read(app.config()), app.spec.to_string());
-                assert_eq!(node.container_state(), "");
+                assert!(!node.has_records());
                 app.delete();
             }
         }

@@ -105,7 +105,7 @@ fn other_commands_answer_as_the_runtime_does_and_never_open_the_policy() {
 }
 
 #[test]
-fn a_spec_with_no_plan_is_untouched_and_one_with_a_plan_keeps_every_field() {
+fn a_spec_with_no_plan_is_untouched_and_one_that_gets_the_hook_keeps_every_field() {
     on_node(|node| {
         const UNKNOWN: &str = r#"{"z":1e400,"a":[18446744073709551616,"\u00e9"]}"#;
         let own_hook = json!({"path": "/bin/sh", "args": ["sh", "-c", "/bin/cat >/run/hooked"], "future": true});
@@ -114,7 +114,7 @@ fn a_spec_with_no_plan_is_untouched_and_one_with_a_plan_keeps_every_field() {
                 let mut bundle = Bundle::new(node, way);
                 if has_plan {
                     let logs = bundle.empty_dir("logs");
-                    bundle.bind(mount(&logs, "/var/log"));
+                    bundle.annotate("mountwarden/union", "overlay").bind(mount(&logs, "/var/log"));
                 }
                 bundle.spec["hooks"] = json!({"createRuntime": [own_hook], "someDay": []});
                 bundle.spec["linux"]["future"] = json!("UNKNOWN");
