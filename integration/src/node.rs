@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::shell::{Daemon, Finished, eventually, read, run, sh, try_sh, write};
+use crate::shell::{Daemon, Finished, eventually, read, run, sh, write};
 
 /// Where the files in `config/` expect the programs.
 pub const BIN: &str = "/opt/mountwarden/bin";
@@ -93,14 +93,11 @@ fn obstacle() -> Option<String> {
     if !built_programs().join("mountwarden-shim").exists() {
         return Some("scripts/build has not run".into());
     }
-    let missing = try_sh(&format!(
+    let missing = sh(&format!(
         "for name in {}; do command -v $name >/dev/null || echo $name; done",
         COMPONENTS.join(" ")
     ));
-    missing
-        .ok()
-        .filter(|names| !names.is_empty())
-        .map(|names| format!("missing: {}", names.replace('\n', ", ")))
+    (!missing.is_empty()).then(|| format!("missing: {}", missing.replace('\n', ", ")))
 }
 
 fn is_on_node() -> bool {

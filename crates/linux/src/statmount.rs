@@ -9,6 +9,10 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use linux_raw_sys::general::{
+    STATMOUNT_FS_SUBTYPE, STATMOUNT_FS_TYPE, STATMOUNT_MNT_BASIC, STATMOUNT_MNT_POINT,
+    STATMOUNT_MNT_ROOT, STATMOUNT_SB_BASIC, STATMOUNT_SB_SOURCE,
+};
 use rustix::fs::StatxFlags;
 use rustix::mount::MountAttrFlags as Flags;
 
@@ -17,32 +21,15 @@ use crate::{fd, sys};
 
 const OUR_NAMESPACE: u64 = 0;
 
-// What `struct statmount` can be asked for.
-const NUMBERS: u64 = 0x1 | 0x2;
-const ROOT_POINT_AND_TYPE: u64 = 0x8 | 0x10 | 0x20;
-const SUBTYPE: u64 = 0x100;
-const SOURCE: u64 = 0x200;
-
-// Where it has each field. A string's is an offset from `STRINGS`.
-const MASK: usize = 8;
-const DEVICE_MAJOR: usize = 16;
-const DEVICE_MINOR: usize = 20;
-const FS_TYPE: usize = 36;
-const UNIQUE_PARENT: usize = 48;
-const ID: usize = 56;
-const PARENT: usize = 60;
-const ATTRIBUTES: usize = 64;
-const PEER_GROUP: usize = 80;
-const MASTER: usize = 88;
-const ROOT: usize = 104;
-const MOUNT_POINT: usize = 108;
-const FS_SUBTYPE: usize = 120;
-const FS_SOURCE: usize = 124;
-const STRINGS: usize = 512;
+const BASICS: u32 = STATMOUNT_SB_BASIC
+    | STATMOUNT_MNT_BASIC
+    | STATMOUNT_MNT_ROOT
+    | STATMOUNT_MNT_POINT
+    | STATMOUNT_FS_TYPE;
 
 /// The mount that a file of our own namespace is on.
 pub fn mount_of(file: impl AsFd) -> io::Result<Mount> {
-    Answer::about(unique_id(file)?, OUR_NAMESPACE)?.mount()
+    describe(unique_id(file)?, OUR_NAMESPACE).map(|(mount, _)| mount)
 }
 
 /// The mounts of `namespace` that lead from `top` to `base`, and all that are beneath `base`.
@@ -51,9 +38,9 @@ pub fn branch(namespace: impl AsFd, top: impl AsFd, base: impl AsFd) -> io::Resu
     let namespace = sys::mount_namespace_id(namespace.as_fd())?;
     let (mut mounts, mut next) = (Vec::new(), base);
     loop {
-        let answer = Answer::about(next, namespace)?;
-        mounts.push(answer.mount()?);
-        match answer.u64(UNIQUE_PARENT) {
+        let (mount, parent) = describe(next, namespace)?;
+        mounts.push(mount);
+        match parent {
             _ if next == top => break,
             parent if parent == next => return Err(io::ErrorKind::NotFound.into()),
             parent => next = parent,
@@ -68,7 +55,7 @@ pub fn branch(namespace: impl AsFd, top: impl AsFd, base: impl AsFd) -> io::Resu
     loop {
         let count = sys::listmount(base, namespace, last, &mut ids)?;
         for &id in &ids[..count] {
-            mounts.push(Answer::about(id, namespace)?.mount()?);
+            mounts.push(describe(id, namespace)?.0);
             last = id;
         }
         if count < ids.len() {
@@ -86,65 +73,42 @@ fn unique_id(file: impl AsFd) -> io::Result<u64> {
         .ok_or(io::ErrorKind::Unsupported.into())
 }
 
-/// Longer paths than fit are left to the table.
-const ANSWER_BYTES: usize = 2048;
-
-struct Answer([u8; ANSWER_BYTES]);
-
-impl Answer {
-    fn about(id: u64, namespace: u64) -> io::Result<Self> {
-        let mut answer = Self([0; ANSWER_BYTES]);
-        let wanted = NUMBERS | ROOT_POINT_AND_TYPE | SUBTYPE | SOURCE;
-        sys::statmount(id, namespace, wanted, &mut answer.0)?;
-        Ok(answer)
-    }
-
-    fn u32(&self, at: usize) -> u32 {
-        u32::from_ne_bytes(std::array::from_fn(|index| self.0[at + index]))
-    }
-
-    fn u64(&self, at: usize) -> u64 {
-        u64::from_ne_bytes(std::array::from_fn(|index| self.0[at + index]))
-    }
-
-    fn string(&self, at: usize) -> io::Result<&[u8]> {
-        let rest = self.0.get(STRINGS + self.u32(at) as usize..).unwrap_or_default();
+/// A mount, and its parent's unique id.
+fn describe(id: u64, namespace: u64) -> io::Result<(Mount, u64)> {
+    let wanted = BASICS | STATMOUNT_FS_SUBTYPE | STATMOUNT_SB_SOURCE;
+    let sys::MountStat { fields: stat, strings } = sys::statmount(id, namespace, wanted)?;
+    let has = |parts: u32| stat.mask & u64::from(parts) == parts.into();
+    let string = |offset: u32| {
+        let rest = strings.get(offset as usize..).unwrap_or_default();
         CStr::from_bytes_until_nul(rest).map(CStr::to_bytes).map_err(io::Error::other)
+    };
+    let text = |offset| string(offset).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let mut fs_type = text(stat.fs_type)?;
+    // The subtype and the source came in 6.13. Only FUSE and NFS need them.
+    let needs_more = fs_type.starts_with("fuse") && fs_type != "fusectl" || is_nfs(&fs_type);
+    if !has(BASICS) || needs_more && !has(STATMOUNT_SB_SOURCE) {
+        return Err(io::ErrorKind::Unsupported.into());
     }
-
-    fn has(&self, parts: u64) -> bool {
-        self.u64(MASK) & parts == parts
+    if has(STATMOUNT_FS_SUBTYPE) {
+        fs_type = format!("{fs_type}.{}", text(stat.fs_subtype)?);
     }
-
-    fn mount(&self) -> io::Result<Mount> {
-        let text = |at| self.string(at).map(String::from_utf8_lossy);
-        let group = |at| Some(self.u64(at)).filter(|&group| group != 0);
-        let mut fs_type = text(FS_TYPE)?.into_owned();
-        // The subtype and the source came in 6.13. Only FUSE and NFS need them.
-        let needs_more = fs_type.starts_with("fuse") && fs_type != "fusectl" || is_nfs(&fs_type);
-        if !self.has(NUMBERS | ROOT_POINT_AND_TYPE) || needs_more && !self.has(SOURCE) {
-            return Err(io::ErrorKind::Unsupported.into());
-        }
-        if self.has(SUBTYPE) {
-            fs_type = format!("{fs_type}.{}", text(FS_SUBTYPE)?);
-        }
-        let root = root_in_file_system(&fs_type, self.string(ROOT)?, self.string(FS_SOURCE)?);
-        Ok(Mount {
-            id: self.u32(ID).into(),
-            parent: self.u32(PARENT).into(),
-            device: Device { major: self.u32(DEVICE_MAJOR), minor: self.u32(DEVICE_MINOR) },
-            root: OsStr::from_bytes(root).into(),
-            mount_point: OsStr::from_bytes(self.string(MOUNT_POINT)?).into(),
-            options: options(Flags::from_bits_retain(self.u64(ATTRIBUTES) as u32)),
-            peer_group: group(PEER_GROUP),
-            master: group(MASTER),
-            fs_type,
-            source: if needs_more { text(FS_SOURCE)?.into_owned() } else { String::new() },
-        })
-    }
+    let root = root_in_file_system(&fs_type, string(stat.mnt_root)?, string(stat.sb_source)?);
+    let mount = Mount {
+        id: stat.mnt_id_old.into(),
+        parent: stat.mnt_parent_id_old.into(),
+        device: Device { major: stat.sb_dev_major, minor: stat.sb_dev_minor },
+        root: OsStr::from_bytes(root).into(),
+        mount_point: OsStr::from_bytes(string(stat.mnt_point)?).into(),
+        options: options(Flags::from_bits_retain(stat.mnt_attr as u32)),
+        peer_group: Some(stat.mnt_peer_group).filter(|&group| group != 0),
+        master: Some(stat.mnt_master).filter(|&group| group != 0),
+        fs_type,
+        source: if needs_more { text(stat.sb_source)? } else { String::new() },
+    };
+    Ok((mount, stat.mnt_parent_id))
 }
 
-/// As the table spells them.
+/// A mount's options, as the table spells them.
 fn options(flags: Flags) -> String {
     let words = [
         (flags.contains(Flags::MOUNT_ATTR_NOSUID), ",nosuid"),
@@ -171,10 +135,13 @@ mod tests {
     #[test]
     fn the_kernel_describes_each_mount_as_its_table_does() {
         let [namespace, root] = ["/proc/self/ns/mnt", "/"].map(|path| File::open(path).unwrap());
-        let asked = match branch(&namespace, &root, &root) {
-            Err(error) => return eprintln!("SKIPPED: the kernel does not answer: {error}"),
-            Ok(mounts) => MountTable::of(mounts),
-        };
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let numbers = release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok());
+        if numbers.lt([6, 13]) {
+            assert!(std::env::var_os("CI").is_none(), "cannot run in CI on Linux {release}");
+            return eprintln!("SKIPPED: Linux {release} does not describe every mount");
+        }
+        let asked = MountTable::of(branch(&namespace, &root, &root).unwrap());
         let table = MountTable::of_host().unwrap();
         assert!(table.iter().count() > 1);
         for mount in table.iter() {

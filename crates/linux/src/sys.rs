@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::process::{Command, Stdio};
 
+use linux_raw_sys::general::{__NR_listmount, __NR_statmount, mnt_id_req, mount_attr, statmount};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::UnshareFlags;
@@ -30,14 +31,16 @@ pub(crate) fn map_ids(mount: BorrowedFd, user_namespace: BorrowedFd) -> io::Resu
     set_mount_attr(mount, [MountAttrFlags::MOUNT_ATTR_IDMAP.bits(), 0, 0, namespace], false)
 }
 
-/// `struct mount_attr` has flags to set, flags to clear, a propagation and a user namespace.
 fn set_mount_attr(mount: BorrowedFd, attr: [u32; 4], recursive: bool) -> io::Result<()> {
-    let attr = attr.map(u64::from);
+    let [attr_set, attr_clr, propagation, userns_fd] = attr.map(u64::from);
+    let attr = mount_attr { attr_set, attr_clr, propagation, userns_fd };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, path, size) = (mount.as_raw_fd(), c"".as_ptr(), size_of_val(&attr));
     // SAFETY: the kernel only reads the path and `size` bytes of `attr`, and both outlive the call.
-    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, path, flags, attr.as_ptr(), size) })
-        .map(drop)
+    checked(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, path, flags, &raw const attr, size)
+    })
+    .map(drop)
 }
 
 /// Runs `work` on a child in a new user namespace. The child exits at once, and its entry in
@@ -58,40 +61,36 @@ pub(crate) fn with_user_namespace<T>(work: impl FnOnce(Pid) -> io::Result<T>) ->
     result
 }
 
-/// `struct mnt_id_req`. Linux 6.8 takes this longer form too, while the namespace is 0, our own.
+/// Linux 6.8 takes this longer form too, while the namespace is 0, our own.
+fn request(mnt_id: u64, mnt_ns_id: u64, param: u64) -> mnt_id_req {
+    mnt_id_req { size: size_of::<mnt_id_req>() as u32, spare: 0, mnt_id, param, mnt_ns_id }
+}
+
+/// What `statmount` writes. Longer paths than fit are left to the table.
 #[repr(C)]
-struct MountRequest {
-    size: u32,
-    spare: u32,
-    mount: u64,
-    parameter: u64,
-    namespace: u64,
+pub(crate) struct MountStat {
+    pub fields: statmount,
+    pub strings: [u8; 1536],
 }
 
-/// `T` is an integer, of which any bytes that the kernel writes are a value.
-fn ask_about_mount<T: Into<u64>>(
-    call: libc::c_long,
-    [mount, namespace, parameter]: [u64; 3],
-    answer: &mut [T],
-) -> io::Result<i64> {
-    let size = size_of::<MountRequest>() as u32;
-    let request = MountRequest { size, spare: 0, mount, parameter, namespace };
-    // SAFETY: the kernel reads `size` bytes of the request, and writes no more items than the
-    // answer has: bytes for statmount, and ids for listmount. Both outlive the call.
-    checked(unsafe {
-        libc::syscall(call, &raw const request, answer.as_mut_ptr(), answer.len(), 0_usize)
-    })
-}
-
-pub(crate) fn statmount(mount: u64, namespace: u64, parts: u64, to: &mut [u8]) -> io::Result<()> {
-    const STATMOUNT: libc::c_long = 457;
-    ask_about_mount(STATMOUNT, [mount, namespace, parts], to).map(drop)
+pub(crate) fn statmount(mount: u64, namespace: u64, parts: u32) -> io::Result<MountStat> {
+    let (request, size) = (request(mount, namespace, parts.into()), size_of::<MountStat>());
+    // SAFETY: `stat` holds only integers, so zeros and whatever the kernel writes are values. The
+    // kernel reads the request and writes at most `size` bytes, and both outlive the call.
+    unsafe {
+        let mut stat: MountStat = std::mem::zeroed();
+        let call = __NR_statmount.into();
+        checked(libc::syscall(call, &raw const request, &raw mut stat, size, 0_usize))?;
+        Ok(stat)
+    }
 }
 
 /// The mounts beneath `base`, from the one past `last`. Returns how many it has written.
 pub(crate) fn listmount(base: u64, namespace: u64, last: u64, to: &mut [u64]) -> io::Result<usize> {
-    const LISTMOUNT: libc::c_long = 458;
-    ask_about_mount(LISTMOUNT, [base, namespace, last], to).map(|count| count as usize)
+    let (request, call) = (request(base, namespace, last), __NR_listmount.into());
+    // SAFETY: the kernel reads the request and writes at most `to.len()` ids. Both outlive the call.
+    checked(unsafe { libc::syscall(call, &raw const request, to.as_mut_ptr(), to.len(), 0_usize) })
+        .map(|count| count as usize)
 }
 
 pub(crate) fn mount_namespace_id(namespace: BorrowedFd) -> io::Result<u64> {

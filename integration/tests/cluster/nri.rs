@@ -19,7 +19,7 @@ fn wait_for_plugin(worker: &Worker) {
 #[test]
 fn the_chart_guards_through_nri_with_no_restart_until_it_is_told_to_uninstall() {
     alone_on_bare_worker(|worker| {
-        if worker.try_sh("test -S /run/nri/nri.sock").is_err() {
+        if worker.sh("test -S /run/nri/nri.sock || echo off") == "off" {
             let _ = writeln!(std::io::stderr(), "SKIPPED NRI: this guest's containerd has it off");
             return;
         }
