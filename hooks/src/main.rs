@@ -76,7 +76,7 @@ fn create_runtime(options: &Options) -> Result<(), Refused> {
     })
 }
 
-/// Only the shim can add the profile that FUSE needs under AppArmor.
+/// Warns where FUSE needs a seccomp profile under AppArmor, which only the shim can add.
 fn warn_of_missing_seccomp(judged: &Judged) {
     let is_confined = judged.container.process.has_apparmor_profile();
     if !judged.behind_shim && is_confined && fuse::seccomp_profile(judged).is_some() {

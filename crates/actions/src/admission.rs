@@ -34,6 +34,7 @@ pub struct Candidate<'a> {
     pub behind_shim: bool,
 }
 
+/// A container with its verdict, and all that went into that.
 pub struct Judged<'a> {
     pub bundle: &'a Bundle,
     pub container: &'a Container<'a>,
@@ -78,6 +79,7 @@ pub fn admit(
     acted.map_err(|error| Refused::because(error, judged.subject()))
 }
 
+/// Whether a container may leave something to undo.
 pub struct NeedsPoststop(pub bool);
 
 /// Judges what an engine has announced to the NRI plugin. Only a refusal is logged: a container
@@ -155,7 +157,7 @@ impl<'a> Report<'a> {
         in_force.policy
     }
 
-    /// Fails if it denies.
+    /// Logs a decision, and fails if it denies.
     fn decision(&mut self, decision: &Decision) -> Result<(), Refused> {
         self.is_made |= decision.verdict != Verdict::Allow || !decision.warnings.is_empty();
         for warning in decision.warnings.iter().filter(|_| !self.only_refusals) {
@@ -196,7 +198,7 @@ impl Refused {
         })
     }
 
-    /// For a container that could not be judged, which only a node in observe mode lets through.
+    /// Refuses a container that could not be judged, unless the node is in observe mode.
     pub fn unless_observing(error: anyhow::Error, id: &str) -> Result<(), Self> {
         let subject = Subject { identity: None, id: Some(id) };
         let mode = || Store::of_node().load(&Identity::Disputed).policy.mode.value;

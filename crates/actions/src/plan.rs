@@ -40,7 +40,7 @@ actions!(
     ShareFuse
 );
 
-/// For the shim. Returns whether the whole plan is done, and so the container needs no hook.
+/// Carries out the plan in the shim. Returns whether all is done, and so the container needs no hook.
 pub fn carry_out_before_runtime(judged: &Judged) -> Result<bool> {
     if judged.decision.plan.steps.iter().any(Step::needs_hook) {
         return Ok(false);
@@ -52,7 +52,7 @@ pub fn carry_out_before_runtime(judged: &Judged) -> Result<bool> {
     }
 }
 
-/// For a container whose first process, `pid`, waits for its hook.
+/// Carries out the plan in the hook, for which the container's first process, `pid`, is waiting.
 pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
     let decision = judged.decision;
     if !decision.has_plan() {
@@ -85,7 +85,7 @@ pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
     Ok(())
 }
 
-/// `None` if a hook that is registered twice has done all the work already.
+/// Begins the start. `None` if a hook that is registered twice has done all the work already.
 fn begin<'a>(judged: &Judged<'a>, pid: i32) -> Result<Option<Start<'a>>> {
     let start = Start::mounted(judged, pid)?;
     if !start.pod_has_records() {

@@ -18,7 +18,7 @@ use mountwarden_policy::binds::{Bind, VolumeKind};
 
 use crate::admission::Judged;
 use crate::siblings::{self, Sibling, held_back_user};
-use crate::view::{Entrance, View};
+use crate::view::{MountNamespace, View};
 
 pub struct Start<'a> {
     pub container: &'a Container<'a>,
@@ -46,7 +46,7 @@ impl fmt::Display for NeedsHook {
 impl std::error::Error for NeedsHook {}
 
 impl<'a> Start<'a> {
-    /// For the shim, which will become the runtime.
+    /// The start as the shim has it, before it becomes the runtime.
     pub fn before_runtime(judged: &Judged<'a>) -> Self {
         let (container, host) = (judged.container, judged.facts.mounts());
         let (is_recorded, pod, siblings, view) = Default::default();
@@ -54,17 +54,17 @@ impl<'a> Start<'a> {
         Self { container, host, record, is_recorded, process: None, pod, siblings, view }
     }
 
-    /// For a container that waits for its hook.
+    /// The start of a container that waits for its hook.
     pub fn mounted(judged: &Judged<'a>, pid: i32) -> Result<Self> {
         let mut start = Self::before_runtime(judged);
         let (process, dir) =
             Process::with_dir(pid).with_context(|| format!("finding its process, pid {pid}"))?;
-        let entrance = Entrance::of(&dir)?;
-        entrance.ensure_not_ours()?;
+        let mount_ns = MountNamespace::of(&dir)?;
+        mount_ns.ensure_not_ours()?;
         start.record = Record {
             process,
-            mount_namespace: entrance.namespace_inode,
-            rootfs_mount: fd::place(entrance.open_rootfs(&start.rootfs()?)?)?.mount_id,
+            mount_namespace: mount_ns.namespace_inode,
+            rootfs_mount: fd::place(mount_ns.open_rootfs(&start.rootfs()?)?)?.mount_id,
             user: held_back_user(judged.container, Some(&dir))?,
             ..start.record
         };
@@ -183,7 +183,7 @@ impl<'a> Start<'a> {
         Subject::of(&self.record).log(event, message);
     }
 
-    /// Fails only to call for the hook.
+    /// Logs an error as a warning, unless it calls for the hook.
     pub fn warn_on_error(&self, result: Result<()>) -> Result<()> {
         match result {
             Err(error) if !error.is::<NeedsHook>() => self.log(Event::WARNED, error),

@@ -15,15 +15,15 @@ use mountwarden_node::state::record::Record;
 use mountwarden_policy::text::quoted;
 use rustix::fs::OFlags;
 
-/// The way into a process's mount namespace.
-pub struct Entrance {
+/// Descriptors for a process's mount namespace and its root there.
+pub struct MountNamespace {
     pub namespace_inode: u64,
     namespace: OwnedFd,
     /// The process's root, which the paths in its mount table are relative to.
     top: OwnedFd,
 }
 
-impl Entrance {
+impl MountNamespace {
     pub fn of(process: &ProcDir) -> Result<Self> {
         let open = || {
             let namespace = process.open_entry("ns/mnt", OFlags::RDONLY)?;
@@ -58,52 +58,53 @@ fn whole_table(process: &ProcDir) -> Result<MountTable> {
     mountinfo.and_then(|file| MountTable::read(file.into())).context(UNREADABLE)
 }
 
+/// A container's mount table, with the means to open and change its mounts.
 pub struct View {
     /// Before the pivot, it may lack those of the host's that do not lead to `rootfs`.
     pub mounts: MountTable,
     /// The mount of the container's root. Before the pivot, the host's mounts surround it.
     pub rootfs: Mount,
-    entrance: Entrance,
+    mount_ns: MountNamespace,
 }
 
 impl View {
-    /// For a container that waits for its hook, with its root still at `rootfs`.
+    /// The view of a container that waits for its hook, with its root still at `rootfs`.
     pub fn before_pivot(process: &ProcDir, rootfs: &Path) -> Result<Self> {
-        let entrance = Entrance::of(process)?;
-        let root = entrance.open_rootfs(rootfs)?;
-        let branch = statmount::branch(&entrance.namespace, &entrance.top, &root);
+        let mount_ns = MountNamespace::of(process)?;
+        let root = mount_ns.open_rootfs(rootfs)?;
+        let branch = statmount::branch(&mount_ns.namespace, &mount_ns.top, &root);
         let mounts = branch.map(MountTable::of).or_else(|_| whole_table(process))?;
-        Self::new(entrance, mounts, fd::place(&root)?.mount_id)
+        Self::new(mount_ns, mounts, fd::place(&root)?.mount_id)
     }
 
     pub fn of(record: &Record) -> Result<Self> {
         let process = record.process.dir()?.context("the container has ended")?;
-        let entrance = Entrance::of(&process)?;
-        let has_stayed = entrance.namespace_inode == record.mount_namespace;
+        let mount_ns = MountNamespace::of(&process)?;
+        let has_stayed = mount_ns.namespace_inode == record.mount_namespace;
         ensure!(has_stayed, "it has left its root or its mount namespace");
         let mounts = whole_table(&process)?;
         // The table is read in pieces, and those after a pivot would lack the container's mounts.
         let top_now = process.open_entry("root", HANDLE).context(UNREADABLE)?;
-        ensure!(fd::place(top_now)? == fd::place(&entrance.top)?, "its root changed meanwhile");
-        Self::new(entrance, mounts, record.rootfs_mount)
+        ensure!(fd::place(top_now)? == fd::place(&mount_ns.top)?, "its root changed meanwhile");
+        Self::new(mount_ns, mounts, record.rootfs_mount)
     }
 
-    /// For a running container that may have no record. It starts at the root of the namespace,
+    /// The view of a running container that may have no record. It starts at the root of the namespace,
     /// which the process may have left: see [`Self::ensure_as_made`].
     pub fn of_namespace(process: &ProcDir) -> Result<Self> {
-        let mut entrance = Entrance::of(process)?;
-        let mounts = match fd::proc_path(&entrance.top).read_link()? == Path::new("/") {
+        let mut mount_ns = MountNamespace::of(process)?;
+        let mounts = match fd::proc_path(&mount_ns.top).read_link()? == Path::new("/") {
             true => whole_table(process)?,
             false => {
                 let look =
                     |inside: &Inside| Ok((fd::open_exact("/".as_ref(), HANDLE)?, inside.table()?));
-                let (top, mounts) = mounts::enter(Some(&entrance.namespace), look)?;
-                entrance.top = top;
+                let (top, mounts) = mounts::enter(Some(&mount_ns.namespace), look)?;
+                mount_ns.top = top;
                 mounts
             }
         };
-        let root = fd::place(&entrance.top)?.mount_id;
-        Self::new(entrance, mounts, root)
+        let root = fd::place(&mount_ns.top)?.mount_id;
+        Self::new(mount_ns, mounts, root)
     }
 
     /// Fails unless the process has the root and the mount namespace that its runtime made.
@@ -114,14 +115,14 @@ impl View {
         rootfs: &Path,
         has_user_namespace: bool,
     ) -> Result<()> {
-        let Entrance { namespace, top, .. } = &self.entrance;
+        let MountNamespace { namespace, top, .. } = &self.mount_ns;
         let ours = ProcDir::own()?.open_entry("ns/user", HANDLE)?;
         let owner = sys::owner_of_namespace(namespace.as_fd())?;
         let is_runtimes = fd::is_same_file(&owner, &ours)?
             || has_user_namespace
                 && fd::is_same_file(sys::owner_of_namespace(owner.as_fd())?, &ours)?;
         let is_as_made = is_runtimes
-            && !self.entrance.is_ours()?
+            && !self.mount_ns.is_ours()?
             && fd::place(process.open_entry("root", HANDLE)?)? == fd::place(top)?
             && fd::is_same_file(top, fd::open_exact(&rootfs.canonicalize()?, HANDLE)?)?;
         ensure!(is_as_made, "it has left its root or its mount namespace");
@@ -140,9 +141,9 @@ impl View {
         }
     }
 
-    fn new(entrance: Entrance, mounts: MountTable, rootfs_mount: u64) -> Result<Self> {
+    fn new(mount_ns: MountNamespace, mounts: MountTable, rootfs_mount: u64) -> Result<Self> {
         let rootfs = mounts.get(rootfs_mount).context("its root is not among its mounts")?.clone();
-        Ok(Self { mounts, rootfs, entrance })
+        Ok(Self { mounts, rootfs, mount_ns })
     }
 
     pub fn root(&self) -> Result<Root> {
@@ -184,7 +185,7 @@ impl View {
     /// whose daemon could make it wait for ever.
     pub fn open_path(&self, path: &Path) -> Result<OwnedFd> {
         let mut names = path.iter().skip(1);
-        let reached = names.try_fold(self.entrance.top.try_clone()?, |dir, name| {
+        let reached = names.try_fold(self.mount_ns.top.try_clone()?, |dir, name| {
             let mount = self.mount_of(&dir)?;
             let is_engines =
                 !mount.mount_point.starts_with(&self.rootfs.mount_point) || *mount == self.rootfs;
@@ -196,7 +197,7 @@ impl View {
 
     /// Like [`Self::open_path`], for a thread that can afford to wait on a FUSE daemon.
     pub fn open_path_waiting(&self, path: &Path) -> Result<OwnedFd> {
-        let opened = fd::open_across(&self.entrance.top, path, HANDLE);
+        let opened = fd::open_across(&self.mount_ns.top, path, HANDLE);
         opened.with_context(|| format!("opening {}", quoted(self.inner_path(path))))
     }
 
@@ -222,12 +223,12 @@ impl View {
     }
 
     pub fn enter<T: Send>(&self, work: impl FnOnce(&Inside) -> Result<T> + Send) -> Result<T> {
-        mounts::enter(Some(&self.entrance.namespace), work)
+        mounts::enter(Some(&self.mount_ns.namespace), work)
     }
 
     /// Like [`Self::enter`], in a private copy of the container's mounts.
     pub fn enter_copy<T: Send>(&self, work: impl FnOnce(&Inside) -> Result<T> + Send) -> Result<T> {
-        mounts::in_scratch_namespace(Some(&self.entrance.namespace), work)
+        mounts::in_scratch_namespace(Some(&self.mount_ns.namespace), work)
     }
 
     /// Fails if a mount on `target` would propagate out of the container.

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use mountwarden_actions::collect::prune;
 use mountwarden_actions::fuse::listener::Listener;
 use mountwarden_actions::fuse::stuck;
-use mountwarden_actions::heal::{Healer, Task, Watch, may_pass};
+use mountwarden_actions::heal::{Healer, MountWatch, Task, may_pass};
 use mountwarden_actions::union::watch::OverlayWatch;
 use mountwarden_linux::process::Process;
 use mountwarden_linux::{files, sys};
@@ -64,7 +64,7 @@ struct Agent {
     killers: Vec<Process>,
     /// Started with the first overlay.
     overlays: Option<OverlayWatch>,
-    mounts: Watch,
+    mounts: MountWatch,
     settling: Duration,
     collecting: BTreeSet<Key>,
 }
@@ -92,7 +92,9 @@ pub fn run() -> Result<Infallible> {
     loop {
         for token in agent.wait()? {
             match token {
-                NOTICES => notices.accept().into_iter().for_each(|(stream, _)| agent.heed(stream)),
+                NOTICES => {
+                    notices.accept().into_iter().for_each(|(stream, _)| agent.handle(stream))
+                }
                 MOUNT_TABLE => agent.mounts_changed(),
                 token => agent.serve(token),
             }
@@ -119,7 +121,7 @@ impl Agent {
             last_kill: Instant::now(),
             killers: Vec::new(),
             overlays: None,
-            mounts: Watch::new(healer),
+            mounts: MountWatch::new(healer),
             settling: SETTLING[0],
             collecting: BTreeSet::new(),
         })
@@ -142,8 +144,8 @@ impl Agent {
         self.timers.entry(timer).and_modify(|set| *set = at.min(*set)).or_insert(at);
     }
 
-    /// Only root can reach this socket.
-    fn heed(&mut self, mut stream: UnixStream) {
+    /// Acts on a notice. Only root can reach this socket.
+    fn handle(&mut self, mut stream: UnixStream) {
         let _ = stream.set_read_timeout(Some(Duration::from_millis(200)));
         match files::read_past(&stream, 256, 4096)
             .ok()

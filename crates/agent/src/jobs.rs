@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use mountwarden_actions::collect::prune;
 use mountwarden_actions::fuse::{share, stuck};
-use mountwarden_actions::heal::{Healer, Outcome, Task, may_pass};
+use mountwarden_actions::heal::{Attempt, Healer, Task, may_pass};
 use mountwarden_actions::plan;
 use mountwarden_actions::threads::spawn;
 use mountwarden_node::report::journal::{Event, Subject};
@@ -43,7 +43,7 @@ impl Job {
         match self {
             Self::Heal(task) => {
                 let outcome = queue.healer.run(task, &|next| queue.push(Self::Heal(next)))?;
-                return Ok(outcome != Outcome::NotYet);
+                return Ok(outcome != Attempt::NotYet);
             }
             Self::FreeStuck(key) => stuck::free(key)?,
             // Locking would make the directory of a pod that has ended anew.

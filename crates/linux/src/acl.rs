@@ -35,7 +35,7 @@ pub fn check_fit(file: &OwnedFd) -> Result<()> {
     }
 }
 
-/// As one digit of a mode.
+/// The rights to read and write a file, and to search a directory, as one digit of a mode.
 pub fn full_rights(file: &fs::Stat) -> u16 {
     if FileType::from_raw_mode(file.st_mode).is_dir() { 0o7 } else { 0o6 }
 }

@@ -122,7 +122,7 @@ impl Root {
     }
 }
 
-/// For calls that take no descriptor. Valid in this process only, and only on the host's `/proc`.
+/// A path for calls that take no descriptor. Valid in this process only, and on the host's `/proc`.
 pub fn proc_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 const MAX_LINKS: u32 = 40;
 
-/// Of a handle that was opened with `NOFOLLOW`. `None` if it is no link.
+/// Where a link that was opened with `NOFOLLOW` leads. `None` if it is no link.
 pub fn target(handle: impl AsFd) -> io::Result<Option<PathBuf>> {
     match rustix::fs::readlinkat(handle, "", Vec::new()) {
         Err(Errno::NOENT) => Ok(None),

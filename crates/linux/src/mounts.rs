@@ -195,7 +195,7 @@ pub fn in_scratch_namespace<T: Send>(
     })
 }
 
-/// For work that changes its thread's namespace or credentials, which then end with the thread.
+/// Runs `work` on a new thread, with which its changes of namespace or credentials end.
 pub fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread =
@@ -224,7 +224,8 @@ impl Inside {
         mount::unmount(name, UnmountFlags::DETACH).context("detaching a mount")
     }
 
-    /// Fails if the mount is in use. By name, since a descriptor on it would count as a use.
+    /// Unmounts `name`. Fails if the mount is in use. By name, since a descriptor on it would count as
+    /// a use.
     pub fn unmount(&self, dir: impl AsFd, name: &Path) -> Result<()> {
         rustix::process::fchdir(dir)?;
         Ok(mount::unmount(name, UnmountFlags::NOFOLLOW)?)

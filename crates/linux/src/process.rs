@@ -81,7 +81,7 @@ impl Process {
         Ok((Self { pid, started: dir.started()? }, dir))
     }
 
-    /// `None` once it has been reaped.
+    /// Its directory in `/proc`. `None` once it has been reaped.
     pub fn dir(self) -> io::Result<Option<ProcDir>> {
         match Self::with_dir(self.pid) {
             Ok((now, dir)) => Ok((now == self).then_some(dir)),

@@ -45,7 +45,7 @@ pub fn entries<D: AsFd>(dir: D) -> io::Result<impl Iterator<Item = io::Result<En
     }))
 }
 
-/// `None` where `name` is missing, no directory, a symlink or another mount.
+/// Opens a directory. `None` where `name` is missing, no directory, a symlink or another mount.
 pub fn subdirectory(dir: impl AsFd, name: &Path) -> io::Result<Option<OwnedFd>> {
     const NONE_THERE: [Errno; 4] = [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::XDEV];
     match fd::open_beneath(dir, name, DIRECTORY) {

@@ -19,6 +19,7 @@ use crate::view::{View, ensure_contained};
 const FORBIDDEN_TREES: [&str; 3] = ["/proc", "/sys", "/dev"];
 const KERNEL_FILE_SYSTEMS: [&str; 6] = ["proc", "sysfs", "cgroup", "cgroup2", "devpts", "devtmpfs"];
 
+/// The process that has called `fusermount`.
 pub struct Caller(pub Credentials);
 
 /// A place that has passed every check.

@@ -79,7 +79,7 @@ impl Options {
     }
 }
 
-/// Only a label in the mount table, so one that is too long is cut.
+/// A file system's name. Only a label in the mount table, so one that is too long is cut.
 fn name(value: &str) -> Result<Option<String>> {
     ensure!(!value.contains(char::is_control), "it has a control character");
     let fitting =

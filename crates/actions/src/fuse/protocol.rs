@@ -66,7 +66,7 @@ pub fn send(
     Ok(send_bytes(socket, &serde_json::to_vec(message)?, descriptor)?)
 }
 
-/// `None` once the other side has finished.
+/// The next message. `None` once the other side has finished.
 pub fn receive<T: DeserializeOwned>(socket: impl AsFd) -> Result<Option<(T, Option<OwnedFd>)>> {
     let mut packet = [0; MAX_PACKET];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];

@@ -18,11 +18,11 @@ use mountwarden_policy::pattern::clean;
 use mountwarden_policy::{Host as _, capability, kubelet, spec};
 
 use super::history::generation;
-use super::host::{Host, Origin, is_csi_target};
+use super::host::{HostState, Successor, is_csi_target};
 use super::may_pass;
 use crate::view::View;
 
-pub struct Container {
+pub struct ContainerMounts {
     pub running: Running,
     pub process: ProcDir,
     pub bundle: Bundle,
@@ -32,7 +32,7 @@ pub struct Container {
 }
 
 /// A bind of the spec's, or a mount of the host's that one has brought along.
-pub struct Volume<'a> {
+pub struct BindMount<'a> {
     pub bind: &'a spec::Mount,
     pub is_beneath: bool,
     pub point: &'a Path,
@@ -46,14 +46,14 @@ pub enum Cure<'a> {
     /// Propagation has brought a new mount, with the driver's flags.
     MakeReadOnly,
     /// If it is dead or missing, from the first of these that answers.
-    Replace(Vec<Origin<'a>>),
+    Replace(Vec<Successor<'a>>),
     /// It shows the directory beneath its driver's mount, having started while that was away.
-    ReplaceBare(Origin<'a>),
+    ReplaceBare(Successor<'a>),
 }
 
-impl Container {
+impl ContainerMounts {
     /// From one of [`mountwarden_node::running::dirs`]. `None` unless a container runs there.
-    pub fn read(dir: &Path, host: &Host) -> Result<Option<Self>> {
+    pub fn read(dir: &Path, host: &HostState) -> Result<Option<Self>> {
         let running = match Running::in_dir(dir) {
             Ok(Some(running)) => running,
             Err(error) if may_pass(&error) => return Err(error),
@@ -65,7 +65,7 @@ impl Container {
         }
     }
 
-    fn of(running: Running, host: &Host) -> Result<Self> {
+    fn of(running: Running, host: &HostState) -> Result<Self> {
         let process = ProcDir::open(running.pid)?;
         let bundle = running.read_bundle(&host.settings)?;
         let view = View::of_namespace(&process)?;
@@ -100,19 +100,19 @@ impl Container {
     }
 
     /// The spec's mounts, of every type.
-    pub fn mounts(&self) -> impl Iterator<Item = Volume<'_>> {
+    pub fn mounts(&self) -> impl Iterator<Item = BindMount<'_>> {
         self.points.iter().map(|(index, point, source)| {
             let (bind, top) =
                 (&self.bundle.spec.mounts[*index], self.view.mounts.mounted_at(point));
-            Volume { bind, is_beneath: false, point, source: source.clone(), top }
+            BindMount { bind, is_beneath: false, point, source: source.clone(), top }
         })
     }
 
-    pub fn mounts_inside<'a>(&'a self, point: &'a Path) -> impl Iterator<Item = Volume<'a>> {
+    pub fn mounts_inside<'a>(&'a self, point: &'a Path) -> impl Iterator<Item = BindMount<'a>> {
         self.mounts().filter(move |it| it.point != point && it.point.starts_with(point))
     }
 
-    pub fn volumes(&self) -> impl Iterator<Item = Volume<'_>> {
+    pub fn volumes(&self) -> impl Iterator<Item = BindMount<'_>> {
         let table = &self.view.mounts;
         let binds = self.mounts().filter(|it| it.bind.is_bind());
         let beneath = table.iter().filter(|mount| mount.can_hang()).filter_map(|mount| {
@@ -126,20 +126,20 @@ impl Container {
             let source = join(source, point.strip_prefix(above).ok()?);
             // Other pods' volumes come and go.
             (!kubelet::is_in_a_volume(&source) && table.mounted_at(point) == Some(mount))
-                .then_some(Volume { bind, is_beneath: true, point, source, top: Some(mount) })
+                .then_some(BindMount { bind, is_beneath: true, point, source, top: Some(mount) })
         });
         binds.chain(beneath)
     }
 
-    pub fn cure<'h>(&self, volume: &Volume, host: &'h Host) -> Option<Cure<'h>> {
-        let Volume { bind, source, .. } = volume;
+    pub fn cure<'h>(&self, volume: &BindMount, host: &'h HostState) -> Option<Cure<'h>> {
+        let BindMount { bind, source, .. } = volume;
         let shown = host.mounts.holding(source)?;
         let is_whole_volume = shown.mount_point == *source && host.is_volume_root(source);
         let is_csi = is_whole_volume && is_csi_target(source);
         if !shown.can_hang() && !is_csi {
             return None;
         }
-        let (at_source, path) = (Origin::at(shown, source)?, shown.location_of(source)?.path);
+        let (at_source, path) = (Successor::at(shown, source)?, shown.location_of(source)?.path);
         let Some(top) = volume.top else {
             return self.has_lost(volume, &path).then(|| Cure::Replace(vec![at_source]));
         };
@@ -182,7 +182,7 @@ impl Container {
 
     /// Whether the container made this private mount on top of another. The runtime stacks them
     /// too: where a spec names a place twice, and beneath a bind, where the host has a stack.
-    fn is_own(&self, volume: &Volume, top: &Mount) -> bool {
+    fn is_own(&self, volume: &BindMount, top: &Mount) -> bool {
         let mounts = self.bundle.spec.mounts.iter();
         let named = mounts.filter(|mount| mount.destination == volume.bind.destination).count();
         !volume.is_beneath && self.view.mounts.at(&top.mount_point).count() > named
@@ -190,7 +190,7 @@ impl Container {
 
     /// Whether a bind of `root` has gone: with a dead mount around it, or in a swap that was killed
     /// before Linux 6.5. The container could also have unmounted it, or moved its directory.
-    fn has_lost(&self, volume: &Volume, root: &Path) -> bool {
+    fn has_lost(&self, volume: &BindMount, root: &Path) -> bool {
         let is_moved = |mount: &Mount| {
             mount.root == root
                 && mount.can_hang()
@@ -205,7 +205,7 @@ impl Container {
 }
 
 /// Whether a container's mount shows the directory that the host's mounts at `target` cover.
-fn is_bare_directory(mount: &Mount, target: &Path, host: &Host) -> bool {
+fn is_bare_directory(mount: &Mount, target: &Path, host: &HostState) -> bool {
     host.mounts.at(target).any(|drivers| {
         host.mounts.parent(drivers).is_some_and(|below| below.mount_point != target)
             && host.mounts.covered_by(drivers) == Some(mount.shows())

@@ -28,10 +28,10 @@ pub struct Sighting {
 }
 
 #[derive(Default, PartialEq)]
-pub struct History(HashSet<Sighting>);
+pub struct Sightings(HashSet<Sighting>);
 
-impl History {
-    /// As the last agent left it. Without it, only what needs no history heals.
+impl Sightings {
+    /// Reads what the last agent left. Without it, only what needs no history heals.
     pub fn load() -> Self {
         Self(stored::read_or_discard(FILE.as_ref()).ok().flatten().unwrap_or_default())
     }
@@ -40,7 +40,7 @@ impl History {
         stored::write(FILE.as_ref(), &self.0, Lifetime::UntilReboot)
     }
 
-    /// With these mounts, and without the file systems that have gone.
+    /// A copy with these mounts, and without the file systems that have gone.
     pub fn with<'a>(&self, mounts: impl Iterator<Item = &'a Mount>) -> Self {
         let is_daemons = |mount: &&Mount| {
             !kubelet::is_in_a_pod_dir(&mount.mount_point)

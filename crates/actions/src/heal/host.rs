@@ -15,13 +15,13 @@ use mountwarden_policy::Settings;
 use mountwarden_policy::text::quoted;
 use serde::Deserialize;
 
-use super::history::{History, generation};
+use super::history::{Sightings, generation};
 use super::probe;
 
 const CSI: &str = "kubernetes.io~csi";
 const LOCAL: &str = "kubernetes.io~local-volume";
 
-/// By its spelling alone.
+/// Whether a path is spelled as one at which a CSI driver mounts.
 pub fn is_csi_target(path: &Path) -> bool {
     let mut names = path.iter().rev();
     names.next().is_some_and(|name| name == "mount") && names.nth(1).is_some_and(|it| it == CSI)
@@ -37,17 +37,17 @@ pub struct PodPath<'a> {
 }
 
 /// A directory or a file on one of the host's mounts.
-pub struct Origin<'a> {
+pub struct Successor<'a> {
     pub mount: &'a Mount,
     sub_path: PathBuf,
 }
 
-impl<'a> Origin<'a> {
+impl<'a> Successor<'a> {
     pub fn at(mount: &'a Mount, path: &Path) -> Option<Self> {
         Some(Self { mount, sub_path: path.strip_prefix(&mount.mount_point).ok()?.into() })
     }
 
-    /// `None` if it is dead, or no longer there. Waits for a daemon that is still starting.
+    /// Opens it. `None` if it is dead, or no longer there. Waits for a daemon that is still starting.
     fn open_if_alive(&self) -> Result<Option<OwnedFd>> {
         let open = || {
             let top = files::if_present(fd::open_exact(&self.mount.mount_point, HANDLE))?;
@@ -76,21 +76,21 @@ impl<'a> Origin<'a> {
 }
 
 /// The first of these that answers, opened.
-pub fn first_alive<'a>(origins: &[Origin<'a>]) -> Result<Option<(&'a Mount, OwnedFd)>> {
-    let open = |origin: &Origin<'a>| Ok(origin.open_if_alive()?.map(|it| (origin.mount, it)));
+pub fn first_alive<'a>(origins: &[Successor<'a>]) -> Result<Option<(&'a Mount, OwnedFd)>> {
+    let open = |origin: &Successor<'a>| Ok(origin.open_if_alive()?.map(|it| (origin.mount, it)));
     origins.iter().find_map(|origin| open(origin).transpose()).transpose()
 }
 
-pub struct Host {
+pub struct HostState {
     pub mounts: MountTable,
     pub settings: Settings,
-    history: Arc<History>,
+    history: Arc<Sightings>,
     /// The `pods` directory of each of the kubelet's roots.
     pods_dirs: Vec<PathBuf>,
 }
 
-impl Host {
-    pub fn read(history: Arc<History>) -> Result<Self> {
+impl HostState {
+    pub fn read(history: Arc<Sightings>) -> Result<Self> {
         let mounts = MountTable::of_host().context("reading the host's mounts")?;
         let settings = settings_file::load().settings;
         let roots = settings.kubelet_roots.iter();
@@ -132,7 +132,7 @@ impl Host {
     }
 
     /// Where a later mount shows what the host shows at `path`, if that should be dead.
-    pub fn successors(&self, path: &Path) -> Vec<Origin<'_>> {
+    pub fn successors(&self, path: &Path) -> Vec<Successor<'_>> {
         let Some(old) = self.mounts.holding(path).filter(|it| it.can_hang()) else {
             return Vec::new();
         };
@@ -154,7 +154,7 @@ impl Host {
         (volume.into_iter().chain(at_old_paths.chain(staged).filter(is_alike)))
             .filter(|new| new.device != old.device)
             .filter_map(|mount| {
-                Some(Origin { mount, sub_path: shown.strip_prefix(&mount.root).ok()?.into() })
+                Some(Successor { mount, sub_path: shown.strip_prefix(&mount.root).ok()?.into() })
             })
             .collect()
     }

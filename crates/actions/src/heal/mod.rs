@@ -16,9 +16,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use container::Container;
-use history::History;
-use host::Host;
+use container::ContainerMounts;
+use history::Sightings;
+use host::HostState;
 use mountwarden_linux::fd;
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::running::{self, Running};
@@ -27,7 +27,7 @@ use mountwarden_policy::model::Mode;
 use mountwarden_policy::text::quoted;
 use probe::Unwell;
 use swap::Swap;
-pub use watch::Watch;
+pub use watch::MountWatch;
 
 use crate::admission::allowance;
 
@@ -50,7 +50,7 @@ pub enum Task {
 }
 
 #[derive(PartialEq)]
-pub enum Outcome {
+pub enum Attempt {
     Done,
     Healed,
     /// To be tried again: no event will tell when a daemon dies, or a runtime is done.
@@ -63,9 +63,9 @@ pub fn may_pass(error: &anyhow::Error) -> bool {
 }
 
 pub struct Healer {
-    history: Mutex<Arc<History>>,
+    history: Mutex<Arc<Sightings>>,
     /// As the last survey saw it. Each new mount brings another.
-    surveyed: Mutex<Option<Arc<Host>>>,
+    surveyed: Mutex<Option<Arc<HostState>>>,
     /// The warnings given so far, by a directory that lasts as long as their subject.
     told: Mutex<HashMap<PathBuf, HashSet<String>>>,
 }
@@ -89,36 +89,36 @@ fn proc_dir(running: &Running) -> PathBuf {
 impl Healer {
     pub fn load() -> Self {
         Self {
-            history: Arc::new(History::load()).into(),
+            history: Arc::new(Sightings::load()).into(),
             surveyed: None.into(),
             told: Mutex::default(),
         }
     }
 
-    fn history(&self) -> Arc<History> {
+    fn history(&self) -> Arc<Sightings> {
         lock(&self.history).clone()
     }
 
-    fn set_history(&self, history: History) {
+    fn set_history(&self, history: Sightings) {
         *lock(&self.history) = history.into();
     }
 
     /// `queue` takes the tasks that follow from this one.
-    pub fn run(&self, task: &Task, queue: &dyn Fn(Task)) -> Result<Outcome> {
-        let host = || Host::read(self.history());
+    pub fn run(&self, task: &Task, queue: &dyn Fn(Task)) -> Result<Attempt> {
+        let host = || HostState::read(self.history());
         match task {
             Task::Survey => self.survey(host()?.into(), queue)?,
             // It may have got the dead mount already.
-            Task::Inspect(dir) if running::is_being_created(dir) => return Ok(Outcome::NotYet),
+            Task::Inspect(dir) if running::is_being_created(dir) => return Ok(Attempt::NotYet),
             Task::Inspect(dir) => self.inspect(dir, queue)?,
             Task::Swap { dir, point } => return self.swap(&host()?, dir, point, queue),
             Task::Rebind(path, running) => return self.rebind(&host()?, path, running.as_ref()),
             Task::Probe(path) => self.probe(path)?,
         }
-        Ok(Outcome::Done)
+        Ok(Attempt::Done)
     }
 
-    fn survey(&self, host: Arc<Host>, queue: &dyn Fn(Task)) -> Result<()> {
+    fn survey(&self, host: Arc<HostState>, queue: &dyn Fn(Task)) -> Result<()> {
         lock(&self.told).retain(|subject, _| subject.exists());
         *lock(&self.surveyed) = Some(host.clone());
         let dirs = running::dirs(&host.mounts)?;
@@ -141,52 +141,58 @@ impl Healer {
 
     fn inspect(&self, dir: &Path, queue: &dyn Fn(Task)) -> Result<()> {
         let Some(host) = lock(&self.surveyed).clone() else { return Ok(()) };
-        let Some(container) = Container::read(dir, &host)? else { return Ok(()) };
+        let Some(container) = ContainerMounts::read(dir, &host)? else { return Ok(()) };
         for volume in container.volumes().filter(|it| container.cure(it, &host).is_some()) {
             queue(Task::Swap { dir: dir.into(), point: volume.point.into() });
         }
         Ok(())
     }
 
-    fn swap(&self, host: &Host, dir: &Path, point: &Path, queue: &dyn Fn(Task)) -> Result<Outcome> {
-        let Some(container) = &Container::read(dir, host)? else { return Ok(Outcome::Done) };
+    fn swap(
+        &self,
+        host: &HostState,
+        dir: &Path,
+        point: &Path,
+        queue: &dyn Fn(Task),
+    ) -> Result<Attempt> {
+        let Some(container) = &ContainerMounts::read(dir, host)? else { return Ok(Attempt::Done) };
         let running = &container.running;
         let volume = container.volumes().find(|volume| volume.point == point);
         let cure = volume.as_ref().and_then(|volume| container.cure(volume, host));
         let due = volume.as_ref().zip(cure).filter(|_| !is_observed(&container.bundle.identity));
-        let Some((volume, cure)) = due else { return Ok(Outcome::Done) };
+        let Some((volume, cure)) = due else { return Ok(Attempt::Done) };
         let is_in_a_dead_one = || {
             let mut above =
                 container.volumes().filter(|it| it.point != point && point.starts_with(it.point));
             above.any(|outer| container.cure(&outer, host).is_some())
         };
         match (Swap { host, container, volume }).apply(cure) {
-            Ok(Outcome::Healed) => {
+            Ok(Attempt::Healed) => {
                 lock(&self.told).remove(&proc_dir(running));
                 // A volume inside it has come back as the host has it, which may be dead too.
                 if container.mounts_inside(point).next().is_some() {
                     queue(Task::Inspect(dir.into()));
                 }
-                Ok(Outcome::Healed)
+                Ok(Attempt::Healed)
             }
-            Err(_) if !running.is_running() => Ok(Outcome::Done),
-            Err(error) if may_pass(&error) && is_in_a_dead_one() => Ok(Outcome::NotYet),
+            Err(_) if !running.is_running() => Ok(Attempt::Done),
+            Err(error) if may_pass(&error) && is_in_a_dead_one() => Ok(Attempt::NotYet),
             Err(error) => Ok(self.failed(proc_dir(running), container.subject(), point, error)),
             outcome => outcome,
         }
     }
 
-    fn rebind(&self, host: &Host, path: &Path, running: Option<&Running>) -> Result<Outcome> {
+    fn rebind(&self, host: &HostState, path: &Path, running: Option<&Running>) -> Result<Attempt> {
         let bundle =
             running.filter(|it| it.bundle.exists()).map(|it| it.read_bundle(&host.settings));
         let identity = bundle.transpose()?.map(|bundle| bundle.identity);
         // With no container to tell whose it is, the node's mode counts.
         if is_observed(identity.as_ref().unwrap_or(&Identity::Disputed)) {
-            return Ok(Outcome::Done);
+            return Ok(Attempt::Done);
         }
         let dir = path.parent().unwrap_or(path);
         match rebind::replace(host, path) {
-            Err(_) if !dir.exists() => Ok(Outcome::Done),
+            Err(_) if !dir.exists() => Ok(Attempt::Done),
             Err(error) => Ok(self.failed(dir.into(), Subject::default(), path, error)),
             outcome => outcome,
         }
@@ -197,11 +203,11 @@ impl Healer {
         let Ok(mount) = probe::copy_of(path) else { return Ok(()) };
         let device = fd::place(&mount)?.device;
         probe::check(&mount, |unwell| {
-            let host = &Host::read(self.history())?;
+            let host = &HostState::read(self.history())?;
             for dir in running::dirs(&host.mounts)? {
-                let Ok(Some(container)) = Container::read(&dir, host) else { continue };
+                let Ok(Some(container)) = ContainerMounts::read(&dir, host) else { continue };
                 let is_on_it =
-                    |it: &container::Volume| it.top.is_some_and(|top| top.device == device);
+                    |it: &container::BindMount| it.top.is_some_and(|top| top.device == device);
                 for volume in container.volumes().filter(is_on_it) {
                     let root = host.mounts.holding(&volume.source).filter(|it| it.device == device);
                     if let Some(root) = root.filter(|_| !is_observed(&container.bundle.identity)) {
@@ -214,9 +220,9 @@ impl Healer {
         })
     }
 
-    fn failed(&self, dir: PathBuf, subject: Subject, path: &Path, error: anyhow::Error) -> Outcome {
+    fn failed(&self, dir: PathBuf, subject: Subject, path: &Path, error: anyhow::Error) -> Attempt {
         self.warn_once(dir, subject, format!("cannot heal {}: {error:#}", quoted(path)));
-        if may_pass(&error) { Outcome::NotYet } else { Outcome::Done }
+        if may_pass(&error) { Attempt::NotYet } else { Attempt::Done }
     }
 
     fn warn_once(&self, dir: PathBuf, subject: Subject, message: String) {
@@ -227,7 +233,7 @@ impl Healer {
     }
 }
 
-fn describe(host: &Host, root: &Path, unwell: Unwell) -> String {
+fn describe(host: &HostState, root: &Path, unwell: Unwell) -> String {
     let is_csi = host.is_csi(root);
     let server = if is_csi { "driver" } else { "daemon" };
     let condition = match unwell {

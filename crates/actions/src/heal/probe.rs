@@ -22,7 +22,8 @@ pub fn copy_of(root: &Path) -> Result<OwnedFd> {
     mounts::clone_alone(fd::open_exact(root, fd::HANDLE)?)
 }
 
-/// Waits for the daemon or the server. `statfs` is the one question that is never cached.
+/// The error that a dead mount gives. Waits for the daemon or the server. `statfs` is the one question
+/// that is never cached.
 pub fn why_dead(mount: &OwnedFd) -> Option<Errno> {
     let fatal = [
         Errno::NOTCONN,

@@ -11,19 +11,19 @@ use mountwarden_linux::files;
 use mountwarden_linux::mount_table::{Mount, MountTable};
 use mountwarden_linux::mounts::{self, Depth};
 
-use super::host::{Host, first_alive};
-use super::{LOCK_TIMEOUT, Outcome, probe};
+use super::host::{HostState, first_alive};
+use super::{Attempt, LOCK_TIMEOUT, probe};
 
-pub fn replace(host: &Host, path: &Path) -> Result<Outcome> {
+pub fn replace(host: &HostState, path: &Path) -> Result<Attempt> {
     let origins = host.successors(path);
     let old = host.mounts.mounted_at(path).filter(|_| !origins.is_empty());
-    let Some((old, place)) = old.zip(host.pod_path(path)) else { return Ok(Outcome::Done) };
+    let Some((old, place)) = old.zip(host.pod_path(path)) else { return Ok(Attempt::Done) };
     // It also keeps the device's number from passing to another file system.
     let held = probe::copy_of(path)?;
     if fd::place(&held)?.device != old.device || probe::why_dead(&held).is_none() {
-        return Ok(Outcome::NotYet);
+        return Ok(Attempt::NotYet);
     }
-    let Some((origin, source)) = first_alive(&origins)? else { return Ok(Outcome::NotYet) };
+    let Some((origin, source)) = first_alive(&origins)? else { return Ok(Attempt::NotYet) };
     // As a peer of its origin, it would pass the old one's unmount on to other mounts.
     let new = mounts::clone_alone(source)?;
     mounts::add_flags(&new, mounts::flags_of(old))?;
@@ -35,7 +35,7 @@ pub fn replace(host: &Host, path: &Path) -> Result<Outcome> {
     let _in_use = fd::open_exact(path, HANDLE)?;
     let table = MountTable::of_host()?;
     if table.mounted_at(path) != Some(old) {
-        return Ok(Outcome::NotYet);
+        return Ok(Attempt::NotYet);
     }
     let (dir, name) = path.parent().zip(path.file_name()).context("it is the root")?;
     let base = table.holding(dir).context("the host has no root")?;
@@ -52,7 +52,7 @@ pub fn replace(host: &Host, path: &Path) -> Result<Outcome> {
 
     let (dir, name) = (fd::open_exact(dir, HANDLE)?, Path::new(name));
     if base.peer_group.is_none() {
-        return mounts::enter(None, |host| host.replace(dir, name, &new)).map(|()| Outcome::Healed);
+        return mounts::enter(None, |host| host.replace(dir, name, &new)).map(|()| Attempt::Healed);
     }
     tuck(&dir, name, &new)?;
     mounts::enter(None, |host| {
@@ -60,11 +60,11 @@ pub fn replace(host: &Host, path: &Path) -> Result<Outcome> {
             let top = fd::open_across(&dir, name, HANDLE)?;
             let place = fd::place(&top)?;
             if (place.mount_id, place.device) != (covering.id, covering.device) {
-                return Ok(Outcome::NotYet);
+                return Ok(Attempt::NotYet);
             }
             host.detach(top)?;
         }
-        Ok(Outcome::Healed)
+        Ok(Attempt::Healed)
     })
 }
 

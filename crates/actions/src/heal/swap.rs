@@ -16,46 +16,46 @@ use mountwarden_policy::model::Propagation;
 use mountwarden_policy::spec;
 use mountwarden_policy::text::quoted;
 
-use super::container::{Container, Cure, Volume};
-use super::host::{Host, first_alive, is_csi_target};
-use super::{LOCK_TIMEOUT, Outcome, probe};
+use super::container::{BindMount, ContainerMounts, Cure};
+use super::host::{HostState, first_alive, is_csi_target};
+use super::{Attempt, LOCK_TIMEOUT, probe};
 use crate::fuse::share;
 
 const WRITTEN_BENEATH: &str =
     "it started while its driver was away, and has written to the node's disk beneath the volume";
 
 pub struct Swap<'a> {
-    pub host: &'a Host,
-    pub container: &'a Container,
-    pub volume: &'a Volume<'a>,
+    pub host: &'a HostState,
+    pub container: &'a ContainerMounts,
+    pub volume: &'a BindMount<'a>,
 }
 
 impl Swap<'_> {
-    pub fn apply(&self, cure: Cure) -> Result<Outcome> {
+    pub fn apply(&self, cure: Cure) -> Result<Attempt> {
         let Self { container, volume, .. } = self;
-        let Container { running, bundle, view, .. } = container;
+        let ContainerMounts { running, bundle, view, .. } = container;
         let record = state::load(&Key::new(&bundle.identity, &running.id, &bundle.dir))?;
         let beneath = volume.top.filter(|_| volume.is_beneath);
         if beneath.zip(record.as_ref()).is_some_and(|(top, record)| is_brokered(top, record)) {
-            return Ok(Outcome::Done);
+            return Ok(Attempt::Done);
         }
         let old = volume.top.map(|_| view.open_path_waiting(volume.point)).transpose()?;
         if old.as_ref().map(mount_id).transpose()? != volume.top.map(|top| top.id) {
-            return Ok(Outcome::NotYet);
+            return Ok(Attempt::NotYet);
         }
         let (origins, bare) = match (cure, &old) {
             (Cure::MakeReadOnly, Some(old)) => {
                 self.ensure_as_made()?;
                 // It may be dead as well.
-                return view.enter(|_| mounts::add_flags(old, READ_ONLY)).map(|()| Outcome::NotYet);
+                return view.enter(|_| mounts::add_flags(old, READ_ONLY)).map(|()| Attempt::NotYet);
             }
             (Cure::ReplaceBare(origin), bare) => (vec![origin], bare.as_ref()),
             (Cure::Replace(origins), old) if old.iter().all(|it| probe::why_dead(it).is_some()) => {
                 (origins, None)
             }
-            _ => return Ok(Outcome::NotYet),
+            _ => return Ok(Attempt::NotYet),
         };
-        let Some((origin, source)) = first_alive(&origins)? else { return Ok(Outcome::NotYet) };
+        let Some((origin, source)) = first_alive(&origins)? else { return Ok(Attempt::NotYet) };
         self.ensure_as_made()?;
         self.ensure_contained()?;
         // What the node has mounted inside any other was never the container's to see.
@@ -63,7 +63,7 @@ impl Swap<'_> {
         let depth = if is_target { Depth::WithSubmounts } else { Depth::Alone };
         let new = self.copy(volume.bind, source, depth, volume.top)?;
         let Some(new) = self.with_inner_binds(new, record.as_ref())? else {
-            return Ok(Outcome::NotYet);
+            return Ok(Attempt::NotYet);
         };
 
         let has_files = || {
@@ -77,7 +77,7 @@ impl Swap<'_> {
         let is_there = volume.top.is_some_and(|top| container.is_half_swapped(top, bare.is_some()));
         // The one that is there may have died since, so it gets another look.
         if !self.replace(volume.top, (!is_there).then_some(&new))? || is_there {
-            return Ok(Outcome::NotYet);
+            return Ok(Attempt::NotYet);
         }
         let (kind, point) = (super::kind(self.host.is_csi(&volume.source)), quoted(volume.point));
         container.subject().log(Event::HEALED, format!("healed the {kind} at {point}"));
@@ -85,17 +85,17 @@ impl Swap<'_> {
             container.subject().log(Event::VOLUME_UNWELL, format!("{WRITTEN_BENEATH} at {point}"));
         }
         // An emptyDir inside has come back without the pod's FUSE mounts.
-        pod.map_or(Ok(()), |pod| share::update_pod(&pod, None)).map(|()| Outcome::Healed)
+        pod.map_or(Ok(()), |pod| share::update_pod(&pod, None)).map(|()| Attempt::Healed)
     }
 
     fn ensure_as_made(&self) -> Result<()> {
-        let Container { bundle, view, process, .. } = self.container;
+        let ContainerMounts { bundle, view, process, .. } = self.container;
         let rootfs = bundle.dir.join(&bundle.spec.root.path);
         view.ensure_as_made(process, &rootfs, self.container.has_user_namespace())
     }
 
     fn ensure_contained(&self) -> Result<()> {
-        let (table, Volume { top, point, .. }) = (&self.container.view.mounts, self.volume);
+        let (table, BindMount { top, point, .. }) = (&self.container.view.mounts, self.volume);
         let base = top.map_or_else(|| table.holding(point), |top| table.parent(top));
         let group = base.context("it is the container's root")?.peer_group;
         ensure!(
@@ -145,7 +145,8 @@ impl Swap<'_> {
             "the union inside it cannot be made again; restart the container"
         );
         let mut inner = Vec::new();
-        for Volume { bind, point, source, top: old, .. } in container.mounts_inside(volume.point) {
+        for BindMount { bind, point, source, top: old, .. } in container.mounts_inside(volume.point)
+        {
             let name = quoted(point);
             ensure!(bind.is_bind(), "{name} inside it cannot be made again; restart the container");
             let is_away = match is_csi_target(&source) {
@@ -187,9 +188,10 @@ impl Swap<'_> {
         })
     }
 
-    /// With no `new`, it only takes `old` away. Returns false if that is no longer there.
+    /// Puts `new` in the place of `old`. With no `new`, it only takes `old` away. Returns false if that
+    /// is no longer there.
     fn replace(&self, old: Option<&Mount>, new: Option<&OwnedFd>) -> Result<bool> {
-        let (Container { bundle, view, .. }, point) = (self.container, self.volume.point);
+        let (ContainerMounts { bundle, view, .. }, point) = (self.container, self.volume.point);
         let (dir, name) = point.parent().zip(point.file_name()).context("it is the root")?;
         let dir = view.open_path_waiting(dir)?;
         // Against our other threads.

@@ -11,7 +11,7 @@ use super::history::generation;
 use super::host::is_csi_target;
 use super::{Healer, Task};
 
-pub struct Watch {
+pub struct MountWatch {
     healer: Arc<Healer>,
     /// Each mount's id, device and generation, as of the last reading.
     seen: HashSet<(u64, Device, Option<u64>, PathBuf)>,
@@ -20,7 +20,7 @@ pub struct Watch {
     is_saved: bool,
 }
 
-impl Watch {
+impl MountWatch {
     pub fn new(healer: Arc<Healer>) -> Self {
         Self { healer, seen: HashSet::new(), to_probe: HashMap::new(), is_saved: true }
     }

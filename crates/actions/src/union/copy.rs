@@ -37,7 +37,7 @@ impl<'a> Copier<'a> {
         Self { content, into, ownership: by, bytes_left, too_large, dirs, hard_links, output_link }
     }
 
-    /// Also copies the directories above it. A directory comes without its content.
+    /// Copies one entry, and the directories above it. A directory comes without its content.
     pub fn copy(&mut self, path: &Path) -> Result<()> {
         let Some((above, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
         let dir = match if_present(fd::open_beneath(self.into, above, HANDLE))? {

@@ -21,7 +21,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::marks;
-use super::survey::{Budget, Survey};
+use super::survey::{Budget, MAX_ENTRIES, Survey};
 use crate::start::Start;
 
 /// The names that an emptyDir has had from images. Paths are relative to the bind.
@@ -102,7 +102,8 @@ pub fn set_aside(start: &Start, bind: &Bind) -> Result<()> {
         };
         let mut found = Vec::new();
         tree::walk(&top, &mut |above, entry, _| {
-            if is_whiteout(&entry.stat) {
+            // A tenant can make more of them than any image has files.
+            if is_whiteout(&entry.stat) && found.len() < MAX_ENTRIES {
                 let path = fd::proc_path(above).read_link()?.join(entry.name());
                 found.extend(path.strip_prefix(&dir).map(Path::to_owned));
             }

@@ -28,7 +28,7 @@ fn read(dir: &Path, name: &str) -> Result<PathBuf, Errno> {
     Ok(OsString::from_vec(value).into())
 }
 
-/// `None` also for a bind of anything but an emptyDir.
+/// The value of a mark on the volume's root. `None` also for a bind of anything but an emptyDir.
 pub fn get(bind: &Bind, name: &str) -> Option<PathBuf> {
     read(&bind.volume(VolumeKind::EmptyDir)?.root, name).ok()
 }

@@ -66,7 +66,7 @@ pub fn into_volume(start: &Start, union: &Union, content: &OwnedFd) -> Result<Se
     Ok(Seeded::Done)
 }
 
-/// For a container that has joined an overlay.
+/// Copies what the overlay that the container has joined lacks.
 pub fn through_overlay(start: &Start, union: &Union, content: &OwnedFd) -> Result<Seeded> {
     let volume = &start.view()?.root()?.open(&union.path, DIRECTORY)?;
     let upper = fd::open_exact(&union.bind.source, DIRECTORY)?;
@@ -229,7 +229,7 @@ impl Seeding<'_> {
     }
 }
 
-/// Waits for another pod that is seeding the same volume.
+/// Removes what a killed copy has left, or waits for another pod that is seeding the same volume.
 fn remove_abandoned_staging(volume: &OwnedFd) -> Result<()> {
     let _held = match tree::subdirectory(volume, STAGING.as_ref())?.map(File::from) {
         Some(staging) => files::lock(&staging, Duration::from_secs(5)).map(|()| Some(staging))?,
@@ -238,7 +238,7 @@ fn remove_abandoned_staging(volume: &OwnedFd) -> Result<()> {
     tree::remove(volume, STAGING.as_ref()).context("removing an old staging directory")
 }
 
-/// Never overwrites. Returns whether the place was still free.
+/// Moves a staged entry into place, and never overwrites. Returns whether the place was still free.
 fn move_in(staged: &OwnedFd, dir: &OwnedFd, name: &Path) -> io::Result<bool> {
     match if_present(fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW))? {
         Some(stat) if is_whiteout(&stat) => fs::unlinkat(dir, name, AtFlags::empty())?,

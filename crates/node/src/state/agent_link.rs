@@ -31,7 +31,7 @@ pub fn become_agent() -> Result<File> {
     Ok(lock)
 }
 
-/// Never waits. A notice that is lost is made up for when the agent starts.
+/// Sends a notice. Never waits. A notice that is lost is made up for when the agent starts.
 pub fn notify(notice: &Notice) {
     let _ = daemon_socket::send(AGENT_SOCKET, notice);
 }

@@ -47,7 +47,7 @@ pub fn find(container: &str) -> Option<Key> {
     Some(Key { pod: name_of(&pod)?, container: container.to_owned() })
 }
 
-/// Needs no lock: records are replaced whole.
+/// Reads a record. Needs no lock: records are replaced whole.
 pub fn load(key: &Key) -> Result<Option<Record>> {
     let path = path_of(key);
     let record: Option<Record> = stored::read(&path)?;

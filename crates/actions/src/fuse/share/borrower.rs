@@ -13,8 +13,8 @@ use mountwarden_policy::text::quoted;
 use rustix::fs::FileType;
 
 use super::cover::{self, is_cover};
-use super::history::{Place, name_of};
-use super::{Loan, Sharing, Volume, volumes};
+use super::history::{FuseSite, name_of};
+use super::{EmptyDirMount, SharedMount, Sharing, volumes};
 use crate::view::View;
 
 /// Bounds the work for a container that keeps changing its own mounts.
@@ -99,7 +99,7 @@ impl Borrower<'_> {
     fn is_outdated_copy(&self, mount: &Mount, view: &View) -> bool {
         self.record.borrowed.contains(&mount.device)
             && !is_cover(mount, self.record)
-            && !self.sharing.loans.iter().any(|loan| loan.mount.device == mount.device)
+            && !self.sharing.shared.iter().any(|share| share.mount.device == mount.device)
             && view.mounts.mounted_at(&mount.mount_point) == Some(mount)
     }
 
@@ -118,8 +118,8 @@ impl Borrower<'_> {
     fn update_place(
         &mut self,
         view: &View,
-        volume: &Volume,
-        place: &Place,
+        volume: &EmptyDirMount,
+        place: &FuseSite,
         phase: Phase,
     ) -> Result<bool> {
         let (path, is_sub_path_below) = match place.path.strip_prefix(&volume.on_host) {
@@ -136,26 +136,38 @@ impl Borrower<'_> {
         }
         let is_covered =
             top.mount_point == path && top.parent == volume.mount.id && is_cover(top, self.record);
-        let loan = (self.sharing.loans.iter())
-            .find(|loan| loan.path == place.path && loan.lender.key != self.record.key);
-        match loan {
-            Some(loan) if phase == Phase::Lend && is_covered && !is_sub_path_below => {
-                self.lend(view, loan, top, volume.read_only).map(|()| true)
+        let share = (self.sharing.shared.iter())
+            .find(|share| share.path == place.path && share.lender.key != self.record.key);
+        match share {
+            Some(share) if phase == Phase::Lend && is_covered && !is_sub_path_below => {
+                self.lend(view, share, top, volume.read_only).map(|()| true)
             }
             _ => Ok(false),
         }
     }
 
-    fn lend(&mut self, view: &View, loan: &Loan, cover: &Mount, read_only: bool) -> Result<()> {
-        let source = loan.view.open_mount(&loan.mount)?;
-        let copy = loan.view.enter(|_| mounts::clone_alone(&source))?;
+    fn lend(
+        &mut self,
+        view: &View,
+        share: &SharedMount,
+        cover: &Mount,
+        read_only: bool,
+    ) -> Result<()> {
+        let source = share.view.open_mount(&share.mount)?;
+        let copy = share.view.enter(|_| mounts::clone_alone(&source))?;
         if read_only {
             mounts::add_flags(&copy, mounts::READ_ONLY)?;
         }
         attach(self.pod, self.record, view, &copy, &view.open_mount(cover)?)
     }
 
-    fn cover(&mut self, view: &View, volume: &Volume, path: &Path, for_good: bool) -> Result<()> {
+    fn cover(
+        &mut self,
+        view: &View,
+        volume: &EmptyDirMount,
+        path: &Path,
+        for_good: bool,
+    ) -> Result<()> {
         let shown = quoted(view.inner_path(path));
         let bare = view.open_path(path)?;
         ensure!(view.mount_of(&bare)? == volume.mount, "its mounts changed meanwhile");

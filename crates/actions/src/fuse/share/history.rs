@@ -16,9 +16,9 @@ const MAX_PLACES: usize = 256;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct History {
+pub struct FuseHistory {
     /// The oldest first.
-    pub places: Vec<Place>,
+    pub places: Vec<FuseSite>,
     /// The sandbox of the latest mount.
     sandbox: Option<String>,
     /// The containers that have only ever run before the first mount, as init containers do.
@@ -26,7 +26,7 @@ pub struct History {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub struct FuseSite {
     /// On the host.
     pub path: PathBuf,
     /// The name of the container that mounted there last.
@@ -49,7 +49,7 @@ pub fn file_for(record: &Record) -> Option<PathBuf> {
     })
 }
 
-impl History {
+impl FuseHistory {
     pub fn load(file: &Path) -> Result<Self> {
         Ok(stored::read_or_discard(file)?.unwrap_or_default())
     }
@@ -63,7 +63,7 @@ impl History {
         let mounter = name_of(lender).to_owned();
         match self.places.iter_mut().find(|place| place.path == path) {
             Some(place) => place.mounter = mounter,
-            None => self.places.push(Place { path: path.into(), mounter }),
+            None => self.places.push(FuseSite { path: path.into(), mounter }),
         }
         self.places.drain(..self.places.len().saturating_sub(MAX_PLACES));
     }
@@ -76,7 +76,8 @@ impl History {
         }
     }
 
-    /// In a new sandbox the init containers run again, and the sidecar waits for them to succeed.
+    /// Whether it is an init container that is running again. In a new sandbox the init containers run
+    /// again, and the sidecar waits for them to succeed.
     pub fn is_early(&self, record: &Record) -> bool {
         self.early.contains(name_of(record)) && self.sandbox.as_ref() != sandbox_of(record)
     }

@@ -15,7 +15,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 pub use borrower::attach;
 pub use cover::is_cover;
-use history::History;
+use history::FuseHistory;
 use mountwarden_linux::mount_table::{Device, Mount, MountTable, join};
 use mountwarden_linux::{fd, tree};
 use mountwarden_node::report::journal::{Event, Subject};
@@ -28,19 +28,22 @@ use rustix::io::Errno;
 use crate::view::View;
 
 /// A container's mount of one of its pod's emptyDirs, or of a subPath there.
-struct Volume<'a> {
+struct EmptyDirMount<'a> {
     mount: &'a Mount,
     on_host: PathBuf,
     read_only: bool,
 }
 
-fn volumes<'a>(view: &'a View, record: &Record, host: &MountTable) -> Vec<Volume<'a>> {
+fn volumes<'a>(view: &'a View, record: &Record, host: &MountTable) -> Vec<EmptyDirMount<'a>> {
     // Beneath an overlay, a volume is mounted twice.
     let at = |path: &Path| view.mounts.at(&view.outer_path(path));
     let mut volumes = Vec::new();
     for (bind, dir) in record.empty_dirs() {
-        let volume =
-            |mount, dir: &Path| Volume { mount, on_host: dir.into(), read_only: bind.read_only };
+        let volume = |mount, dir: &Path| EmptyDirMount {
+            mount,
+            on_host: dir.into(),
+            read_only: bind.read_only,
+        };
         let shown = host.locate(dir);
         let plain = at(&bind.mount_point).filter(|mount| Some(mount.shows()) == shown);
         volumes.extend(plain.map(|mount| volume(mount, dir)));
@@ -69,7 +72,7 @@ pub fn prepare_mount_point(record: &Record, view: &View, point: &OwnedFd) -> Res
 }
 
 /// A FUSE mount that a running container has in an emptyDir.
-struct Loan {
+struct SharedMount {
     lender: Record,
     view: Rc<View>,
     mount: Mount,
@@ -77,7 +80,7 @@ struct Loan {
     path: PathBuf,
 }
 
-fn loans_of(lender: &Record, host: &MountTable) -> Result<Vec<Loan>> {
+fn shared_by(lender: &Record, host: &MountTable) -> Result<Vec<SharedMount>> {
     let Some(fuse) = lender.fuse.as_ref().filter(|fuse| !fuse.mounts.is_empty()) else {
         return Ok(Vec::new());
     };
@@ -87,13 +90,13 @@ fn loans_of(lender: &Record, host: &MountTable) -> Result<Vec<Loan>> {
     };
     let volumes = volumes(&view, lender, host);
     let is_own = |m: &&Mount| m.is_fuse() && fuse.mounts.iter().any(|own| own.device == m.device);
-    let loans = view.own_mounts().filter(is_own).filter_map(|mount| {
+    let shared = view.own_mounts().filter(is_own).filter_map(|mount| {
         let base = view.mounts.ancestors(mount).find(|below| !is_cover(below, lender))?;
         let volume = volumes.iter().find(|volume| volume.mount == base)?;
         let path = join(&volume.on_host, mount.mount_point.strip_prefix(&base.mount_point).ok()?);
-        Some(Loan { lender: lender.clone(), view: view.clone(), mount: mount.clone(), path })
+        Some(SharedMount { lender: lender.clone(), view: view.clone(), mount: mount.clone(), path })
     });
-    Ok(loans.collect())
+    Ok(shared.collect())
 }
 
 /// The bare mount point. `None` once the pod has removed it, or put a symlink in its way.
@@ -117,23 +120,23 @@ fn has_content(bare: &OwnedFd) -> Result<bool> {
 
 struct Sharing {
     host: MountTable,
-    loans: Vec<Loan>,
-    history: History,
+    shared: Vec<SharedMount>,
+    history: FuseHistory,
 }
 
 impl Sharing {
-    /// Also brings the pod's history up to date.
+    /// Finds the FUSE mounts that these containers share, and brings the pod's history up to date.
     fn of(containers: &[Record]) -> Result<Self> {
         let host = MountTable::of_host()?;
         let file = containers.iter().find_map(history::file_for);
-        let stored = file.as_deref().map(History::load).transpose()?.unwrap_or_default();
-        let mut loans = Vec::new();
+        let stored = file.as_deref().map(FuseHistory::load).transpose()?.unwrap_or_default();
+        let mut shared = Vec::new();
         for lender in containers {
-            loans.extend(loans_of(lender, &host)?);
+            shared.extend(shared_by(lender, &host)?);
         }
 
         let mut history = stored.clone();
-        loans.iter().for_each(|loan| history.note_mount(&loan.path, &loan.lender));
+        shared.iter().for_each(|share| history.note_mount(&share.path, &share.lender));
         history.places.retain(|place| !matches!(open_bare(&host, &place.path), Ok(None)));
         containers.iter().for_each(|record| history.note_container(record));
         // A full disk must not keep the running containers from their covers.
@@ -142,7 +145,7 @@ impl Sharing {
             let error = error.context("cannot record where its pod has FUSE mounts");
             containers.first().map(Subject::of).unwrap_or_default().log(Event::WARNED, error);
         }
-        Ok(Self { host, loans, history })
+        Ok(Self { host, shared, history })
     }
 
     fn update(&self, pod: &LockedPod, record: &mut Record) -> Result<()> {
@@ -153,21 +156,21 @@ impl Sharing {
     }
 
     fn warn_of_hidden_files(&self, device: Device) -> Result<()> {
-        for loan in self.loans.iter().filter(|loan| loan.mount.device == device) {
-            if open_bare(&self.host, &loan.path)?.map_or(Ok(false), |bare| has_content(&bare))? {
-                let (inside, outside) = (quoted(&loan.mount.mount_point), quoted(&loan.path));
+        for share in self.shared.iter().filter(|share| share.mount.device == device) {
+            if open_bare(&self.host, &share.path)?.map_or(Ok(false), |bare| has_content(&bare))? {
+                let (inside, outside) = (quoted(&share.mount.mount_point), quoted(&share.path));
                 let message = format!(
                     "the FUSE mount on {inside} hides files that were written there before it; \
                      they are in {outside} until the pod is deleted"
                 );
-                Subject::of(&loan.lender).log(Event::WARNED, message);
+                Subject::of(&share.lender).log(Event::WARNED, message);
             }
         }
         Ok(())
     }
 }
 
-/// For a container that is starting, in a pod that asks for FUSE.
+/// Gives a starting container its pod's FUSE mounts.
 pub fn update_newcomer(pod: &LockedPod, record: &mut Record) -> Result<()> {
     if record.empty_dirs().next().is_none() {
         return Ok(());
@@ -177,7 +180,7 @@ pub fn update_newcomer(pod: &LockedPod, record: &mut Record) -> Result<()> {
     Sharing::of(&containers)?.update(pod, record)
 }
 
-/// For a pod whose FUSE mounts may have changed. One container's trouble does not stop the others.
+/// Brings each container up to date with its pod's FUSE mounts. One's trouble does not stop the others.
 pub fn update_pod(pod: &LockedPod, just_mounted: Option<Device>) -> Result<()> {
     let mut containers = pod.running()?;
     containers.retain(|record| record.empty_dirs().next().is_some());
