@@ -115,7 +115,10 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
         assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
+        // Most looks start a process, which takes the time of the one that is waited for.
+        std::thread::sleep(
+            (started.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250)),
+        );
     }
 }
 
