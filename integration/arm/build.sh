@@ -5,10 +5,10 @@
 #   integration/arm/build.sh emulator|system|kernel-4k|kernel-16k
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/../../scripts/lib/common.sh"
-# shellcheck source=scripts/lib/arch.sh
-source scripts/lib/arch.sh
 # shellcheck source=scripts/lib/debian.sh
 source scripts/lib/debian.sh
+# shellcheck source=scripts/lib/guests.sh
+source scripts/lib/guests.sh
 umask 022
 name=$1 cache=$target_dir/arm
 
@@ -18,18 +18,6 @@ node_packages=(
   acl bindfs busybox-static containerd containernetworking-plugins crun fuse3 iproute2 iptables
   logrotate nginx-light podman rclone runc squashfs-tools squashfuse strace systemd
 )
-
-# qemu is unpacked and not installed, since its packages conflict with other releases' qemu-utils.
-emulator() {
-  unpack_debian trixie "$own_arch" "$work/root" qemu-system-arm
-  install /dev/stdin "$work/qemu-system-aarch64" <<'SH'
-#!/bin/sh
-root=$(dirname "$0")/root
-libraries=$root/usr/lib/$(uname -m)-linux-gnu
-export QEMU_MODULE_DIR="$libraries/qemu"
-exec "$libraries"/ld-linux-*.so.? --library-path "$libraries" "$root/usr/bin/${0##*/}" "$@"
-SH
-}
 
 system() {
   local root=$work/root
@@ -71,19 +59,12 @@ kernel() {
   rm -r "$root" "$initrd"
 }
 
-inputs=$(cat integration/arm/{build.sh,init} scripts/lib/debian.sh | sha256sum)
-built=$cache/$name-${inputs:0:12}
-if [[ ! -d $built ]]; then
-  echo "Building $name" >&2
-  work=$cache/$name-unfinished
-  rm -rf --one-file-system "${cache:?}/$name"-*
-  mkdir -p "$work"
-  case $name in
-    emulator | system) "$name" ;;
-    kernel-4k) kernel linux-image-arm64 ;;
-    kernel-16k) kernel linux-image-arm64-16k ;;
-    *) echo "The guest has no part named $name." && exit 2 ;;
-  esac >&2
-  mv "$work" "$built"
-fi
-echo "$built"
+inputs=$(cat integration/arm/{build.sh,init} scripts/lib/{debian,guests}.sh | sha256sum)
+case $name in
+  emulator) command=(unpack_qemu qemu-system-arm qemu-system-aarch64) ;;
+  system) command=(system) ;;
+  kernel-4k) command=(kernel linux-image-arm64) ;;
+  kernel-16k) command=(kernel linux-image-arm64-16k) ;;
+  *) echo "The guest has no part named $name." >&2 && exit 2 ;;
+esac
+build_once "$cache/$name" "$inputs" "${command[@]}"

@@ -4,10 +4,15 @@
 #
 #   integration/guest/build.sh CACHE emulator
 #   integration/guest/build.sh CACHE bookworm|trixie|containerd-2|forky|linux-5.10|selinux KUBELET
-set -euo pipefail
-umask 022
 here=$(realpath "$(dirname "$0")")
-cache=$1 name=$2 kubelet=${3:-}
+cache=$(realpath -m "$1") name=$2 kubelet=${3:+$(realpath "$3")}
+# shellcheck source=scripts/lib/common.sh
+source "$here/../../scripts/lib/common.sh"
+# shellcheck source=scripts/lib/debian.sh
+source scripts/lib/debian.sh
+# shellcheck source=scripts/lib/guests.sh
+source scripts/lib/guests.sh
+umask 022
 
 node_packages=(
   acl bindfs btrfs-progs containerd containernetworking-plugins crun curl dbus e2fsprogs fuse3
@@ -17,29 +22,13 @@ node_packages=(
 
 # bootstrap RELEASE DIR OPTION...
 bootstrap() {
-  local mirror
-  # shellcheck disable=SC2016 # apt expands it.
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-  [[ -n $mirror ]] || { echo "apt knows no Debian mirror: run apt-get update." >&2; exit 1; }
+  local sources
+  sources=$(debian_sources "$1")
+  [[ -n $sources ]] || { echo "apt knows no Debian mirror: run apt-get update." >&2; exit 1; }
   # mmdebstrap reads none of the machine's apt settings.
   apt-config dump Acquire::{http,https,Check-Date,Check-Valid-Until} >"$work/apt.conf"
   mmdebstrap --quiet --mode=root --aptopt="$work/apt.conf" --dpkgopt=force-unsafe-io \
-    --dpkgopt='path-exclude=/usr/share/'{doc,locale,man}'/*' "${@:3}" "$1" "$2" "deb $mirror $1 main"
-}
-
-# qemu is unpacked and not installed, since its packages conflict with other releases' qemu-utils.
-emulator() {
-  local program
-  bootstrap trixie "$work/root" --variant=extract --include=qemu-system-x86,qemu-utils
-  for program in qemu-system-x86_64 qemu-img; do
-    install /dev/stdin "$work/$program" <<'SH'
-#!/bin/sh
-root=$(dirname "$0")/root
-libraries=$root/usr/lib/x86_64-linux-gnu
-export QEMU_MODULE_DIR="$libraries/qemu"
-exec "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$root/usr/bin/${0##*/}" "$@"
-SH
-  done
+    --dpkgopt='path-exclude=/usr/share/'{doc,locale,man}'/*' "${@:3}" "$1" "$2" "$sources"
 }
 
 # system RELEASE PACKAGE...
@@ -110,13 +99,6 @@ guest() {
 }
 
 inputs=$(cd "$here" && find . -type f -print0 | sort -z | xargs -0 sha256sum ${kubelet:+"$kubelet"} | sha256sum)
-built=$cache/$name-${inputs:0:12}
-if [[ ! -d $built ]]; then
-  echo "Building $name" >&2
-  work=$cache/$name-unfinished
-  rm -rf --one-file-system "${cache:?}/$name"-*
-  mkdir -p "$work"
-  if [[ $name == emulator ]]; then emulator; else guest; fi >&2
-  mv "$work" "$built"
-fi
-echo "$built"
+command=(guest)
+[[ $name != emulator ]] || command=(unpack_qemu qemu-system-x86,qemu-utils qemu-system-x86_64 qemu-img)
+build_once "$cache/$name" "$inputs" "${command[@]}"
