@@ -1,4 +1,4 @@
-//! A full node: each container in a pod of its own, with a union, FUSE and a live CSI volume.
+//! A full node: each container in a pod of its own, with an overlay, FUSE and a live CSI volume.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -18,6 +18,7 @@ fn container(node: &Node) -> Bundle {
     let (logs, volume) = (app.empty_dir("logs"), app.csi_path("pv"));
     rustix::mount::mount_bind("/srv/driver", &volume).unwrap();
     app.annotate("mountwarden/fuse", "*")
+        .annotate("mountwarden/union", "overlay")
         .bind(mount(&logs, "/var/log"))
         .bind(mount(&volume, "/csi"));
     app

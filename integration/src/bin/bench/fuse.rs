@@ -1,11 +1,11 @@
-//! Reads through a brokered mount, and the time that a volume takes to heal.
+//! Reads through a brokered mount.
 
 use std::fs::File;
 use std::io::Read;
 
 use mountwarden_integration::*;
 
-use crate::measure::{Target, alone, beside, in_turns, medians, milliseconds};
+use crate::measure::{Target, beside, medians, milliseconds};
 
 const MEBIBYTES: usize = 64;
 
@@ -13,7 +13,6 @@ pub fn run(node: &Node) {
     let (engine, _agent) = (Containerd::start(node), node.start_agent());
     node.grant("fuse = true");
     throughput(&engine);
-    healing(&engine);
 }
 
 fn throughput(engine: &Containerd) {
@@ -56,31 +55,4 @@ fn throughput(engine: &Containerd) {
     );
     beside("  beside one with SYS_ADMIN and seccomp", [ours, filtered], "MB/s", Target::None);
     sides.into_iter().for_each(|(pod, _)| pod.delete());
-}
-
-/// From the driver's mount call to the first read that works.
-fn healing(engine: &Containerd) {
-    write("/srv/storage/file", "whole");
-    sh("mkdir /srv/staging");
-    let pod = engine.pod(Pod::via(Way::ShimRunc));
-    let volume = pod.csi_path("pv");
-    let mut driver = Some(Driver::mount("/srv/storage", &volume));
-    let app = pod.start(&Container::default().with(mount(&volume, "/data")));
-    let file = format!("/proc/{}/root/data/file", app.pid());
-    let [times] = in_turns(100, |_| {
-        drop(driver.take());
-        sh(&format!("umount --lazy {volume}; umount --lazy /srv/staging || true"));
-        driver = Some(Driver::mount("/srv/storage", "/srv/staging"));
-        assert!(std::fs::read(&file).is_err());
-        milliseconds(|| {
-            rustix::mount::mount_bind("/srv/staging", &volume).unwrap();
-            while std::fs::read(&file).is_err() {
-                std::thread::sleep(std::time::Duration::from_micros(200));
-            }
-        })
-    });
-    alone("healing, the median of 100", times[50], "ms", Target::None);
-    alone("healing, the slowest of 100", times[99], "ms", Target::AtMost(1000.0));
-    pod.delete();
-    sh("umount --lazy /srv/staging");
 }

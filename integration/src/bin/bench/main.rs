@@ -19,10 +19,11 @@ use mountwarden_integration::*;
 
 type Part = (&'static str, fn(&Node));
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 10] = [
     ("pods", pods::run),
     ("start", start::run),
-    ("unions", unions::run),
+    ("copies", unions::copies),
+    ("unions", unions::overlays),
     ("fuse", fuse::run),
     ("agent", agent::run),
     ("admission", admission::run),

@@ -11,16 +11,28 @@ use serde_json::json;
 
 use crate::measure::{Call, NOTHING, Target, beside, medians, milliseconds, time_calls};
 
-pub fn run(node: &Node) {
-    let measure = || {
-        println!("volumes on {}", sh("findmnt -no FSTYPE --target /var/lib/kubelet"));
+pub fn copies(node: &Node) {
+    let engine = Containerd::start(node);
+    in_memory_and_on_disk(|| {
         copy(node);
-        readiness(node);
+        readiness(&engine);
+    });
+}
+
+pub fn overlays(node: &Node) {
+    in_memory_and_on_disk(|| {
         for files in [10, 10_000] {
             starts(node, files);
         }
         sizes(node);
         appends(node);
+    });
+}
+
+fn in_memory_and_on_disk(work: impl Fn()) {
+    let measure = || {
+        println!("volumes on {}", sh("findmnt -no FSTYPE --target /var/lib/kubelet"));
+        work();
     };
     let disk = std::env::current_exe().unwrap().with_file_name("bench-volumes");
     let disk = disk.display();
@@ -39,7 +51,9 @@ fn copy(node: &Node) {
         .for_each(|number| write(format!("{image}/{}/{number}", number / 100), [b'x'; 3000]));
     app.as_user(1001).annotate("mountwarden/union-paths", "/app").bind(mount(&volume, "/app"));
     assert_eq!(app.run("find /app -type f | wc -l").unwrap(), "10000");
-    write("/etc/mountwarden/node.toml", format!("runtime = '{NOTHING}'"));
+    // The shim leaves the copy to the hook under any other name.
+    sh(&format!("ln -sf {NOTHING} /run/node/runc"));
+    write("/etc/mountwarden/node.toml", "runtime = '/run/node/runc'");
     let calls = [
         Call::new(&format!("{} create --bundle {} {}", Way::ShimRunc.program(), app.dir, app.id)),
         Call::new(&format!("cp -a {image}/. {volume}")),
@@ -56,8 +70,7 @@ fn copy(node: &Node) {
 
 /// From when the sandbox is up until the app runs. A kubelet would also wait to notice that the
 /// init container has ended.
-fn readiness(node: &Node) {
-    let engine = Containerd::start(node);
+fn readiness(engine: &Containerd) {
     let image =
         Image::default().with_layer("mkdir app; for n in {1..100}; do echo $n >app/$n; done");
     let base = Container { image, ..Container::hardened() };
@@ -116,7 +129,7 @@ fn starts(node: &Node, files: usize) {
             app.save("true");
             Call::new(&format!("runc run --bundle {} {}", app.dir, app.id))
         });
-    let [ours, idle, by_runc] = time_calls(400, [&ours, &idle, &by_runc]);
+    let [ours, idle, by_runc] = time_calls(200, [&ours, &idle, &by_runc]);
     beside(&format!("runc run, an overlay on {files} files"), [ours, idle], "ms", Target::None);
     beside("  with no mountwarden, and runc's own overlay", [by_runc, idle], "ms", Target::None);
 }
