@@ -2,9 +2,13 @@
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use mountwarden_console::output::Outcome;
+use mountwarden_install::{doctor, install};
+use mountwarden_review::{check, explain, policy};
+use mountwarden_scan::ThisNode;
+use mountwarden_status::{chart, metrics};
 
-use crate::output::Outcome;
-use crate::{chart, check, doctor, explain, install, manual, metrics, nri, policy, scan};
+use crate::manual;
 
 /// Refuses privilege at a node's last gate, and supplies the small thing that it was wanted for
 #[derive(Parser)]
@@ -26,11 +30,11 @@ pub enum Command {
     /// Print Prometheus metrics, or write them for node-exporter
     Metrics(metrics::Args),
     /// Run the NRI plugin in the foreground. install --nri has systemd do that
-    Nri(nri::Args),
+    Nri(mountwarden_nri::Args),
     /// Judge Kubernetes manifests, config.json files or bundles, changing nothing
     Check(check::Args),
     /// Judge the running containers as if they started now
-    Scan(scan::Args),
+    Scan(mountwarden_scan::command::Args),
     /// Lint, show, suggest or export a policy
     #[command(subcommand)]
     Policy(policy::Command),
@@ -52,9 +56,9 @@ impl Command {
             Self::Doctor(args) => args.run(),
             Self::Metrics(args) => args.run(),
             Self::Nri(args) => args.run(),
-            Self::Check(args) => args.run(),
+            Self::Check(args) => args.run(&ThisNode),
             Self::Scan(args) => args.run(),
-            Self::Policy(command) => command.run(),
+            Self::Policy(command) => command.run(&ThisNode),
             Self::Explain(args) => args.run(),
             Self::Completions(args) => args.run(Cli::command()),
             Self::Man(args) => args.run(Cli::command()),

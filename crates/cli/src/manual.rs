@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-
-use crate::output::{self, Outcome};
+use mountwarden_console::output::{self, Outcome};
 
 #[derive(clap::Args)]
 pub struct Completions {

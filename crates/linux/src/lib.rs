@@ -4,7 +4,6 @@ pub mod acl;
 pub mod credentials;
 pub mod deadline;
 pub mod fd;
-pub mod files;
 pub mod host_mounts;
 pub mod links;
 pub mod mount_table;
@@ -14,3 +13,5 @@ pub mod statmount;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod tree;
+
+pub use mountwarden_files as files;

@@ -2,7 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-pub mod bundle;
 pub mod cluster;
 pub mod config;
 mod daemon_socket;
@@ -10,7 +9,9 @@ mod evidence;
 pub mod facts;
 pub mod paths;
 pub mod report;
-pub mod running;
 pub mod runtime;
 pub mod state;
 mod symlinks;
+
+pub use mountwarden_containers as running;
+pub use mountwarden_sources::bundle;

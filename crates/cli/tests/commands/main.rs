@@ -1,6 +1,7 @@
 //! The commands that need no engine, run as an admin runs them.
 
 mod check;
+mod dependencies;
 mod desk;
 mod explain;
 mod limits;

@@ -1,6 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+const CRATES: &str = "cli console containers engines install nri review scan sources status";
+
 fn text_below(path: &Path) -> String {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| text_below(&entry.unwrap().path())).collect(),
@@ -20,20 +22,32 @@ fn imported(text: &str) -> BTreeSet<String> {
     text.split("crate::").skip(1).flat_map(names).collect()
 }
 
-#[test]
-fn no_modules_import_each_other() {
+/// The modules of a crate that are in a circle of imports, or import one.
+fn in_circles(name: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src");
     let mut imports = BTreeMap::<String, BTreeSet<String>>::new();
-    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap() {
+    for entry in std::fs::read_dir(src).unwrap() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
         let others = imported(&text_below(&path)).into_iter().filter(|other| other != name);
         imports.entry(name.into()).or_default().extend(others);
     }
-    assert!(imports["install"].contains("engines"));
+    assert!(name != "install" || imports["doctor"].contains("coverage"));
     while let Some((leaf, _)) =
         imports.iter().find(|(_, used)| used.iter().all(|name| !imports.contains_key(name)))
     {
         imports.remove(&leaf.clone());
     }
-    assert!(imports.is_empty(), "these are in a circle, or import one: {imports:#?}");
+    imports
+}
+
+#[test]
+fn no_modules_import_each_other() {
+    for name in CRATES.split(' ') {
+        let circles = in_circles(name);
+        assert!(
+            circles.is_empty(),
+            "in {name}, these are in a circle, or import one: {circles:#?}"
+        );
+    }
 }

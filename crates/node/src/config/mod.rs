@@ -1,5 +1,7 @@
 //! The admin's files in `/etc/mountwarden`, and their last valid copies.
 
-pub mod policy_files;
 pub mod policy_store;
 pub mod settings_file;
+pub mod snapshot;
+
+pub use mountwarden_sources::policy_files;

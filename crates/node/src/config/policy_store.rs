@@ -19,6 +19,7 @@ use mountwarden_policy::{FINGERPRINT, Identity, Policy};
 use serde::{Deserialize, Serialize};
 
 use crate::config::policy_files;
+use crate::config::snapshot::snapshot;
 use crate::paths;
 use crate::report::journal::{Event, Subject};
 use crate::state::stored::{self, Damaged};
@@ -98,6 +99,16 @@ impl Store<'_> {
         }
     }
 
+    /// The policy in force with all of its grants, and its files.
+    pub fn in_force(&self) -> (Vec<Source>, Policy) {
+        let stored = || {
+            let sources = self.stored_sources().ok()??;
+            language::compile(&sources).ok().map(|compiled| (sources, compiled))
+        };
+        let found = self.compile().ok().or_else(stored);
+        found.map_or_else(|| (Vec::new(), Policy::builtin()), |(sources, it)| (sources, it.policy))
+    }
+
     /// While it is held, a start that finds the files changed waits a moment before it reads them.
     pub fn lock(&self) -> Option<File> {
         let dir = File::open(self.file.parent()?).ok()?;
@@ -106,7 +117,7 @@ impl Store<'_> {
 
     /// The policy as its files are written now.
     pub fn compile(&self) -> Result<(Vec<Source>, Compiled), Vec<Problem>> {
-        let sources = policy_files::snapshot(self.config_dir).map_err(|problem| vec![problem])?;
+        let sources = snapshot(self.config_dir).map_err(|problem| vec![problem])?;
         let compiled = self.compile_successor(&sources)?;
         Ok((sources, compiled))
     }

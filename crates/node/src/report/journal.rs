@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::net::UnixDatagram;
 
 use mountwarden_policy::model::Allowance;
-use mountwarden_policy::text::{printable, shortened};
+use mountwarden_policy::text::{ascii_json, printable, shortened};
 use mountwarden_policy::{Identity, Keyword, Rule, Verdict};
 
 use crate::cluster::link::{self, Happening, Message};
@@ -172,18 +172,6 @@ impl<'a> Subject<'a> {
             .filter_map(|(name, value)| Some((name, printable(&shortened(value?, MAX_NAME_CHARS)))))
             .collect()
     }
-}
-
-/// The same JSON, with all that a terminal might act on written as an escape.
-pub fn ascii_json(json: &str) -> String {
-    let mut ascii = String::with_capacity(json.len());
-    for unit in json.encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte) if byte < 0x7f => ascii.push(byte.into()),
-            _ => ascii += &format!("\\u{unit:04x}"),
-        }
-    }
-    ascii
 }
 
 fn send(socket: &str, datagram: &str) -> io::Result<usize> {

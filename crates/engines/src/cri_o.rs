@@ -1,0 +1,231 @@
+//! CRI-O: a drop-in that is read last. A handler's table there replaces the earlier one whole, so
+//! it repeats every option.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use mountwarden_node::runtime::STANDARD_DIRS;
+use mountwarden_policy::{Engine, Rule};
+use toml_edit::{Array, Table};
+
+use crate::apparmor::{self, Profiles};
+use crate::conmon::{self, hooks_dir};
+use crate::daemon::{self, Daemon};
+use crate::definition::{Definition, HiddenRule, PROBE_NAME, PROBE_NAMESPACE};
+use crate::edit::{Root, TomlFile, View};
+use crate::nri::{self, Nri, Releases};
+use crate::shims::Shims;
+use crate::{
+    Guard, Handler, Request, Wiring, cri_health, drop_in_change, ensure_last, is_runc_like,
+    last_with, names_in, new_drop_in, not_runc_like, probe_plugin, setting, subprocess,
+};
+
+pub const ENGINE: Definition = Definition {
+    program: "crio",
+    config_paths: &[CONFIG, DROP_INS],
+    sockets: &[SOCKET],
+    unit_names: &["crio", "cri-o"],
+    needs_kill_mode: false,
+    wire,
+    hook_files: || {
+        conmon::hook_files(
+            Engine::CriO,
+            include_str!("../../../config/hooks.d/cri-o/mountwarden.json"),
+            include_str!("../../../config/hooks.d/cri-o/mountwarden-poststop.json"),
+        )
+    },
+    regenerated_by: |_, _| None,
+    nri: Some(nri),
+    // Its status does not show its handlers.
+    confirm: |wiring| wiring.cri_status().map(drop),
+    unknown_handlers: |_| Vec::new(),
+    owns: |bundle, identity| conmon::is_bundle(bundle) && identity.pod().is_some(),
+    runtime_of: conmon::runtime_of,
+    runtime_records: conmon::command_lines,
+    fix_for_older: |_| "restart their containers",
+    hidden_rules: |_| {
+        let fix = "keep the kubelet's allowedUnsafeSysctls empty";
+        vec![HiddenRule { rule: Rule::Sysctls, why: "CRI-O sets them itself", fix }]
+    },
+    apparmor: profiles,
+    base_spec_config: |_, _| None,
+    health: |wiring| cri_health(Engine::CriO, wiring),
+    // Its sandboxes mostly have no container.
+    probe: |wiring, handler| {
+        (handler.guard == Guard::Plugin).then(|| probe_plugin(wiring, handler, ""))
+    },
+    root_annotation: Some("io.kubernetes.cri-o.MountPoint"),
+    probe_annotations: &[
+        ("io.kubernetes.pod.namespace", PROBE_NAMESPACE),
+        ("io.kubernetes.pod.name", PROBE_NAME),
+        ("io.kubernetes.cri-o.ContainerType", "sandbox"),
+    ],
+};
+
+const CONFIG: &str = "/etc/crio/crio.conf";
+const DROP_INS: &str = "/etc/crio/crio.conf.d";
+const SOCKET: &str = "/var/run/crio/crio.sock";
+const DEFAULT_HOOKS_DIR: &str = "/usr/share/containers/oci/hooks.d";
+
+const RUNTIME: [&str; 2] = ["crio", "runtime"];
+const HANDLERS: [&str; 3] = ["crio", "runtime", "runtimes"];
+
+fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
+    let daemon = view.root.is_live.then(|| Daemon::named("crio").pop()).flatten();
+    let option = |names| daemon.and_then(|daemon| daemon.option(names));
+    let main = request.config.clone().or(option(&["c", "config"])).unwrap_or(CONFIG.into());
+    let dir = option(&["d", "config-dir"]).unwrap_or(DROP_INS.into());
+    let sources = [vec![main], files_below(view, &dir)].concat();
+    let files = sources.iter().filter_map(|path| view.toml(path).transpose());
+    let files = files.collect::<Result<Vec<_>>>()?;
+    let socket = option(&["listen"]).or(setting(&files, &["crio", "api", "listen"])?);
+    let search_path = daemon.map(Daemon::search_path).unwrap_or_default();
+
+    let release = daemon::release(view.root, "crio", daemon);
+    let may_be_built_in: &[&str] = match release {
+        Some(release) if release < [1, 31] => &["runc"],
+        Some(_) => &["crun"],
+        None => &["crun", "runc"],
+    };
+    let is_installed = |name: &&str| view.root.program(name.as_ref(), &search_path).is_some();
+    let built_in = Vec::from_iter(may_be_built_in.iter().copied().filter(is_installed));
+    let mut names = names_in(&files, &HANDLERS)?;
+    let usual =
+        may_be_built_in.iter().copied().find(|n| built_in.contains(n) || names.contains(*n));
+    let default = setting::<String>(&files, &["crio", "runtime", "default_runtime"])?;
+    let default = default
+        .filter(|name| !name.is_empty())
+        .unwrap_or(usual.unwrap_or(may_be_built_in[0]).into());
+    names.extend(built_in.iter().map(|&name| name.to_owned()));
+    names.remove(&default);
+
+    let mut ours = new_drop_in(dir.join("zz-mountwarden.conf"))?;
+    let mut handlers = Vec::<Handler>::new();
+    for name in [default.clone()].into_iter().chain(names) {
+        let keys = [&HANDLERS[..], &[&name]].concat();
+        let source = last_with(&files, &keys);
+        let text = |key| -> Result<Option<String>> {
+            let text = source.map(|file| file.read::<String>(&[&keys[..], &[key]].concat()));
+            Ok(text.transpose()?.flatten().filter(|text| !text.is_empty()))
+        };
+        let configured = PathBuf::from(text("runtime_path")?.unwrap_or(name.clone()));
+        let inherits =
+            source.is_some_and(|file| file.get(&keys)["inherit_default_runtime"] == true);
+        let guard = match handlers.first() {
+            Some(default) if inherits => default.guard.clone(),
+            _ if text("runtime_type")?.as_deref() == Some("vm") || !is_runc_like(&configured) => {
+                not_runc_like(configured.display())
+            }
+            _ if request.hook_only => Guard::Hook,
+            _ if request.nri => Guard::Plugin,
+            // CRI-O drops such a handler, and would offer it if it named the shim.
+            _ if view.root.is_live && configured.is_absolute() && !configured.exists() => continue,
+            _ => shims.guard(&name, name == default, &configured, &search_path),
+        };
+        if let (Guard::Shim(shim), false) = (&guard, inherits) {
+            ensure_last(&files, &ours.path, &keys)?;
+            let table = match source.and_then(|file| file.item(&keys)) {
+                Some(table) => table.clone(),
+                None => built_in_handler(&name, &files, release)?.into(),
+            };
+            ours.set(&HANDLERS, &name, table)?;
+            ours.set(&keys, "runtime_path", &*shim.to_string_lossy())?;
+        }
+        handlers.push(Handler { name, configured, guard });
+    }
+    if request.hook_only {
+        let keys = [RUNTIME[0], RUNTIME[1], "hooks_dir"];
+        ensure_last(&files, &ours.path, &keys)?;
+        let dirs = setting(&files, &keys)?.unwrap_or(vec![DEFAULT_HOOKS_DIR.to_owned()]);
+        ours.push(&RUNTIME, "hooks_dir", &dirs, &hooks_dir(view.root, Engine::CriO))?;
+    }
+    let socket = Some(socket.unwrap_or(SOCKET.into()));
+    Ok(Wiring {
+        socket,
+        sources,
+        handlers,
+        changes: vec![drop_in_change(&ours)],
+        ..Wiring::default()
+    })
+}
+
+/// CRI-O reads every file, whatever its name and depth.
+fn files_below(view: &View, dir: &Path) -> Vec<PathBuf> {
+    let expand = |path: PathBuf| match view.root.entry(&path).symlink_metadata() {
+        Ok(entry) if entry.is_dir() => files_below(view, &path),
+        _ => vec![path],
+    };
+    view.children(dir).into_iter().flat_map(expand).collect()
+}
+
+/// What CRI-O gives the handler that no file defines.
+fn built_in_handler(name: &str, files: &[TomlFile], release: Option<[u32; 2]>) -> Result<Table> {
+    let manager = setting::<String>(files, &["crio", "runtime", "cgroup_manager"])?;
+    // 1.35 renamed it. A name that a release does not know keeps that release from starting.
+    let devices =
+        if release >= Some([1, 35]) { "devices.crio.io" } else { "io.kubernetes.cri-o.Devices" };
+    let annotations = ["io.containers.trace-syscall", devices];
+    let path = format!("PATH={}", STANDARD_DIRS.join(":"));
+    let mut table = Table::new();
+    table["runtime_type"] = "oci".into();
+    table["runtime_root"] = format!("/run/{name}").into();
+    table["allowed_annotations"] = Array::from_iter(annotations).into();
+    table["monitor_env"] = Array::from_iter([path]).into();
+    if name == "crun" {
+        table["container_min_memory"] = "500KiB".into();
+    }
+    if manager.is_none_or(|manager| manager == "systemd") {
+        table["monitor_cgroup"] = "system.slice".into();
+    }
+    Ok(table)
+}
+
+fn nri(root: &Root, wiring: &Wiring) -> Result<Nri> {
+    let files = wiring.files(root);
+    let key = |name| ["crio", "nri", name];
+    let of_validator = |name| ["crio", "nri", "default_validator", name];
+    let is_set = |keys: &[&str]| anyhow::Ok(setting(&files, keys)? == Some(true));
+    let validates = is_set(&of_validator("nri_enable_default_validator"))?;
+    let (no_connections, no_hooks) =
+        ("nri_disable_connections", "nri_validator_reject_oci_hook_adjustment");
+    let required = setting(&files, &of_validator("nri_validator_required_plugins"))?;
+    let tolerating: Option<String> =
+        setting(&files, &of_validator("nri_validator_tolerate_missing_plugins_annotation"))?;
+    Ok(Nri {
+        socket: setting(&files, &key("nri_listen"))?.unwrap_or(nri::USUAL_SOCKET.into()),
+        is_enabled: setting(&files, &key("enable_nri"))?,
+        obstacle: (is_set(&key(no_connections))?.then_some(no_connections))
+            .or((validates && is_set(&of_validator(no_hooks))?).then_some(no_hooks)),
+        required_plugins: required.filter(|_| validates).unwrap_or_default(),
+        tolerating_annotation: tolerating.filter(|key| !key.is_empty()),
+        releases: Releases { nri: [1, 26], nri_by_default: [1, 30], required_plugins: [1, 34] },
+        how_to_enable: "set enable_nri = true under [crio.nri]",
+        how_to_require: "under [crio.nri.default_validator], set nri_enable_default_validator = true \
+                         and nri_validator_required_plugins = [\"mountwarden\"]",
+    })
+}
+
+fn profiles(root: &Root, wiring: &Wiring) -> Profiles {
+    let Some(daemon) = wiring.daemon() else {
+        return Profiles::Unknown("CRI-O does not answer".into());
+    };
+    let files = wiring.files(root);
+    let profile = (daemon.value(&["apparmor-profile"]))
+        .or_else(|| daemon.variable("CONTAINER_APPARMOR_PROFILE"))
+        .or_else(|| setting(&files, &["crio", "runtime", "apparmor_profile"]).ok()?)
+        .filter(|name| !name.is_empty())
+        .unwrap_or("crio-default".into());
+    if profile == "unconfined" {
+        return Profiles::NotAlways("CRI-O has apparmor_profile = \"unconfined\"".into());
+    }
+    // AppArmor can be left out of its build.
+    let version = subprocess::output(Command::new(daemon.path("exe")).arg("version"));
+    let version = version.unwrap_or_default();
+    match version.lines().find_map(|line| line.strip_prefix("AppArmorEnabled:")).map(str::trim) {
+        Some("false") => Profiles::NotAlways("crio version says AppArmorEnabled: false".into()),
+        Some("true") if apparmor::is_loaded(&profile) => Profiles::Always,
+        Some("true") => Profiles::Unknown(format!("CRI-O's profile {profile} is not loaded")),
+        _ => Profiles::Unknown("crio version does not say whether it has AppArmor".into()),
+    }
+}

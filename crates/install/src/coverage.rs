@@ -1,0 +1,192 @@
+//! What stays unguarded on a node where mountwarden is installed.
+
+use anyhow::Result;
+use mountwarden_engines::definition::{HiddenRule, USE_THE_SHIM};
+use mountwarden_engines::edit::Root;
+use mountwarden_engines::ledger::{Ledger, Registration};
+use mountwarden_engines::{self as engines, Guard, Wiring};
+use mountwarden_nri::control;
+use mountwarden_policy::model::Profile;
+use mountwarden_policy::text::listed;
+use mountwarden_policy::{Engine, Policy, Rule, Settings};
+use mountwarden_scan::containers::{Scan, State};
+
+use crate::advice;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Registration,
+    /// The engine's config will lose our changes.
+    Boot,
+    Handler,
+    Pod,
+    Rule,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] =
+        [Self::Registration, Self::Boot, Self::Handler, Self::Pod, Self::Rule];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Registration => "registration",
+            Self::Boot => "boot",
+            Self::Handler => "handler",
+            Self::Pod => "pod",
+            Self::Rule => "rule",
+        }
+    }
+}
+
+pub struct Gap {
+    pub kind: Kind,
+    /// The file, handler, pod or rule.
+    pub names: Vec<String>,
+    pub what: String,
+    pub fix: String,
+}
+
+impl Gap {
+    fn new(kind: Kind, name: impl ToString, what: String, fix: impl Into<String>) -> Self {
+        Self { kind, names: vec![name.to_string()], what, fix: fix.into() }
+    }
+}
+
+/// Everything, for an engine that was registered earlier.
+pub fn of(
+    root: &Root,
+    ledger: &Ledger,
+    engine: Engine,
+    known: &Registration,
+    settings: &Settings,
+) -> Result<Vec<Gap>> {
+    let mut gaps = of_registration(root, engine, known, settings);
+    if !ledger.is_spare(engine, known) {
+        gaps.extend(of_config(root, engine, &known.wiring, settings));
+        gaps.extend(of_running(engine, &known.wiring, settings)?);
+    }
+    Ok(gaps)
+}
+
+/// How to repeat an install.
+pub fn reinstall(engine: Engine, known: &Registration) -> String {
+    let way = match (known.request.nri, known.request.hook_only) {
+        (true, _) => " --nri",
+        (_, true) => " --hook-only",
+        _ => "",
+    };
+    advice::install(format!("mountwarden install --engine {engine}{way}"))
+}
+
+/// The registration stands if another install would have nothing to do.
+fn of_registration(
+    root: &Root,
+    engine: Engine,
+    known: &Registration,
+    settings: &Settings,
+) -> Vec<Gap> {
+    let gap = |name: &str, what| Gap::new(Kind::Registration, name, what, reinstall(engine, known));
+    let wanted = match known.rewire(root, engine, settings) {
+        Ok(wanted) => wanted,
+        Err(error) => return vec![gap("config", format!("{error:#}"))],
+    };
+    let overwritten = wanted.changes.iter().filter(|change| {
+        !root.read(&change.path).ok().flatten().is_some_and(|now| change.is_met_by(&now))
+    });
+    let mut gaps = Vec::from_iter(overwritten.map(|change| {
+        let path = change.path.to_string_lossy();
+        gap(
+            &path,
+            format!("{path} was overwritten, or has a handler that is newer than the install"),
+        )
+    }));
+    if let Some(daemon) = known.wiring.daemon() {
+        if let Some(Err(error)) = known.request.nri.then(control::connected_to) {
+            let fix = advice::either(
+                "read the log of the container nri in the chart's pod",
+                "systemctl restart mountwarden-nri",
+            );
+            gaps.push(Gap::new(Kind::Registration, "plugin", format!("{error:#}"), fix));
+        } else if known.outdated == Some(daemon.0) {
+            gaps.push(gap("daemon", format!("{engine} has not restarted since the install")));
+        } else if let Err(error) = engines::confirm(engine, &wanted) {
+            gaps.push(gap("daemon", format!("{error:#}")));
+        }
+    }
+    if known.unfinished && gaps.is_empty() {
+        gaps.push(gap("install", "an install or an uninstall was interrupted".into()));
+    }
+    gaps
+}
+
+/// Other handlers, and the rules that this engine hides.
+pub fn of_config(root: &Root, engine: Engine, wiring: &Wiring, settings: &Settings) -> Vec<Gap> {
+    let mut gaps = Vec::from_iter(wiring.unguarded().map(|(name, why)| {
+        let fix = "limit who may use it, with an admission policy on its RuntimeClass";
+        Gap::new(Kind::Handler, name, format!("the handler {name}: {why}"), fix)
+    }));
+    let regenerated = (engines::definition(engine).regenerated_by)(root, wiring);
+    gaps.extend(regenerated.filter(|_| !wiring.changes.is_empty()).map(|platform| {
+        let what = format!("each boot, until the next install: {platform} writes the config anew");
+        Gap::new(
+            Kind::Boot,
+            platform,
+            what,
+            advice::either(
+                "roll out the chart's value uninstall=true, and then nri.enabled=true",
+                "mountwarden uninstall, then mountwarden install --nri",
+            ),
+        )
+    }));
+    let by_hook = wiring.handlers.iter().any(|it| matches!(it.guard, Guard::Hook | Guard::Plugin));
+    let mut hidden = (engines::definition(engine).hidden_rules)(by_hook);
+    if by_hook {
+        let why = "the hook cannot tell a restore, and sees no exec";
+        hidden.push(HiddenRule { rule: Rule::Restore, why, fix: USE_THE_SHIM });
+    }
+    let gap = |rule: Rule, why: &str, fix: &str| {
+        Gap::new(Kind::Rule, rule, format!("the rule {rule}: {why}"), fix)
+    };
+    gaps.extend(hidden.iter().map(|hidden| gap(hidden.rule, hidden.why, hidden.fix)));
+    if engines::apparmor::is_enabled() && !settings.apparmor {
+        let fix = advice::either(
+            "the log of the container install says why. The chart's value node.apparmor=true \
+             overrides it",
+            "mountwarden install --upgrade sets apparmor = true in node.toml, or says why not. \
+             It leaves a value of yours as it is",
+        );
+        gaps.push(gap(Rule::SecurityModule, "a missing AppArmor profile passes", &fix));
+    }
+    gaps
+}
+
+/// Pods older than the install, and handlers that only the running engine knows of.
+pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Result<Vec<Gap>> {
+    let definition = engines::definition(engine);
+    let mut gaps = Vec::from_iter((definition.unknown_handlers)(wiring).into_iter().map(|name| {
+        let what = format!("the handler {name}: it is in no file that install has read");
+        Gap::new(Kind::Handler, name, what, "list its file under imports, and install again")
+    }));
+    let by_hook = wiring.shims().next().is_none();
+    // No verdict is wanted here, and under this profile none calls for evidence.
+    let mut open = Policy::builtin();
+    open.profile.value = Profile::Privileged;
+    let mut all = Scan::of_running(&open, settings)?.all;
+    all.retain(|one| one.engine == Some(engine) && !(by_hook && one.identity.is_sandbox()));
+    all.retain(|one| matches!(&one.state, State::Running(it) if !mountwarden_scan::running::was_judged(it)));
+    let mut names = Vec::from_iter(all.iter().map(|one| match (one.identity.pod(), one.names()) {
+        (Some(_), [namespace, pod, _]) => format!("{namespace}/{pod}"),
+        (None, [_, _, id]) => id,
+    }));
+    names.dedup();
+    if !names.is_empty() {
+        let things = if definition.runs_pods() { "pods" } else { "containers" };
+        let fix = (definition.fix_for_older)(by_hook);
+        let by_plugin = wiring.handlers.iter().any(|it| it.guard == Guard::Plugin);
+        let which =
+            if by_plugin { "that started without the plugin" } else { "older than the install" };
+        let what = format!("{things} {which}: {}", listed(&names));
+        gaps.push(Gap { kind: Kind::Pod, names, what, fix: fix.into() });
+    }
+    Ok(gaps)
+}

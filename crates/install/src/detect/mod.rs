@@ -1,0 +1,157 @@
+//! The settings of `node.toml` that can be found out from the node. `install` writes those that the
+//! admin has not set, and `doctor` and the metrics say when one does not fit.
+
+mod apparmor;
+mod kubelet;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use mountwarden_engines::edit::{Root, TomlFile};
+use mountwarden_engines::{self as engines, Wiring};
+use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Engine, Policy, Settings};
+use toml_edit::{Array, Value};
+
+use crate::advice;
+
+const APPARMOR: &str = "apparmor";
+const CONTAINERD_CONFIG: &str = "containerd_config";
+const KUBELET_ROOT: &str = "kubelet_root";
+pub const KEYS: [&str; 3] = [APPARMOR, CONTAINERD_CONFIG, KUBELET_ROOT];
+
+pub struct Node<'a> {
+    pub root: &'a Root,
+    /// Those that call mountwarden, or are about to.
+    pub engines: BTreeMap<Engine, Wiring>,
+}
+
+#[derive(Default)]
+pub struct Updates {
+    /// `None` takes back a value of ours.
+    pub values: Vec<(&'static str, Option<Value>)>,
+    /// For the admin: why `apparmor` is not set.
+    pub note: Option<String>,
+}
+
+/// A setting that gets ordinary pods refused.
+pub struct Mismatch {
+    pub key: &'static str,
+    pub what: String,
+    pub fix: String,
+}
+
+impl Node<'_> {
+    /// `admins` is `node.toml` without our changes. `added` is an engine that is new to this run.
+    pub fn updates(
+        &self,
+        settings: &Settings,
+        admins: &TomlFile,
+        added: Option<Engine>,
+        policy: &Policy,
+    ) -> Result<Updates> {
+        let is_ours = |key| admins.item(&[key]).is_none();
+        let (usual, mut updates) = (Settings::default(), Updates::default());
+        let mut settings = settings.clone();
+        if is_ours(CONTAINERD_CONFIG) {
+            let configs = self.base_spec_configs();
+            let list = self.list(&settings.containerd_configs, configs, |path| {
+                // What a pattern stands for may come later.
+                self.root.exists(path) || path.to_string_lossy().contains('*')
+            });
+            updates
+                .values
+                .extend(list.map(|it| (CONTAINERD_CONFIG, value(&it, &usual.containerd_configs))));
+        }
+        // An earlier root stays while it has pods: their containers restart with the same binds.
+        let has_pods = |dir: &Path| !self.root.children(dir.join("pods")).is_empty();
+        if is_ours(KUBELET_ROOT)
+            && let Some(list) = self.list(&settings.kubelet_roots, self.kubelet_roots(), has_pods)
+        {
+            updates.values.push((KUBELET_ROOT, value(&list, &usual.kubelet_roots)));
+            settings.kubelet_roots = list;
+        }
+        if is_ours(APPARMOR) && self.root.is_live {
+            let obstacle = match settings.apparmor {
+                true => apparmor::reason_to_unset(self, added),
+                false => apparmor::reason_not_to_set(self, &settings, policy)?,
+            };
+            updates.values.push((APPARMOR, obstacle.is_none().then(|| true.into())));
+            updates.note = obstacle
+                .filter(|_| settings.apparmor || engines::apparmor::is_enabled())
+                .map(|why| format!("node.toml does not get apparmor = true, because {why}."));
+        }
+        Ok(updates)
+    }
+
+    pub fn mismatches(&self, settings: &Settings) -> Vec<Mismatch> {
+        let fix = |edit: String| {
+            format!(
+                "{}, or if you set it yourself, {edit}",
+                advice::install("mountwarden install --upgrade")
+            )
+        };
+        let lacking = |key, subject: &str, listed: &[PathBuf], found: Vec<PathBuf>| {
+            Vec::from_iter(self.missing(listed, found).iter().map(|path| Mismatch {
+                key,
+                what: format!("{subject} is {}, which {key} lacks", quoted(path)),
+                fix: fix(format!("add that to {}", advice::setting(key))),
+            }))
+        };
+        let (roots, configs) = (self.kubelet_roots(), self.base_spec_configs());
+        let mut all = lacking(KUBELET_ROOT, "the kubelet's root", &settings.kubelet_roots, roots);
+        let listed = &settings.containerd_configs;
+        all.extend(lacking(CONTAINERD_CONFIG, "containerd's config", listed, configs));
+        if settings.apparmor && self.root.is_live {
+            all.extend(apparmor::reason_to_unset(self, None).map(|why| Mismatch {
+                key: APPARMOR,
+                what: format!(
+                    "apparmor = true makes ordinary containers violate the policy, because {why}"
+                ),
+                fix: fix(format!("remove {}", advice::setting(APPARMOR))),
+            }));
+        }
+        all
+    }
+
+    fn kubelet_roots(&self) -> Vec<PathBuf> {
+        if self.root.is_live { kubelet::roots() } else { Vec::new() }
+    }
+
+    fn base_spec_configs(&self) -> Vec<PathBuf> {
+        let of =
+            |(&engine, wiring)| (engines::definition(engine).base_spec_config)(self.root, wiring);
+        self.engines.iter().filter_map(of).collect()
+    }
+
+    /// A symlink and its target are the same place.
+    fn missing(&self, listed: &[PathBuf], mut found: Vec<PathBuf>) -> Vec<PathBuf> {
+        found.retain(|new| listed.iter().all(|old| self.root.real(old) != self.root.real(new)));
+        found
+    }
+
+    /// `listed` with what it lacks of `found`, and without what is unused. `None` if it lacks none.
+    fn list(
+        &self,
+        listed: &[PathBuf],
+        found: Vec<PathBuf>,
+        is_used: impl Fn(&Path) -> bool,
+    ) -> Option<Vec<PathBuf>> {
+        let missing = self.missing(listed, found.clone());
+        let is_found =
+            |old: &Path| found.iter().any(|new| self.root.real(new) == self.root.real(old));
+        let kept = listed.iter().filter(|old| is_used(old) || is_found(old));
+        (!missing.is_empty()).then(|| kept.cloned().chain(missing).collect())
+    }
+}
+
+/// `None` where the default will do.
+fn value(list: &[PathBuf], default: &[PathBuf]) -> Option<Value> {
+    let text = |path: &PathBuf| path.to_string_lossy().into_owned();
+    match list {
+        _ if list.iter().all(|path| default.contains(path)) => None,
+        [one] => Some(text(one).into()),
+        _ => Some(Array::from_iter(list.iter().map(text)).into()),
+    }
+}

@@ -1,0 +1,112 @@
+//! Asks for a container in the host's PID namespace, and sees that it is refused. Nothing is asked
+//! that the policy would allow, and no probe has a program to run but the engine's own `pause`.
+
+use std::fs::File;
+use std::process::Command;
+
+use anyhow::Result;
+use mountwarden_engines::definition::{PROBE_NAME, PROBE_NAMESPACE};
+use mountwarden_engines::edit::Root;
+use mountwarden_engines::ledger::Registration;
+use mountwarden_engines::{self as engines, Guard, Handler, subprocess};
+use mountwarden_node::bundle::CONFIG_NAME;
+use mountwarden_node::config::policy_store::Store;
+use mountwarden_node::facts::now;
+use mountwarden_node::paths::HOOK;
+use mountwarden_policy::identity::Pod;
+use mountwarden_policy::model::{HostNamespace, Mode};
+use mountwarden_policy::{Engine, Identity, Keyword, Rule};
+use serde_json::json;
+
+use super::{Check, Finding};
+use crate::coverage;
+
+const CHECK: Check = Check("refusal");
+
+pub fn refusals(root: &Root, engine: Engine, known: &Registration) -> Vec<Finding> {
+    if let Some(finding) = would_be_admitted(engine) {
+        return vec![finding];
+    }
+    let prove = |handler: &Handler| {
+        let name = &handler.name;
+        if matches!(handler.guard, Guard::Missing(_)) {
+            return None;
+        }
+        let (how, outcome) = match (engines::definition(engine).probe)(&known.wiring, handler) {
+            Some(outcome) => (format!("through {engine}"), outcome),
+            None => ("called directly".into(), directly(root, engine, &handler.guard)),
+        };
+        let fix = coverage::reinstall(engine, known);
+        Some(match outcome.map_err(|error| format!("{error:#}")) {
+            Err(reason) if is_our_refusal(&reason) => {
+                CHECK.ok(format!("{name}, {how}, refused the host's PID namespace"))
+            }
+            Err(reason) => {
+                CHECK.fail(format!("{name}, {how}, did not refuse the probe: {reason}"), fix)
+            }
+            Ok(()) => CHECK.fail(format!("{name}, {how}, started what the policy denies"), fix),
+        })
+    };
+    known.wiring.handlers.iter().filter_map(prove).collect()
+}
+
+fn is_our_refusal(reason: &str) -> bool {
+    reason.contains("mountwarden refused")
+        && reason.contains(&format!("[{}]", Rule::HostNamespaces))
+}
+
+fn would_be_admitted(engine: Engine) -> Option<Finding> {
+    let pod = Pod {
+        namespace: PROBE_NAMESPACE.into(),
+        name: Some(PROBE_NAME.into()),
+        is_sandbox: true,
+        ..Pod::default()
+    };
+    let runs_pods = engines::definition(engine).runs_pods();
+    let identity = if runs_pods { Identity::Pod(pod) } else { Identity::Standalone };
+    let allowance = Store::of_node().load(&identity).policy.allowance_for(&identity, now());
+    let is_granted =
+        allowance.is_unrestricted() || allowance.host_namespaces.contains(&HostNamespace::Pid);
+    if let Some(mode @ (Mode::Audit | Mode::Observe)) = allowance.mode {
+        Some(CHECK.warn(
+            format!("not tried: in {mode} mode, {engine} refuses nothing"),
+            "run this again once you enforce",
+        ))
+    } else {
+        let message = format!("not tried: the policy gives {identity} the host's PID namespace");
+        is_granted.then(|| CHECK.warn(message, "mountwarden policy lint"))
+    }
+}
+
+fn directly(root: &Root, engine: Engine, guard: &Guard) -> Result<()> {
+    let bundle = tempfile::tempdir()?;
+    let annotations =
+        serde_json::Value::from_iter(engines::definition(engine).probe_annotations.iter().copied());
+    let spec = json!({
+        "ociVersion": "1.0.2",
+        "root": {"path": "missing"},
+        "process": {"args": ["/missing"], "cwd": "/"},
+        "linux": {"namespaces": [{"type": "mount"}]},
+        "annotations": annotations,
+    });
+    let write = |name: &str, json: serde_json::Value| {
+        let path = bundle.path().join(name);
+        std::fs::write(&path, json.to_string()).map(|()| path)
+    };
+    write(CONFIG_NAME, spec)?;
+    if let Guard::Shim(shim) = guard {
+        return subprocess::run(
+            Command::new(shim).args(["create", "--bundle"]).arg(bundle.path()).arg(PROBE_NAMESPACE),
+            None,
+        );
+    }
+    let state = write(
+        "state.json",
+        json!({"id": PROBE_NAMESPACE, "bundle": bundle.path(), "pid": std::process::id()}),
+    )?;
+    let hook = root.home.program(HOOK);
+    subprocess::run(
+        Command::new(hook).args(["create-runtime", "--engine", engine.word()]),
+        Some(File::open(state)?),
+    )
+}

@@ -1,0 +1,142 @@
+//! Whether each engine runs, and calls programs that work.
+
+use std::path::Path;
+use std::process::Command;
+
+use mountwarden_engines::edit::Root;
+use mountwarden_engines::ledger::{Ledger, Registration};
+use mountwarden_engines::nri::{self, WithoutPlugin};
+use mountwarden_engines::{self as engines, subprocess};
+use mountwarden_node::paths::HOOK;
+use mountwarden_nri::control;
+use mountwarden_policy::text::listed;
+use mountwarden_policy::{Engine, Settings};
+
+use super::{Check, Finding, Status, proof};
+use crate::coverage::{self, Gap, Kind};
+use crate::detect::Node;
+use crate::{advice, integrity, programs, selinux};
+
+const ENGINE: Check = Check("engine");
+const NRI: Check = Check("nri");
+const REGISTRATION: Check = Check("registration");
+
+pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
+    let ledger = match Ledger::read(root) {
+        Ok(ledger) => ledger,
+        Err(error) => {
+            return vec![
+                REGISTRATION
+                    .fail(error, format!("then {}", advice::install("run mountwarden install"))),
+            ];
+        }
+    };
+    let mut findings = Vec::new();
+    for (engine, known) in ledger.registrations() {
+        findings.extend(one(root, &ledger, engine, known, settings));
+    }
+    let node = Node { root, engines: ledger.wirings(root, settings) };
+    let mismatches = node.mismatches(settings).into_iter().filter(|_| ledger.is_installed());
+    findings.extend(mismatches.map(|it| Check("settings").fail(it.what, it.fix)));
+    let damaged = damage(root, &ledger, settings);
+    for engine in engines::detect(root).into_iter().filter(|it| !ledger.registered().contains(it)) {
+        let status = if ledger.is_installed() { Status::Warn } else { Status::Fail };
+        let fix = advice::either(
+            format!("set the chart's value engine={engine}"),
+            format!("mountwarden install --engine {engine}"),
+        );
+        findings.push(REGISTRATION.finding(
+            status,
+            format!("not installed for {engine}"),
+            Some(fix),
+        ));
+    }
+    if findings.is_empty() {
+        findings.push(ENGINE.fail(engines::none_found(), "install one of them"));
+    }
+    damaged.into_iter().chain(findings).collect()
+}
+
+fn damage(root: &Root, ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
+    let programs = integrity::programs(root, ledger).into_iter().filter_map(|program| {
+        let fault = format!("{} {}", root.home.program(&program.name).display(), program.fault?);
+        Some(REGISTRATION.fail(fault, programs::FIX))
+    });
+    let runtimes = integrity::runtimes(root, ledger, settings).into_iter();
+    let missing = runtimes.filter(|runtime| !runtime.is_there);
+    programs.chain(missing.map(|it| REGISTRATION.fail(it.fault(), it.fix(root)))).collect()
+}
+
+fn one(
+    root: &Root,
+    ledger: &Ledger,
+    engine: Engine,
+    known: &Registration,
+    settings: &Settings,
+) -> Vec<Finding> {
+    let mut findings = vec![is_up(engine, known)];
+    findings.extend(broken_programs(root, engine, known));
+    let denied = selinux::check(root, known.wiring.daemon()).err();
+    let uninstall = advice::either("set the chart's value uninstall=true", "mountwarden uninstall");
+    findings.extend(denied.map(|it| REGISTRATION.fail(it, format!("{uninstall}, until then"))));
+    let is_up = findings.iter().all(|finding| finding.status == Status::Ok);
+    let (overwritten, rest): (Vec<_>, Vec<_>) =
+        match coverage::of(root, ledger, engine, known, settings) {
+            Ok(gaps) => gaps.into_iter().partition(|gap| gap.kind == Kind::Registration),
+            Err(error) => {
+                return vec![REGISTRATION.fail(error, "run this as root, on the node itself")];
+            }
+        };
+    let (handlers, is_spare) = (listed(known.wiring.guarded()), ledger.is_spare(engine, known));
+    if known.request.nri {
+        let connected = control::connected_to().ok();
+        findings
+            .extend(connected.map(|it| NRI.ok(format!("the plugin serves {it}, for {handlers}"))));
+        findings.push(without_plugin(root, engine, known, is_spare));
+    } else if overwritten.is_empty() {
+        findings.push(REGISTRATION.ok(format!("{engine} names mountwarden for {handlers}")));
+    }
+    // The shim would refuse the probe first. And without its plugin, an engine would start it.
+    let can_probe = !known.request.nri || !is_spare && overwritten.is_empty();
+    findings.extend(overwritten.into_iter().map(|gap| REGISTRATION.fail(gap.what, gap.fix)));
+    if is_up && can_probe {
+        findings.extend(proof::refusals(root, engine, known));
+    }
+    findings
+        .extend(rest.into_iter().map(|Gap { what, fix, .. }| Check("unguarded").warn(what, fix)));
+    findings
+}
+
+fn without_plugin(root: &Root, engine: Engine, known: &Registration, is_spare: bool) -> Finding {
+    let nri = nri::of(root, engine, &known.wiring);
+    match nri.map(|nri| nri.without_plugin(root, engine, &known.wiring)) {
+        Err(error) => NRI.fail(error, format!("correct {engine}'s config")),
+        Ok(WithoutPlugin::Refuses) => {
+            NRI.ok(format!("it fails closed: {engine}'s config requires the plugin"))
+        }
+        Ok(_) if is_spare => {
+            NRI.ok(format!("without the plugin, {engine} still calls mountwarden"))
+        }
+        Ok(WithoutPlugin::StartsUnjudged(fix)) => NRI.warn(
+            format!("it fails open: without the plugin, {engine} starts containers unjudged"),
+            fix,
+        ),
+    }
+}
+
+fn is_up(engine: Engine, known: &Registration) -> Finding {
+    (engines::definition(engine).health)(&known.wiring).map_or_else(
+        |error| ENGINE.fail(error, format!("start {engine}, or read its log")),
+        |it| ENGINE.ok(it),
+    )
+}
+
+/// A shim's `--version` is its runtime's, so this tries both.
+fn broken_programs(root: &Root, engine: Engine, known: &Registration) -> Vec<Finding> {
+    let hook = root.home.program(HOOK);
+    let (runtime, reinstall) = (advice::setting("runtime"), coverage::reinstall(engine, known));
+    let fix = format!("check {runtime} and the handlers beside it; then {reinstall}");
+    let error = |program: &Path| subprocess::output(Command::new(program).arg("--version")).err();
+    let errors = known.wiring.shims().chain([hook.as_path()]).filter_map(error);
+    errors.map(|error| REGISTRATION.fail(error, &fix)).collect()
+}

@@ -1,0 +1,126 @@
+//! mountwarden's own files in `/etc`: the policy and `node.toml`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use mountwarden_engines::edit::{Change, Kind, Root, TomlFile, View};
+use mountwarden_engines::shims::Runtimes;
+use mountwarden_linux::files::Trust;
+use mountwarden_node::config::policy_files::{self, Invalid};
+use mountwarden_node::config::policy_store::Store;
+use mountwarden_node::config::settings_file;
+use mountwarden_node::config::snapshot::snapshot;
+use mountwarden_node::paths::{CONFIG_DIR, LAST_VALID_POLICY, NODE_SETTINGS};
+use mountwarden_policy::language::{self, Source};
+use mountwarden_policy::model::Mode;
+use mountwarden_policy::{Policy, Settings};
+
+use crate::detect::Updates;
+
+pub const POLICY: &str = "/etc/mountwarden/policy.toml";
+const FIRST_POLICY: &str = include_str!("../../../../config/first-policy.toml");
+
+/// A policy that compiles, with its files under the names that the node knows them by.
+pub struct ValidPolicy {
+    pub policy: Policy,
+    sources: Vec<Source>,
+    /// Set if the node had none.
+    pub first: Option<Change>,
+}
+
+impl ValidPolicy {
+    /// A node that is guarded already keeps the built-in policy, rather than being opened.
+    /// `observe` never overrides a mode that the node has: that could loosen it, or take its
+    /// unions and FUSE from pods that rely on them.
+    pub fn read(root: &Root, is_guarded: bool, observe: bool) -> Result<Self> {
+        let dir = root.real(CONFIG_DIR);
+        let sources = match root.is_live {
+            true => snapshot(&dir),
+            false => policy_files::list(&dir, Trust::AnyOwner)
+                .and_then(|paths| policy_files::read(&paths, Trust::AnyOwner)),
+        };
+        let mut sources = sources.map_err(|problem| Invalid(vec![problem]))?;
+        for source in &mut sources {
+            source.name = source.name.replacen(&*dir.to_string_lossy(), CONFIG_DIR, 1);
+        }
+        let store = Store { config_dir: &dir, file: &root.real(LAST_VALID_POLICY) };
+        let compile = |sources: &[Source]| {
+            anyhow::Ok(store.compile_successor(sources).map_err(Invalid)?.policy)
+        };
+        let sets_mode = |policy: &Policy| policy.mode.origin.file != language::BUILTIN_NAME;
+        // Grants that were placed ahead of the install leave the mode open.
+        let is_mode_open =
+            !sets_mode(&compile(&sources)?) && sources.iter().all(|source| source.name != POLICY);
+        let first = (!is_guarded && (sources.is_empty() || observe && is_mode_open)).then(|| {
+            let mode = if observe { Mode::Observe } else { Mode::Audit };
+            let text = FIRST_POLICY.replace("mode = \"audit\"", &format!("mode = \"{mode}\""));
+            sources.insert(0, Source { name: POLICY.into(), bytes: text.clone().into() });
+            Change { path: POLICY.into(), kind: Kind::DefaultFile, before: None, after: text }
+        });
+        let policy = compile(&sources)?;
+        ensure!(
+            !observe || policy.mode.value == Mode::Observe,
+            "this node's policy is in {} mode, and --observe does not override it, so nothing was \
+             changed. To observe, set mode = \"observe\" {}. To keep the mode, leave out --observe",
+            policy.mode.value,
+            match sets_mode(&policy) {
+                true => format!("at {}", policy.mode.origin),
+                false => format!("under [defaults] in {POLICY}"),
+            }
+        );
+        Ok(Self { policy, sources, first })
+    }
+
+    /// Keeps it for the day that the files are wrong.
+    pub fn store(&self, root: &Root) -> Result<()> {
+        let (config_dir, file) = (root.real(CONFIG_DIR), root.real(LAST_VALID_POLICY));
+        Store { config_dir: &config_dir, file: &file }.save(&self.sources, &self.policy)
+    }
+}
+
+pub fn settings(root: &Root) -> Result<Settings> {
+    if root.is_live {
+        return Ok(settings_file::parse(NODE_SETTINGS.as_ref())?);
+    }
+    let bytes = root.read(NODE_SETTINGS)?.unwrap_or_default().into();
+    Ok(Settings::parse(&Source { name: NODE_SETTINGS.into(), bytes })?)
+}
+
+/// `node.toml` without our changes.
+pub fn admins_settings(view: &View) -> Result<TomlFile> {
+    let path = Path::new(NODE_SETTINGS);
+    TomlFile::parse(path, &view.read(path)?.unwrap_or_default())
+}
+
+/// Those that hold once `change` is made. With none, the file is the admin's alone.
+pub fn settings_after(view: &View, change: Option<&Change>) -> Result<Settings> {
+    let text = change.map_or(admins_settings(view)?.text(), |change| change.after.clone());
+    Ok(Settings::parse(&Source { name: NODE_SETTINGS.into(), bytes: text.into() })?)
+}
+
+/// Adds the runtimes that `node.toml` lacks, corrects those that have moved, and makes `updates`.
+pub fn settings_change(
+    view: &View,
+    runtimes: &Runtimes,
+    updates: &Updates,
+) -> Result<Option<Change>> {
+    let path = Path::new(NODE_SETTINGS);
+    let mut file = TomlFile::parse(path, &view.root.read(path)?.unwrap_or_default())?;
+    for (key, value) in &updates.values {
+        match value {
+            Some(value) => file.set(&[], key, value.clone())?,
+            None => drop(file.document.remove(key)),
+        }
+    }
+    for (name, runtime) in runtimes {
+        let (table, key): (&[&str], _) =
+            if name.is_empty() { (&[], "runtime") } else { (&["handlers"], name.as_str()) };
+        let (recorded, runtime) = (file.get(&[table, &[key]].concat()), runtime.to_string_lossy());
+        if recorded.as_str().map(Path::new) != Some(Path::new(&*runtime)) {
+            file.set(table, key, &*runtime)?;
+        }
+    }
+    let (before, after) = (view.read(path)?, file.text());
+    let is_a_change = before.as_deref().unwrap_or_default() != after;
+    Ok(is_a_change.then(|| Change { path: path.into(), kind: Kind::Toml, before, after }))
+}

@@ -1,0 +1,97 @@
+//! The systemd units that `install` sets up.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use mountwarden_console::output;
+use mountwarden_engines::edit::{Change, Kind, Root, Step};
+use mountwarden_engines::home::DEFAULT_PREFIX;
+use mountwarden_engines::subprocess;
+use mountwarden_node::paths;
+
+const DIR: &str = "/etc/systemd/system";
+
+pub struct Unit {
+    name: &'static str,
+    program: &'static str,
+    text: &'static str,
+}
+
+pub const AGENT: Unit = Unit {
+    name: "mountwarden-agent.service",
+    program: paths::AGENT,
+    text: include_str!("../../../../config/systemd/mountwarden-agent.service"),
+};
+
+pub const PLUGIN: Unit = Unit {
+    name: "mountwarden-nri.service",
+    program: paths::CLI,
+    text: include_str!("../../../../config/systemd/mountwarden-nri.service"),
+};
+
+pub const ALL: [&Unit; 2] = [&PLUGIN, &AGENT];
+
+pub fn systemd_runs() -> bool {
+    std::path::Path::new("/run/systemd/system").is_dir()
+}
+
+/// The packaged unit for the metrics names the default prefix.
+pub fn metrics_drop_in(root: &Root) -> Option<Change> {
+    let unit = include_str!("../../../../config/systemd/mountwarden-metrics.service");
+    let command = unit.lines().find(|line| line.starts_with("ExecStart="))?;
+    (root.home.prefix.as_os_str() != DEFAULT_PREFIX).then(|| Change {
+        path: format!("{DIR}/mountwarden-metrics.service.d/10-prefix.conf").into(),
+        kind: Kind::DropIn,
+        before: None,
+        after: format!("[Service]\nExecStart=\n{}\n", root.home.relocate(command)),
+    })
+}
+
+impl Unit {
+    pub fn file(&self) -> PathBuf {
+        format!("{DIR}/{}", self.name).into()
+    }
+
+    fn link(&self) -> PathBuf {
+        format!("{DIR}/multi-user.target.wants/{}", self.name).into()
+    }
+
+    /// `None` if the admin has put a unit of their own there, or masked it.
+    pub fn change(&self, root: &Root, changes: &[Change]) -> Option<Change> {
+        let is_free = root.entry(&self.file()).symlink_metadata().is_err();
+        let after = root.home.relocate(self.text);
+        let change = Change { path: self.file(), kind: Kind::DropIn, before: None, after };
+        (is_free || self.is_in(changes)).then_some(change)
+    }
+
+    pub fn is_in(&self, changes: &[Change]) -> bool {
+        changes.iter().any(|change| change.path == self.file())
+    }
+
+    /// Whether it must restart after these steps.
+    pub fn is_outdated_by(&self, root: &Root, steps: &[Step]) -> bool {
+        let own = [self.file(), root.home.program(self.program)];
+        steps.iter().any(|step| own.iter().any(|it| it == step.path()) && step.is_needed(root))
+    }
+
+    pub fn enabling(&self) -> Step {
+        Step::Link { path: self.link(), target: self.file() }
+    }
+
+    pub fn disabling(&self) -> Step {
+        Step::Remove { path: self.link() }
+    }
+
+    /// Tells systemd to start, restart or stop it. Whoever needs it running asks it afterwards.
+    pub fn systemctl(&self, root: &Root, verb: &str) {
+        let call = |args: &[&str]| subprocess::output(Command::new("systemctl").args(args));
+        let run = || -> Result<_> { call(&["daemon-reload"]).and(call(&[verb, self.name])) };
+        if root.is_live
+            && systemd_runs()
+            && let Err(error) = run()
+        {
+            output::note(format!("warning: could not {verb} {}: {error:#}", self.name));
+        }
+    }
+}

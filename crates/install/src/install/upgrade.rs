@@ -1,0 +1,97 @@
+//! `mountwarden install --upgrade`: new programs and an up-to-date `node.toml`, with no engine touched.
+
+use std::path::Path;
+
+use anyhow::Result;
+use mountwarden_console::output::{self, Outcome};
+use mountwarden_engines as engines;
+use mountwarden_engines::edit::{Change, Root, Step, View};
+use mountwarden_engines::ledger::{Ledger, either};
+use mountwarden_engines::shims::{Runtimes, Shims};
+use mountwarden_node::paths::NODE_SETTINGS;
+use mountwarden_policy::{Policy, Settings};
+
+use super::node_files::{self, ValidPolicy};
+use super::switch::apply_and_report;
+use super::{remarks, report_missing_runtimes, units};
+use crate::detect::Node;
+use crate::programs;
+
+pub fn run(root: &Root, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome> {
+    if !ledger.is_installed() {
+        output::line("No engine calls mountwarden yet. To guard this node: mountwarden install")?;
+        return Ok(Outcome::Fine);
+    }
+    let mut steps = programs::copies(root, ledger)?;
+    let checksums = programs::checksums(&steps);
+    for (_, known) in ledger.registrations() {
+        steps.extend(programs::links(root, &known.wiring));
+    }
+    // The shim goes on with the last valid settings, so a mistake in them must not stop an upgrade.
+    let old = Vec::from_iter(ledger.shared.iter().filter(|it| is_settings(it)).cloned());
+    let new = match update_settings(root, ledger, &old) {
+        Ok((change, settings_steps)) => {
+            steps.extend(settings_steps);
+            Vec::from_iter(change)
+        }
+        Err(error) => {
+            output::note(format!("warning: node.toml was not checked: {error:#}"));
+            old
+        }
+    };
+    steps.retain(|step| step.is_needed(root));
+    if dry_run {
+        return steps.iter().try_for_each(|step| step.show(root)).map(|()| Outcome::Fine);
+    }
+
+    let outdated = units::ALL.into_iter().filter(|unit| unit.is_outdated_by(root, &steps));
+    let outdated = Vec::from_iter(outdated.filter(|unit| unit.is_in(&ledger.shared)));
+    ledger.note_dirs(root, &steps);
+    ledger.shared = either(&ledger.shared, &new);
+    ledger.save(root)?;
+    steps.iter().try_for_each(|step| apply_and_report(step, root))?;
+    ledger.shared.retain(|change| !is_settings(change) || new.contains(change));
+    ledger.checksums = checksums;
+    ledger.save(root)?;
+    outdated.iter().for_each(|unit| unit.systemctl(root, "try-restart"));
+    output::line(format!("The programs in {} are up to date.", root.home.bin().display()))?;
+    report_missing_runtimes(root, ledger)
+}
+
+fn is_settings(change: &Change) -> bool {
+    change.path == Path::new(NODE_SETTINGS)
+}
+
+/// Our change to `node.toml` in place of `old`, and the steps that make it.
+fn update_settings(
+    root: &Root,
+    ledger: &Ledger,
+    old: &[Change],
+) -> Result<(Option<Change>, Vec<Step>)> {
+    let (settings, view) = (node_files::settings(root)?, View::without(root, old)?);
+    let node = Node { root, engines: ledger.wirings(root, &settings) };
+    // A mistake in the policy must not stop a repair.
+    let policy =
+        ValidPolicy::read(root, true, false).map_or_else(|_| Policy::builtin(), |it| it.policy);
+    let updates = node.updates(&settings, &node_files::admins_settings(&view)?, None, &policy)?;
+    let runtimes = moved_runtimes(root, ledger, &settings);
+    let change = node_files::settings_change(&view, &runtimes, &updates)?;
+    let settings = node_files::settings_after(&view, change.as_ref())?;
+    remarks(&node, &settings, updates).iter().for_each(output::note);
+    let steps = view.steps_to(change.as_slice());
+    Ok((change, steps))
+}
+
+fn moved_runtimes(root: &Root, ledger: &Ledger, settings: &Settings) -> Runtimes {
+    let mut shims = Shims::new(root, settings, &[]);
+    let before = shims.runtimes.clone();
+    // Each engine's config and PATH say where it would look itself. The standard directories serve
+    // where they cannot be read.
+    for (&engine, known) in &ledger.engines {
+        let _ = View::without(root, &known.wiring.changes)
+            .and_then(|view| engines::wire(engine, &view, &known.request, &mut shims));
+    }
+    let mut repaired = shims.into_runtimes();
+    repaired.retain(|name, path| before.get(name).is_some_and(|old| old != path));
+    repaired
+}

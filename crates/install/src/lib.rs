@@ -1,0 +1,15 @@
+//! Installs mountwarden on a node, checks it there, and removes it.
+
+#![forbid(unsafe_code)]
+
+mod advice;
+pub mod coverage;
+pub mod detect;
+pub mod doctor;
+pub mod held;
+pub mod install;
+pub mod integrity;
+mod kernel;
+mod places;
+mod programs;
+mod selinux;

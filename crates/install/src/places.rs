@@ -1,0 +1,76 @@
+//! Whether the node's directories can take what an install would put there.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use mountwarden_engines::edit::Root;
+use mountwarden_engines::home::DEFAULT_PREFIX;
+use mountwarden_node::paths::CLI;
+use rustix::fs::{StatVfsMountFlags as Flags, statfs, statvfs};
+
+/// Each is offered only where its parent exists. The second is for Container-Optimized OS.
+const PREFIXES: [&str; 5] = [
+    DEFAULT_PREFIX,
+    "/home/kubernetes/bin/mountwarden",
+    "/usr/local/mountwarden",
+    "/var/lib/mountwarden",
+    "/var/mountwarden",
+];
+
+/// The path itself, or the directory in which it would be made.
+fn nearest(root: &Root, path: &Path) -> PathBuf {
+    root.real(path).ancestors().find(|it| it.exists()).unwrap_or(path).into()
+}
+
+fn has_flag(root: &Root, path: &Path, flag: Flags) -> bool {
+    statvfs(nearest(root, path)).is_ok_and(|file_system| file_system.f_flag.contains(flag))
+}
+
+pub fn is_read_only(root: &Root, path: &Path) -> bool {
+    has_flag(root, path, Flags::RDONLY)
+}
+
+/// Whether a reboot empties it.
+pub fn is_volatile(root: &Root, path: &Path) -> bool {
+    const TMPFS: i64 = 0x0102_1994;
+    root.is_live && statfs(nearest(root, path)).is_ok_and(|file_system| file_system.f_type == TMPFS)
+}
+
+/// Under `--root`, owners and `noexec` are the build machine's, and say nothing of the node.
+fn fault(root: &Root, prefix: &Path) -> Option<String> {
+    let bin = prefix.join("bin");
+    let real = nearest(root, &bin);
+    if is_read_only(root, &bin) {
+        return Some("is on a read-only file system".into());
+    } else if !real.is_dir() {
+        return Some(format!("cannot be made, since {} is no directory", real.display()));
+    } else if !root.is_live {
+        return None;
+    } else if has_flag(root, &bin, Flags::NOEXEC) {
+        return Some("is on a file system that is mounted noexec".into());
+    }
+    // Refusing to upgrade what is there would close nothing.
+    if root.exists(bin.join(CLI)) {
+        return None;
+    }
+    let is_open = |dir: &&Path| {
+        let others = |gid| if gid == 0 { 0o002 } else { 0o022 };
+        dir.metadata().is_ok_and(|it| it.uid() != 0 || it.mode() & others(it.gid()) != 0)
+    };
+    let open = real.ancestors().chain(bin.ancestors()).find(is_open)?;
+    Some(format!("is not root's alone: another user can write {}", open.display()))
+}
+
+/// The error names a prefix that would do.
+pub fn check_prefix(root: &Root, prefix: &Path) -> Result<()> {
+    let Some(fault_here) = fault(root, prefix) else { return Ok(()) };
+    let fit = PREFIXES.iter().map(Path::new).filter(|other| {
+        other.parent().is_some_and(|dir| root.exists(dir)) && fault(root, other).is_none()
+    });
+    let advice = match fit.min_by_key(|other| is_volatile(root, other)) {
+        Some(other) => format!("Use --prefix {0}, or the chart's prefix={0}", other.display()),
+        None => "Pass --prefix a directory that only root can write, and that runs programs".into(),
+    };
+    bail!("{} {fault_here}, so nothing was changed. {advice}", prefix.display())
+}

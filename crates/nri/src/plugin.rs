@@ -1,0 +1,175 @@
+//! The plugin's answer for each container: a refusal, or the hook.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use mountwarden_engines::edit::Root;
+use mountwarden_engines::home::Home;
+use mountwarden_engines::ledger::{self, Ledger};
+use mountwarden_engines::{Guard, Handler, daemon, nri, subprocess};
+use mountwarden_node::paths::{
+    CLI, EXIT_NOTHING_TO_UNDO, EXIT_REFUSED, HOOK, HOOK_TIMEOUT_SECONDS,
+};
+use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::runtime::Edits;
+use mountwarden_policy::judged::Judged;
+use mountwarden_policy::spec::Spec;
+use mountwarden_policy::{Engine, Keyword, Settings, annotations};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::announced;
+use crate::protocol::messages::{self, Adjustment, CreateContainer, Hook, Hooks};
+
+/// The engine announces one container at a time, so each waits for all before it.
+const MAX_JUDGING: Duration = Duration::from_millis(500);
+/// A container that was created just before the plugin connected starts just after.
+const SECOND_LOOK: Duration = Duration::from_secs(10);
+
+pub struct Plugin {
+    engine: Engine,
+    home: Home,
+    /// The default first.
+    handlers: Arc<Mutex<Vec<Handler>>>,
+    pub socket: PathBuf,
+    /// Why connecting would do harm.
+    pub obstacle: Option<String>,
+    /// Where the config requires the plugin: the first release that heeds that.
+    required_from: Option<[u32; 2]>,
+    pub connected_to: Option<String>,
+}
+
+impl Plugin {
+    /// `None` if it is not installed.
+    pub fn load() -> Result<Option<Self>> {
+        let root = Root::live()?;
+        let Some(ledger::Plugin { engine, registration }) = Ledger::read(&root)?.plugin else {
+            return Ok(None);
+        };
+        let nri = nri::of(&root, engine, &registration.wiring)?;
+        Ok(Some(Self {
+            engine,
+            home: root.home,
+            handlers: Arc::new(registration.wiring.handlers.into()),
+            obstacle: nri.check_obstacle(engine).err().map(|error| error.to_string()),
+            required_from: nri.requires_plugin().then_some(nri.releases.required_plugins),
+            socket: nri.socket,
+            connected_to: None,
+        }))
+    }
+
+    /// Returns whether it is still installed. What cannot be read changes nothing.
+    pub fn reload(&mut self) -> bool {
+        match Self::load() {
+            Ok(Some(Self { home, socket, obstacle, required_from, .. })) => {
+                (self.home, self.socket, self.obstacle) = (home, socket, obstacle);
+                self.required_from = required_from;
+                true
+            }
+            Ok(None) => false,
+            Err(_) => true,
+        }
+    }
+
+    fn handler(&self, name: &str) -> Option<Handler> {
+        let handlers = self.handlers.lock().unwrap_or_else(PoisonError::into_inner);
+        handlers.iter().find(|handler| name.is_empty() || handler.name == name).cloned()
+    }
+
+    /// Has the hook judge what the spec shows. Returns its exit code, and what it has said.
+    fn judge(&self, id: &str, spec: &[u8], timeout: Duration) -> Option<(u8, String)> {
+        let mut input = File::from(memfd_create("spec", MemfdFlags::CLOEXEC).ok()?);
+        input.write_all(spec).and_then(|()| input.rewind()).ok()?;
+        let mut judge = Command::new(self.home.program(HOOK));
+        judge.args(["announced", "--engine", self.engine.word(), "--id", id]);
+        let (status, reason) = subprocess::capture(&mut judge, Some(input), timeout).ok()?;
+        Some((status.code()?.try_into().ok()?, reason))
+    }
+
+    fn hook(&self, args: &[&str], env: Option<String>) -> Vec<Hook> {
+        vec![Hook {
+            path: self.home.program(HOOK).to_string_lossy().into(),
+            args: [HOOK].iter().chain(args).map(|&word| word.into()).collect(),
+            env: Vec::from_iter(env),
+            timeout_seconds: Some(HOOK_TIMEOUT_SECONDS.into()),
+        }]
+    }
+}
+
+impl crate::protocol::Plugin for Plugin {
+    fn validates(&self, engine: &messages::Engine) -> bool {
+        self.required_from.is_some_and(|first| daemon::release_in(&engine.version) >= Some(first))
+    }
+
+    fn synchronized(&mut self, messages::Engine { name, version }: &messages::Engine) {
+        let engine = self.connected_to.insert(format!("{name} {version}"));
+        Subject::default().log(Event::NRI_CONNECTED, format!("the NRI plugin serves {engine}"));
+        let (handlers, command) = (self.handlers.clone(), self.home.program(CLI));
+        // Reading the handlers asks the engine, which may be waiting for us.
+        let _ = std::thread::Builder::new().spawn(move || {
+            if let Some(now) = read_handlers() {
+                *handlers.lock().unwrap_or_else(PoisonError::into_inner) = now;
+            }
+            report_missed(&command);
+            std::thread::sleep(SECOND_LOOK);
+            report_missed(&command);
+        });
+    }
+
+    fn create(
+        &mut self,
+        request: CreateContainer,
+        timeout: Duration,
+    ) -> Result<Adjustment, String> {
+        let CreateContainer { pod, container } = request;
+        // One that is not known is guarded: most handlers are runc with other options.
+        let handler = self.handler(&pod.runtime_handler);
+        if handler.as_ref().is_some_and(|it| matches!(it.guard, Guard::Missing(_))) {
+            return Ok(Adjustment::default());
+        }
+        let mut annotations = pod.annotations;
+        annotations.retain(|key, _| key.starts_with(annotations::PREFIX));
+        let spec = announced::spec(self.engine, &container, &annotations).map(|it| it.to_string());
+        let timeout = MAX_JUDGING.min(timeout / 4);
+        // Any failure leaves it all to the hook.
+        let needs_poststop =
+            match spec.as_ref().and_then(|it| self.judge(&container.id, it.as_bytes(), timeout)) {
+                Some((EXIT_REFUSED, reason)) => return Err(reason),
+                Some((EXIT_NOTHING_TO_UNDO, _)) => false,
+                _ => true,
+            };
+        if container.hooks.create_runtime.iter().any(|it| Path::new(&it.path).ends_with(HOOK)) {
+            return Ok(Adjustment { annotations, hooks: Hooks::default() });
+        }
+        // As the shim would, so that the hook can tell what a runtime such as NVIDIA's has added.
+        let edits = handler.is_some_and(|it| Edits::of(&it.configured) != Edits::No);
+        let spec = spec.filter(|_| edits).and_then(|json| Spec::parse(json.as_bytes()).ok());
+        let mut hooks = Hooks {
+            create_runtime: self.hook(&["create-runtime", "--engine", self.engine.word()], None),
+            poststop: self.hook(&["poststop"], spec.and_then(|it| Judged::of(&it).to_variable())),
+        };
+        hooks.poststop.retain(|_| needs_poststop || edits);
+        Ok(Adjustment { annotations, hooks })
+    }
+}
+
+/// As the engine's files have them now, and as they would be without a shim.
+fn read_handlers() -> Option<Vec<Handler>> {
+    let root = Root::live().ok()?;
+    let ledger = Ledger::read(&root).ok()?;
+    let ledger::Plugin { engine, mut registration } = ledger.plugin.clone()?;
+    registration.wiring.changes = ledger.changes_of(engine).into();
+    Some(registration.rewire(&root, engine, &Settings::default()).ok()?.handlers)
+}
+
+fn report_missed(command: &Path) {
+    if let Err(error) = subprocess::output(Command::new(command).args(["nri", "--report-missed"])) {
+        let error =
+            error.context("cannot judge the containers that started without the NRI plugin");
+        Subject::default().log(Event::WARNED, error);
+    }
+}

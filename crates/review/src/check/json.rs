@@ -1,0 +1,108 @@
+//! A line of JSON for each result.
+
+use std::path::Path;
+
+use anyhow::Result;
+use mountwarden_console::output;
+use mountwarden_manifest::{Judge, Judgement, Note, Place};
+use mountwarden_policy::language::writer;
+use mountwarden_policy::model::Allowance;
+use mountwarden_policy::plan::Step;
+use mountwarden_policy::{Decision, Identity, Rule, Verdict};
+use serde::Serialize;
+use serde_json::json;
+
+use super::Report;
+use crate::inputs::Read;
+
+pub struct Json;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    spec: &'a str,
+    line: usize,
+    kind: &'a str,
+    namespace: &'a str,
+    name: String,
+    owner: Option<String>,
+    verdict: Verdict,
+    violations: Vec<Entry<'a>>,
+    warnings: Vec<Entry<'a>>,
+    depends: Vec<Entry<'a>>,
+    plan: Vec<Planned<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    rule: Option<Rule>,
+    message: &'a str,
+    file: &'a str,
+    line: usize,
+    container: Option<&'a str>,
+    field: &'a str,
+    instead: Option<&'a str>,
+    grant: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Planned<'a> {
+    #[serde(flatten)]
+    step: &'a Step,
+    container: &'a str,
+}
+
+impl Report for Json {
+    fn spec(&mut self, path: &Path, _: &Identity, decision: &Decision) -> Result<()> {
+        let Decision { verdict, violations, plan, warnings, .. } = decision;
+        output::json_line(&json!({
+            "spec": path.to_string_lossy(),
+            "verdict": verdict,
+            "violations": violations,
+            "plan": plan,
+            "warnings": warnings,
+        }))
+    }
+
+    fn workload(&mut self, _: &Judge, judgement: &Judgement) -> Result<()> {
+        output::json_line(&Line::of(judgement))
+    }
+
+    fn finish(&mut self, _: &Read) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<'a> Line<'a> {
+    fn of(judgement: &'a Judgement) -> Self {
+        let Judgement { workload, owner, verdict, findings, warnings, depends, plan } = judgement;
+        let entry = |rule, message, container, place: &'a Place, needs: Option<&Allowance>| Entry {
+            rule,
+            message,
+            file: &workload.file,
+            line: place.line,
+            container,
+            field: &place.field,
+            instead: None,
+            grant: needs.and_then(|it| judgement.grant(container, it)).map(|it| writer::grant(&it)),
+        };
+        let note = |it: &'a Note| entry(it.rule, &*it.message, it.container, &it.place, None);
+        let violations = findings.iter().map(|it| {
+            let (rule, needs) = (it.violation.rule, Some(&it.violation.needs));
+            let entry = entry(Some(rule), &it.violation.message, it.container, &it.place, needs);
+            Entry { instead: Some(rule.guide().instead), ..entry }
+        });
+        Self {
+            spec: &workload.file,
+            line: workload.line,
+            kind: workload.kind,
+            namespace: &workload.namespace,
+            name: workload.name(),
+            owner: owner.map(|owner| format!("{}/{}", owner.kind, owner.name())),
+            verdict: *verdict,
+            violations: violations.collect(),
+            warnings: warnings.iter().map(note).collect(),
+            depends: depends.iter().map(note).collect(),
+            plan: plan.iter().map(|(container, step)| Planned { step, container }).collect(),
+        }
+    }
+}

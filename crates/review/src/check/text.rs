@@ -1,0 +1,96 @@
+//! Results for people.
+
+use std::path::Path;
+
+use anyhow::Result;
+use mountwarden_console::output::{self, paint};
+use mountwarden_manifest::{Judge, Judgement, Note, Place};
+use mountwarden_policy::language::writer;
+use mountwarden_policy::model::Allowance;
+use mountwarden_policy::text::{printable, quoted};
+use mountwarden_policy::{Decision, Identity, Rule, Verdict};
+
+use super::Report;
+use crate::inputs::Read;
+
+#[derive(Default)]
+pub struct Text {
+    /// By verdict.
+    counts: [usize; 3],
+    repeats: usize,
+}
+
+fn print(
+    verdict: Verdict,
+    heading: String,
+    details: impl IntoIterator<Item = String>,
+) -> Result<()> {
+    let mut text = format!("{}  {}", paint(verdict.into(), verdict), printable(&heading));
+    details.into_iter().for_each(|line| text.extend(["\n  ", &printable(&line)]));
+    output::line(text)
+}
+
+fn labelled(label: &str, rule: Option<Rule>, message: &str) -> String {
+    match rule {
+        Some(rule) => format!("{label}: [{rule}] {message}"),
+        None => format!("{label}: {message}"),
+    }
+}
+
+impl Report for Text {
+    fn spec(&mut self, path: &Path, identity: &Identity, decision: &Decision) -> Result<()> {
+        let violations = decision.violations.iter().map(ToString::to_string);
+        let warnings = decision.warnings.iter().map(|it| labelled("warning", it.rule, &it.message));
+        let plan = decision.plan.supplies().map(|step| format!("plan: {step}"));
+        let heading = format!("{}: {identity}", path.display());
+        print(decision.verdict, heading, violations.chain(warnings).chain(plan))
+    }
+
+    fn workload(&mut self, judge: &Judge, judgement: &Judgement) -> Result<()> {
+        let Judgement { workload, verdict, findings, warnings, depends, plan, .. } = judgement;
+        self.counts[*verdict as usize] += 1;
+        if judge.repeats_its_owner(judgement) {
+            self.repeats += 1;
+            return Ok(());
+        }
+        let at = |container: Option<&str>, Place { line, field }: &Place| {
+            let container = container.map(|name| format!("container {}, ", quoted(name)));
+            format!("  at {}:{line}: {}{field}", workload.file, container.unwrap_or_default())
+        };
+        let grant = |container, needs: &Allowance| {
+            judgement.grant(container, needs).map(|grant| {
+                let allows = writer::allowance(&grant.allows).join(", ");
+                format!("  grant: {allows}, with match = {}", writer::selector(&grant.matches))
+            })
+        };
+        let mut lines = Vec::new();
+        for finding in findings {
+            lines.extend([finding.violation.to_string(), at(finding.container, &finding.place)]);
+            lines.extend(grant(finding.container, &finding.violation.needs));
+        }
+        for (label, notes) in [("warning", warnings), ("depends", depends)] {
+            for Note { container, place, rule, message } in notes {
+                lines.extend([labelled(label, *rule, message), at(*container, place)]);
+            }
+        }
+        lines.extend(plan.iter().map(|(name, step)| format!("plan for {}: {step}", quoted(name))));
+        print(*verdict, format!("{}:{}: {workload}", workload.file, workload.line), lines)
+    }
+
+    fn finish(&mut self, read: &Read) -> Result<()> {
+        let [allowed, audited, denied] = self.counts;
+        let (all, skipped) = (allowed + audited + denied, read.inventory.skipped);
+        if all == 0 || all + skipped == 1 {
+            return Ok(());
+        }
+        let mut summary =
+            format!("Workloads: {allowed} allowed, {audited} audited, {denied} denied.");
+        if self.repeats > 0 {
+            summary += &format!(" Not shown, as they only repeat their owners: {}.", self.repeats);
+        }
+        if skipped > 0 {
+            summary += &format!(" Other objects skipped: {skipped}.");
+        }
+        output::line(summary)
+    }
+}

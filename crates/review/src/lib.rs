@@ -1,0 +1,9 @@
+//! The commands that read manifests, specs and policies, on any Unix.
+
+#![forbid(unsafe_code)]
+
+pub mod check;
+pub mod explain;
+mod inputs;
+pub mod machine;
+pub mod policy;

@@ -1,0 +1,12 @@
+//! Judges a node's containers, running or not.
+
+#![forbid(unsafe_code)]
+
+pub mod command;
+pub mod containers;
+mod journal;
+pub mod running;
+pub mod stopped;
+mod this_node;
+
+pub use this_node::ThisNode;

@@ -1,0 +1,6 @@
+//! Reads a decision's inputs from files, on any Unix: policies and bundles.
+
+#![forbid(unsafe_code)]
+
+pub mod bundle;
+pub mod policy_files;

@@ -1,0 +1,92 @@
+//! How the node stands, looked up once for the metrics and for the cluster's view of it.
+
+use anyhow::Result;
+use mountwarden_console::output;
+use mountwarden_engines::edit::Root;
+use mountwarden_engines::ledger::Ledger;
+use mountwarden_install::coverage::{self, Gap};
+use mountwarden_install::detect::{self, Mismatch};
+use mountwarden_install::held::Held;
+use mountwarden_install::integrity::{self, Program, Runtime};
+use mountwarden_node::config::policy_store::{InForce, Store};
+use mountwarden_node::config::settings_file;
+use mountwarden_node::state::agent_link::{self, Notice};
+use mountwarden_nri::control;
+use mountwarden_policy::language::Source;
+use mountwarden_policy::{Engine, Identity, Policy};
+
+pub struct Health {
+    /// The one in force, with all of its grants.
+    pub policy: Policy,
+    /// Equal on two nodes that have the same files in force.
+    pub policy_hash: String,
+    /// What is wrong with the policy's files or with `node.toml`.
+    pub stale: Option<String>,
+    pub held: Option<Held>,
+    pub daemons: Daemons,
+    pub programs: Vec<Program>,
+    pub runtimes: Vec<Runtime>,
+    pub mismatches: Vec<Mismatch>,
+    pub registered_engines: usize,
+    /// For each registration.
+    pub gaps: Vec<(Engine, Vec<Gap>)>,
+}
+
+pub struct Daemons {
+    pub is_agent_up: bool,
+    /// `None` where it is not installed.
+    pub is_plugin_connected: Option<bool>,
+}
+
+impl Daemons {
+    pub fn ask(ledger: &Ledger) -> Self {
+        Self {
+            is_agent_up: agent_link::notify_and_wait(&Notice::Ping),
+            is_plugin_connected: ledger.plugin.as_ref().map(|_| control::connected_to().is_ok()),
+        }
+    }
+
+    pub fn fault(&self) -> Option<&'static str> {
+        match (self.is_plugin_connected, self.is_agent_up) {
+            (Some(false), _) => Some("the NRI plugin is not connected"),
+            (_, false) => Some("the agent does not answer"),
+            _ => None,
+        }
+    }
+}
+
+impl Health {
+    pub fn of_node() -> Result<Self> {
+        let (root, node, store) = (Root::live()?, settings_file::load(), Store::of_node());
+        let settings = &node.settings;
+        let ledger = Ledger::read(&root).inspect_err(output::error).unwrap_or_default();
+        // This also stores a policy that has changed, and logs what has.
+        let InForce { stale, .. } = store.load(&Identity::Standalone);
+        let (sources, policy) = store.in_force();
+        let gaps = ledger.registrations().map(|(engine, known)| {
+            Ok((engine, coverage::of(&root, &ledger, engine, known, settings)?))
+        });
+        let detected = detect::Node { root: &root, engines: ledger.wirings(&root, settings) };
+        Ok(Self {
+            policy,
+            policy_hash: hash(&sources),
+            held: Held::read(),
+            daemons: Daemons::ask(&ledger),
+            programs: integrity::programs(&root, &ledger),
+            runtimes: integrity::runtimes(&root, &ledger, settings),
+            mismatches: detected.mismatches(settings),
+            registered_engines: ledger.registered().len(),
+            gaps: gaps.collect::<Result<_>>()?,
+            stale: stale.or(node.stale),
+        })
+    }
+}
+
+/// It tells policies apart, and proves nothing: root on a node can report what it likes.
+fn hash(sources: &[Source]) -> String {
+    let mut hasher = crc32fast::Hasher::new();
+    for Source { name, bytes } in sources {
+        [name.as_bytes(), &[0], bytes, &[0]].into_iter().for_each(|part| hasher.update(part));
+    }
+    format!("{:08x}", hasher.finalize())
+}
