@@ -41,9 +41,12 @@ pub enum Command {
     /// Say what a rule guards, and the narrower way to meet the need
     Explain(explain::Args),
     /// Print completions for a shell
-    Completions(manual::Completions),
+    Completions { shell: clap_complete::Shell },
     /// Write the man pages into a directory
-    Man(manual::Pages),
+    Man {
+        /// Made if it is missing
+        dir: std::path::PathBuf,
+    },
     #[command(subcommand, hide = true)]
     Chart(chart::Command),
 }
@@ -60,8 +63,8 @@ impl Command {
             Self::Scan(args) => args.run(),
             Self::Policy(command) => command.run(&ThisNode),
             Self::Explain(args) => args.run(),
-            Self::Completions(args) => args.run(Cli::command()),
-            Self::Man(args) => args.run(Cli::command()),
+            Self::Completions { shell } => manual::completions(shell, Cli::command()),
+            Self::Man { dir } => manual::pages(&dir, Cli::command()),
             Self::Chart(command) => command.run(),
         }
     }

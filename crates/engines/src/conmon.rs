@@ -6,14 +6,14 @@ use mountwarden_linux::process::{ProcDir, Process};
 use mountwarden_policy::Engine;
 
 use crate::daemon::Daemon;
-use crate::edit::Root;
+use crate::edit::Sysroot;
 
 /// They share their default hooks directories, so each gets one of its own.
 fn dir_below_prefix(engine: Engine) -> PathBuf {
     format!("hooks.d/{engine}").into()
 }
 
-pub fn hooks_dir(root: &Root, engine: Engine) -> String {
+pub fn hooks_dir(root: &Sysroot, engine: Engine) -> String {
     root.home.prefix.join(dir_below_prefix(engine)).to_string_lossy().into()
 }
 
@@ -35,7 +35,7 @@ pub fn runtime_of(_bundle: &Path, pid: i32) -> Option<PathBuf> {
     Daemon(Process::of(parent).ok()?).option(&["r"])
 }
 
-pub fn command_lines(root: &Root) -> Vec<PathBuf> {
+pub fn command_lines(root: &Sysroot) -> Vec<PathBuf> {
     let all = if root.is_live { Daemon::of_any_user("conmon") } else { Vec::new() };
     all.into_iter().map(|conmon| conmon.path("cmdline")).collect()
 }

@@ -12,10 +12,11 @@ use serde_json::Value;
 pub const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 pub const NAMESPACE_OF_NODE: i32 = 2;
 
+/// The verbose part of an engine's status, or of a container's.
 #[derive(Message)]
-struct StatusResponse {
+pub(crate) struct StatusResponse {
     #[prost(map = "string, string", tag = "2")]
-    info: HashMap<String, String>,
+    pub info: HashMap<String, String>,
 }
 
 #[derive(Clone, Message)]

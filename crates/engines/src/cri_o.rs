@@ -3,6 +3,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::slice::from_ref;
 
 use anyhow::Result;
 use mountwarden_node::runtime::STANDARD_DIRS;
@@ -12,13 +13,13 @@ use toml_edit::{Array, Table};
 use crate::apparmor::{self, Profiles};
 use crate::conmon::{self, hooks_dir};
 use crate::daemon::{self, Daemon};
-use crate::definition::{Definition, HiddenRule, PROBE_NAME, PROBE_NAMESPACE};
-use crate::edit::{Root, TomlFile, View};
-use crate::nri::{self, Nri, Releases};
+use crate::definition::{Definition, HiddenRule, NriConfig, PROBE_NAME, PROBE_NAMESPACE};
+use crate::edit::{Sysroot, TomlFile, View};
 use crate::shims::Shims;
 use crate::{
     Guard, Handler, Request, Wiring, cri_health, drop_in_change, ensure_last, is_runc_like,
     last_with, names_in, new_drop_in, not_runc_like, probe_plugin, setting, subprocess,
+    text_setting,
 };
 
 pub const ENGINE: Definition = Definition {
@@ -36,7 +37,7 @@ pub const ENGINE: Definition = Definition {
         )
     },
     regenerated_by: |_, _| None,
-    nri: Some(nri),
+    nri: Some(&NRI),
     // Its status does not show its handlers.
     confirm: |wiring| wiring.cri_status().map(drop),
     unknown_handlers: |_| Vec::new(),
@@ -63,6 +64,18 @@ pub const ENGINE: Definition = Definition {
     ],
 };
 
+const NRI: NriConfig = NriConfig {
+    table: &["crio", "nri"],
+    socket: "nri_listen",
+    switch: ("enable_nri", true),
+    disable_connections: "nri_disable_connections",
+    enable_validator: "nri_enable_default_validator",
+    validator_prefix: "nri_validator_",
+    since: [1, 26],
+    by_default_since: [1, 30],
+    required_plugins_since: [1, 34],
+};
+
 const CONFIG: &str = "/etc/crio/crio.conf";
 const DROP_INS: &str = "/etc/crio/crio.conf.d";
 const SOCKET: &str = "/var/run/crio/crio.sock";
@@ -77,8 +90,7 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     let main = request.config.clone().or(option(&["c", "config"])).unwrap_or(CONFIG.into());
     let dir = option(&["d", "config-dir"]).unwrap_or(DROP_INS.into());
     let sources = [vec![main], files_below(view, &dir)].concat();
-    let files = sources.iter().filter_map(|path| view.toml(path).transpose());
-    let files = files.collect::<Result<Vec<_>>>()?;
+    let files = view.tomls(&sources)?;
     let socket = option(&["listen"]).or(setting(&files, &["crio", "api", "listen"])?);
     let search_path = daemon.map(Daemon::search_path).unwrap_or_default();
 
@@ -93,10 +105,8 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     let mut names = names_in(&files, &HANDLERS)?;
     let usual =
         may_be_built_in.iter().copied().find(|n| built_in.contains(n) || names.contains(*n));
-    let default = setting::<String>(&files, &["crio", "runtime", "default_runtime"])?;
-    let default = default
-        .filter(|name| !name.is_empty())
-        .unwrap_or(usual.unwrap_or(may_be_built_in[0]).into());
+    let default = text_setting(&files, &["crio", "runtime", "default_runtime"])?;
+    let default = default.unwrap_or(usual.unwrap_or(may_be_built_in[0]).into());
     names.extend(built_in.iter().map(|&name| name.to_owned()));
     names.remove(&default);
 
@@ -105,20 +115,16 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     for name in [default.clone()].into_iter().chain(names) {
         let keys = [&HANDLERS[..], &[&name]].concat();
         let source = last_with(&files, &keys);
-        let text = |key| -> Result<Option<String>> {
-            let text = source.map(|file| file.read::<String>(&[&keys[..], &[key]].concat()));
-            Ok(text.transpose()?.flatten().filter(|text| !text.is_empty()))
-        };
+        let text = |key| text_setting(source.map_or(&[], from_ref), &[&keys[..], &[key]].concat());
         let configured = PathBuf::from(text("runtime_path")?.unwrap_or(name.clone()));
         let inherits =
             source.is_some_and(|file| file.get(&keys)["inherit_default_runtime"] == true);
-        let guard = match handlers.first() {
-            Some(default) if inherits => default.guard.clone(),
+        let guard = match (handlers.first(), request.in_place_of_shim()) {
+            (Some(default), _) if inherits => default.guard.clone(),
             _ if text("runtime_type")?.as_deref() == Some("vm") || !is_runc_like(&configured) => {
                 not_runc_like(configured.display())
             }
-            _ if request.hook_only => Guard::Hook,
-            _ if request.nri => Guard::Plugin,
+            (_, Some(guard)) => guard,
             // CRI-O drops such a handler, and would offer it if it named the shim.
             _ if view.root.is_live && configured.is_absolute() && !configured.exists() => continue,
             _ => shims.guard(&name, name == default, &configured, &search_path),
@@ -140,19 +146,13 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
         let dirs = setting(&files, &keys)?.unwrap_or(vec![DEFAULT_HOOKS_DIR.to_owned()]);
         ours.push(&RUNTIME, "hooks_dir", &dirs, &hooks_dir(view.root, Engine::CriO))?;
     }
-    let socket = Some(socket.unwrap_or(SOCKET.into()));
-    Ok(Wiring {
-        socket,
-        sources,
-        handlers,
-        changes: vec![drop_in_change(&ours)],
-        ..Wiring::default()
-    })
+    let (socket, changes) = (socket.or(Some(SOCKET.into())), vec![drop_in_change(&ours)]);
+    Ok(Wiring { socket, sources, handlers, changes, ..Wiring::default() })
 }
 
-/// CRI-O reads every file, whatever its name and depth.
+/// Every file below `dir`: CRI-O reads them whatever their name and depth.
 fn files_below(view: &View, dir: &Path) -> Vec<PathBuf> {
-    let expand = |path: PathBuf| match view.root.entry(&path).symlink_metadata() {
+    let expand = |path: PathBuf| match view.root.symlink_metadata(&path) {
         Ok(entry) if entry.is_dir() => files_below(view, &path),
         _ => vec![path],
     };
@@ -181,32 +181,7 @@ fn built_in_handler(name: &str, files: &[TomlFile], release: Option<[u32; 2]>) -
     Ok(table)
 }
 
-fn nri(root: &Root, wiring: &Wiring) -> Result<Nri> {
-    let files = wiring.files(root);
-    let key = |name| ["crio", "nri", name];
-    let of_validator = |name| ["crio", "nri", "default_validator", name];
-    let is_set = |keys: &[&str]| anyhow::Ok(setting(&files, keys)? == Some(true));
-    let validates = is_set(&of_validator("nri_enable_default_validator"))?;
-    let (no_connections, no_hooks) =
-        ("nri_disable_connections", "nri_validator_reject_oci_hook_adjustment");
-    let required = setting(&files, &of_validator("nri_validator_required_plugins"))?;
-    let tolerating: Option<String> =
-        setting(&files, &of_validator("nri_validator_tolerate_missing_plugins_annotation"))?;
-    Ok(Nri {
-        socket: setting(&files, &key("nri_listen"))?.unwrap_or(nri::USUAL_SOCKET.into()),
-        is_enabled: setting(&files, &key("enable_nri"))?,
-        obstacle: (is_set(&key(no_connections))?.then_some(no_connections))
-            .or((validates && is_set(&of_validator(no_hooks))?).then_some(no_hooks)),
-        required_plugins: required.filter(|_| validates).unwrap_or_default(),
-        tolerating_annotation: tolerating.filter(|key| !key.is_empty()),
-        releases: Releases { nri: [1, 26], nri_by_default: [1, 30], required_plugins: [1, 34] },
-        how_to_enable: "set enable_nri = true under [crio.nri]",
-        how_to_require: "under [crio.nri.default_validator], set nri_enable_default_validator = true \
-                         and nri_validator_required_plugins = [\"mountwarden\"]",
-    })
-}
-
-fn profiles(root: &Root, wiring: &Wiring) -> Profiles {
+fn profiles(root: &Sysroot, wiring: &Wiring) -> Profiles {
     let Some(daemon) = wiring.daemon() else {
         return Profiles::Unknown("CRI-O does not answer".into());
     };

@@ -10,7 +10,7 @@ use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::cri::{Metadata, NAMESPACE_OF_NODE, Namespaces, STATUS_TIMEOUT, call};
+use crate::cri::{Metadata, NAMESPACE_OF_NODE, Namespaces, STATUS_TIMEOUT, StatusResponse, call};
 
 const SANDBOX_READY: i32 = 0;
 const CONTAINER_CREATED: i32 = 0;
@@ -46,18 +46,13 @@ pub struct Container {
     pub id: String,
     #[prost(string, tag = "2")]
     pub sandbox_id: String,
+    /// The first field of its metadata, which a lone string stands for.
     #[prost(message, required, tag = "3")]
-    pub metadata: ContainerMetadata,
+    pub name: String,
     #[prost(int32, tag = "6")]
     state: i32,
     #[prost(uint64, tag = "7")]
     pub created_at: u64,
-}
-
-#[derive(Message)]
-pub struct ContainerMetadata {
-    #[prost(string, tag = "1")]
-    pub name: String,
 }
 
 #[derive(Message)]
@@ -92,12 +87,6 @@ struct LinuxStatus {
 struct NamespaceStatus {
     #[prost(message, required, tag = "2")]
     options: Namespaces,
-}
-
-#[derive(Message)]
-struct ContainerReply {
-    #[prost(map = "string, string", tag = "2")]
-    info: HashMap<String, String>,
 }
 
 /// A verbose status. Only containerd has `config`, which is what the kubelet asked for.
@@ -160,7 +149,7 @@ pub fn sandbox_info(socket: &Path, id: &str) -> Result<Option<(Info, BTreeSet<Ho
 
 /// `None` if it has been removed.
 pub fn container_info(socket: &Path, id: &str) -> Result<Option<Info>> {
-    Ok(status(socket, "ContainerStatus", id)?.map(|reply: ContainerReply| parse(&reply.info)))
+    Ok(status(socket, "ContainerStatus", id)?.map(|reply: StatusResponse| parse(&reply.info)))
 }
 
 fn status<R: Message + Default>(socket: &Path, method: &str, id: &str) -> Result<Option<R>> {

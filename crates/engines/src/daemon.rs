@@ -9,7 +9,7 @@ use mountwarden_linux::files::{children, identity};
 use mountwarden_linux::process::Process;
 use rustix::fs::Mode;
 
-use crate::edit::Root;
+use crate::edit::Sysroot;
 use crate::subprocess;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,7 +104,7 @@ impl Daemon {
 
 /// The major and minor number of the engine that runs, or else of the one that is installed.
 /// Nothing is run from under `--root`.
-pub fn release(root: &Root, program: &str, daemon: Option<Daemon>) -> Option<[u32; 2]> {
+pub fn release(root: &Sysroot, program: &str, daemon: Option<Daemon>) -> Option<[u32; 2]> {
     let installed = || root.program(program.as_ref(), &[]).filter(|_| root.is_live);
     let program = daemon.map(|daemon| daemon.path("exe")).or_else(installed)?;
     release_in(&subprocess::output(Command::new(program).arg("--version")).ok()?)

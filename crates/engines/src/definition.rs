@@ -7,7 +7,7 @@ use anyhow::Result;
 use mountwarden_policy::{Identity, Rule};
 
 use crate::apparmor::Profiles;
-use crate::edit::{Root, View};
+use crate::edit::{Sysroot, View};
 use crate::shims::Shims;
 use crate::{Handler, Request, Wiring};
 
@@ -27,9 +27,9 @@ pub struct Definition {
     /// Each file that it reads to find the hook, below the prefix, and the file's text.
     pub hook_files: fn() -> Vec<(PathBuf, &'static str)>,
     /// What writes these files anew, so that our changes would not last.
-    pub regenerated_by: fn(&Root, &Wiring) -> Option<&'static str>,
+    pub regenerated_by: fn(&Sysroot, &Wiring) -> Option<&'static str>,
     /// `None` for an engine that has no NRI.
-    pub nri: Option<fn(&Root, &Wiring) -> Result<Nri>>,
+    pub nri: Option<&'static NriConfig>,
     /// Fails unless it answers, with every guard that it is able to show.
     pub confirm: fn(&Wiring) -> Result<()>,
     /// The handlers that it runs with, and that no file of the wiring gave it.
@@ -39,15 +39,15 @@ pub struct Definition {
     /// The program that it called to start the container with this bundle and pid.
     pub runtime_of: fn(&Path, i32) -> Option<PathBuf>,
     /// The real paths of the files in which its containers remember their runtime.
-    pub runtime_records: fn(&Root) -> Vec<PathBuf>,
+    pub runtime_records: fn(&Sysroot) -> Vec<PathBuf>,
     /// How a container that is older than the install comes to be guarded.
     pub fix_for_older: fn(by_hook: bool) -> &'static str,
     pub hidden_rules: fn(by_hook: bool) -> Vec<HiddenRule>,
 
     /// Asked only where the kernel has AppArmor enabled.
-    pub apparmor: fn(&Root, &Wiring) -> Profiles,
+    pub apparmor: fn(&Sysroot, &Wiring) -> Profiles,
     /// The config that a decision must read, to learn of the mounts that every container gets.
-    pub base_spec_config: fn(&Root, &Wiring) -> Option<PathBuf>,
+    pub base_spec_config: fn(&Sysroot, &Wiring) -> Option<PathBuf>,
 
     /// A line that says that it works.
     pub health: fn(&Wiring) -> Result<String>,
@@ -66,29 +66,22 @@ impl Definition {
     }
 }
 
-/// An engine's NRI settings.
-pub struct Nri {
-    pub socket: PathBuf,
-    /// `None` leaves it to the release.
-    pub is_enabled: Option<bool>,
-    /// A setting under which the plugin cannot work.
-    pub obstacle: Option<&'static str>,
-    pub required_plugins: Vec<String>,
-    /// The pod annotation that lifts that requirement.
-    pub tolerating_annotation: Option<String>,
-    pub releases: Releases,
-    pub how_to_enable: &'static str,
-    pub how_to_require: &'static str,
+/// How an engine's config spells NRI's settings, and the first release that has each feature.
+pub struct NriConfig {
+    pub table: &'static [&'static str],
+    pub socket: &'static str,
+    /// The key that turns NRI on, and the value that does.
+    pub switch: (&'static str, bool),
+    pub disable_connections: &'static str,
+    pub enable_validator: &'static str,
+    /// Comes before NRI's own name for each of the validator's other keys.
+    pub validator_prefix: &'static str,
+    pub since: [u32; 2],
+    pub by_default_since: [u32; 2],
+    pub required_plugins_since: [u32; 2],
 }
 
-/// The first that has each.
-pub struct Releases {
-    pub nri: [u32; 2],
-    pub nri_by_default: [u32; 2],
-    pub required_plugins: [u32; 2],
-}
-
-/// One that the guard cannot enforce under this engine.
+/// A rule that the guard cannot enforce under this engine.
 pub struct HiddenRule {
     pub rule: Rule,
     pub why: &'static str,

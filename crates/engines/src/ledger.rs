@@ -11,7 +11,7 @@ use mountwarden_node::state::stored::{self, Damaged};
 use mountwarden_policy::{Engine, Settings};
 use serde::{Deserialize, Serialize};
 
-use crate::edit::{Change, Root, Step, View};
+use crate::edit::{Change, Step, Sysroot, View};
 use crate::home::Home;
 use crate::shims::Shims;
 use crate::{Request, Wiring};
@@ -26,7 +26,7 @@ pub struct Ledger {
     pub engines: BTreeMap<Engine, Registration>,
     /// It comes and goes by itself, whether or not its engine is also in `engines`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub plugin: Option<Plugin>,
+    pub plugin: Option<NriRegistration>,
     #[serde(default, skip_serializing_if = "Home::is_default")]
     pub home: Home,
     /// To the files that all engines share: `node.toml`, a first policy and the units.
@@ -51,14 +51,14 @@ pub struct Registration {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Plugin {
+pub struct NriRegistration {
     pub engine: Engine,
     pub registration: Registration,
 }
 
 impl Registration {
     /// What another install would make of the engine's files as they are now.
-    pub fn rewire(&self, root: &Root, engine: Engine, settings: &Settings) -> Result<Wiring> {
+    pub fn rewire(&self, root: &Sysroot, engine: Engine, settings: &Settings) -> Result<Wiring> {
         let view = View::without(root, &self.wiring.changes)?;
         let mut shims = Shims::new(root, settings, &self.wiring.handlers);
         crate::wire(engine, &view, &self.request, &mut shims)
@@ -66,7 +66,7 @@ impl Registration {
 }
 
 impl Ledger {
-    pub fn read(root: &Root) -> Result<Self> {
+    pub fn read(root: &Sysroot) -> Result<Self> {
         let ledger = match root.load(PATH) {
             Err(error) if error.is::<Damaged>() => {
                 if root.is_live {
@@ -80,8 +80,8 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// For root alone: an engine's config can hold a registry's password.
-    pub fn save(&self, root: &Root) -> Result<()> {
+    /// Writes it for root alone: an engine's config can hold a registry's password.
+    pub fn save(&self, root: &Sysroot) -> Result<()> {
         root.store(PATH, self)
     }
 
@@ -89,31 +89,23 @@ impl Ledger {
         self.registrations().next().is_some()
     }
 
-    /// The plugin's first.
+    /// Every registration, the plugin's first.
     pub fn registrations(&self) -> impl Iterator<Item = (Engine, &Registration)> {
         let plugin = self.plugin.iter().map(|plugin| (plugin.engine, &plugin.registration));
         plugin.chain(self.engines.iter().map(|(&engine, known)| (engine, known)))
+    }
+
+    /// Where the registered engines answer.
+    pub fn sockets(&self) -> impl Iterator<Item = (Engine, &Path)> {
+        self.registrations().filter_map(|(it, known)| Some((it, known.wiring.socket.as_deref()?)))
     }
 
     pub fn registered(&self) -> BTreeSet<Engine> {
         self.registrations().map(|(engine, _)| engine).collect()
     }
 
-    /// Whether this is the plugin's, on an engine that calls mountwarden without it too.
-    pub fn is_spare(&self, engine: Engine, known: &Registration) -> bool {
-        known.request.nri && self.engines.contains_key(&engine)
-    }
-
     pub fn changes_of(&self, engine: Engine) -> &[Change] {
         self.engines.get(&engine).map_or(&[], |registration| &registration.wiring.changes)
-    }
-
-    /// As the engines' files are now, or else as they were at the install.
-    pub fn wirings(&self, root: &Root, settings: &Settings) -> BTreeMap<Engine, Wiring> {
-        let now = |(engine, known): (Engine, &Registration)| {
-            (engine, known.rewire(root, engine, settings).unwrap_or_else(|_| known.wiring.clone()))
-        };
-        self.registrations().map(now).collect()
     }
 
     pub fn awaits_restart(&self) -> bool {
@@ -133,14 +125,14 @@ impl Ledger {
     }
 
     /// Notes the directories that these steps, and the ledger itself, will make.
-    pub fn note_dirs<'a>(&mut self, root: &Root, steps: impl IntoIterator<Item = &'a Step>) {
+    pub fn note_dirs<'a>(&mut self, root: &Sysroot, steps: impl IntoIterator<Item = &'a Step>) {
         let paths = steps.into_iter().map(Step::path).chain([Path::new(PATH)]);
         let dirs = paths.flat_map(|path| path.ancestors().skip(1));
         self.made_dirs.extend(dirs.filter(|dir| !root.exists(dir)).map(Path::to_owned));
     }
 }
 
-/// While a run is under way, a file may hold what either list says.
+/// Both lists as one: while a run is under way, a file may hold what either says.
 pub fn either(old: &[Change], new: &[Change]) -> Vec<Change> {
     old.iter().filter(|change| !new.contains(change)).chain(new).cloned().collect()
 }

@@ -28,7 +28,7 @@ use mountwarden_policy::{Engine, Identity, Keyword};
 use serde::{Deserialize, Serialize};
 use shims::Shims;
 
-use crate::edit::{Change, Kind, Root, TomlFile, View};
+use crate::edit::{Change, Kind, Sysroot, TomlFile, View};
 
 pub fn definition(engine: Engine) -> &'static Definition {
     match engine {
@@ -120,7 +120,7 @@ impl Wiring {
     }
 
     /// Those of its sources that can be read, in their order.
-    fn files(&self, root: &Root) -> Vec<TomlFile> {
+    fn files(&self, root: &Sysroot) -> Vec<TomlFile> {
         let parse = |path: &PathBuf| TomlFile::parse(path, &root.read(path).ok()??).ok();
         self.sources.iter().filter_map(parse).collect()
     }
@@ -155,7 +155,7 @@ impl Wiring {
 }
 
 /// The engines on the node. Where one that serves a kubelet runs, it is the only one meant.
-pub fn detect(root: &Root) -> Vec<Engine> {
+pub fn detect(root: &Sysroot) -> Vec<Engine> {
     let present = present(root);
     let serves = |&engine: &Engine| {
         root.is_live && usual_sockets(engine).any(|socket| cri::status(socket).is_ok())
@@ -168,12 +168,12 @@ pub fn usual_sockets(engine: Engine) -> impl Iterator<Item = &'static Path> {
     definition(engine).sockets.iter().map(Path::new)
 }
 
-/// `None` for the containers of Docker, ctr or a bare runtime, which no registration reaches.
+/// A container's engine. No registration reaches those of Docker, ctr or a bare runtime.
 pub fn owning(bundle: &Path, identity: &Identity) -> Option<Engine> {
     Engine::ALL.iter().copied().find(|&engine| (definition(engine).owns)(bundle, identity))
 }
 
-pub fn present(root: &Root) -> Vec<Engine> {
+pub fn present(root: &Sysroot) -> Vec<Engine> {
     let is_present = |&engine: &Engine| {
         let Definition { program, config_paths, .. } = definition(engine);
         root.program(program.as_ref(), &[]).is_some()
@@ -211,6 +211,11 @@ fn setting<T: serde::de::DeserializeOwned>(files: &[TomlFile], keys: &[&str]) ->
     last_with(files, keys).map_or(Ok(None), |file| file.read(keys))
 }
 
+/// A [`setting`] of text. Engines take an empty one as none.
+fn text_setting(files: &[TomlFile], keys: &[&str]) -> Result<Option<String>> {
+    Ok(setting::<String>(files, keys)?.filter(|text| !text.is_empty()))
+}
+
 /// The keys that any of `files` has in a table.
 fn names_in(files: &[TomlFile], table: &[&str]) -> Result<std::collections::BTreeSet<String>> {
     let mut names = std::collections::BTreeSet::new();
@@ -240,7 +245,7 @@ pub fn confirm(engine: Engine, wiring: &Wiring) -> Result<()> {
     (definition(engine).confirm)(wiring)
 }
 
-/// The plugin lets any sandbox start, and must refuse its container.
+/// Asks for a container that the plugin must refuse. It lets any sandbox start.
 fn probe_plugin(wiring: &Wiring, handler: &Handler, cgroup_parent: &str) -> Result<()> {
     let probe =
         || cri_probe::try_host_container(wiring.cri_socket()?, &handler.name, cgroup_parent);

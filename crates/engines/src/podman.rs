@@ -13,11 +13,11 @@ use toml_edit::Array;
 use crate::apparmor::Profiles;
 use crate::conmon::{self, hooks_dir};
 use crate::definition::Definition;
-use crate::edit::{Root, TomlFile, View};
+use crate::edit::{Sysroot, TomlFile, View};
 use crate::shims::Shims;
 use crate::{
     Guard, Handler, Request, Wiring, drop_in_change, ensure_last, is_runc_like, names_in,
-    new_drop_in, not_runc_like, setting, subprocess,
+    new_drop_in, not_runc_like, setting, subprocess, text_setting,
 };
 
 pub const ENGINE: Definition = Definition {
@@ -70,10 +70,8 @@ const HANDLERS: [&str; 2] = ["engine", "runtimes"];
 
 fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     let mut sources = vec![VENDOR_CONFIG.into(), request.config.clone().unwrap_or(CONFIG.into())];
-    let is_read = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "conf");
-    sources.extend(view.children(DROP_INS.as_ref()).into_iter().filter(is_read));
-    let files = sources.iter().filter_map(|path| view.toml(path).transpose());
-    let files = files.collect::<Result<Vec<_>>>()?;
+    sources.extend(view.drop_ins(DROP_INS, "conf"));
+    let files = view.tomls(&sources)?;
     let search_path = SEARCH_PATH.map(PathBuf::from);
 
     let locate = |name: &str| -> Result<Option<PathBuf>> {
@@ -83,8 +81,8 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
         Ok(listed.or_else(|| view.root.program(name.as_ref(), &search_path)))
     };
     let usual = BUILT_IN.into_iter().find(|name| locate(name).is_ok_and(|path| path.is_some()));
-    let default = setting::<String>(&files, &["engine", "runtime"])?;
-    let default = default.filter(|name| !name.is_empty()).unwrap_or(usual.unwrap_or("crun").into());
+    let default = text_setting(&files, &["engine", "runtime"])?;
+    let default = default.unwrap_or(usual.unwrap_or("crun").into());
     let mut names: BTreeSet<String> = names_in(&files, &HANDLERS)?;
     names.extend(BUILT_IN.map(str::to_owned));
     names.remove(&default);
@@ -116,20 +114,10 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     }
     if request.hook_only {
         ensure_last(&files, &ours.path, &["engine", "hooks_dir"])?;
-        ours.push(
-            &["engine"],
-            "hooks_dir",
-            &hooks_dirs(&files)?,
-            &hooks_dir(view.root, Engine::Podman),
-        )?;
+        let dir = hooks_dir(view.root, Engine::Podman);
+        ours.push(&["engine"], "hooks_dir", &hooks_dirs(&files)?, &dir)?;
     }
-    Ok(Wiring {
-        socket: None,
-        sources,
-        handlers,
-        changes: vec![drop_in_change(&ours)],
-        ..Wiring::default()
-    })
+    Ok(Wiring { sources, handlers, changes: vec![drop_in_change(&ours)], ..Wiring::default() })
 }
 
 /// Fails if podman names another default runtime than the shim. One that cannot say passes.
@@ -165,8 +153,8 @@ fn hooks_dirs(files: &[TomlFile]) -> Result<Vec<String>> {
     })
 }
 
-fn runtime_records(root: &Root) -> Vec<PathBuf> {
-    DATABASES.iter().map(|path| root.real(path)).chain(conmon::command_lines(root)).collect()
+fn runtime_records(root: &Sysroot) -> Vec<PathBuf> {
+    DATABASES.iter().flat_map(|path| root.real(path)).chain(conmon::command_lines(root)).collect()
 }
 
 fn probe(handler: &Handler) -> Result<()> {
@@ -178,7 +166,7 @@ fn probe(handler: &Handler) -> Result<()> {
     let hook_errors = tempfile::NamedTempFile::new()?;
     let annotation = format!("--annotation=run.oci.hooks.stderr={}", hook_errors.path().display());
     podman.args(["run", "--rm", "--network=none", "--pid=host", &annotation, "--rootfs"]);
-    subprocess::run(podman.arg(empty.path()).arg("/missing"), None).map_err(|error| {
+    subprocess::run(podman.arg(empty.path()).arg("/missing"), &[]).map_err(|error| {
         let reason = std::fs::read_to_string(&hook_errors).unwrap_or_default();
         anyhow!("{}", format!("{error:#} {reason}").trim_end())
     })

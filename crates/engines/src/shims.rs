@@ -4,24 +4,25 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use mountwarden_linux::files::is_program;
 use mountwarden_node::paths::SHIM;
 use mountwarden_node::runtime::STANDARD_DIRS;
 use mountwarden_policy::Settings;
 
-use crate::edit::Root;
+use crate::edit::Sysroot;
 use crate::{Guard, Handler};
 
 /// The runtime behind each name. The empty name is the plain `mountwarden-shim`.
 pub type Runtimes = BTreeMap<String, PathBuf>;
 
 pub struct Shims<'a> {
-    root: &'a Root,
+    root: &'a Sysroot,
     /// As the last install left them.
     previous: &'a [Handler],
     pub runtimes: Runtimes,
 }
 
-pub fn path_of(root: &Root, name: &str) -> PathBuf {
+pub fn path_of(root: &Sysroot, name: &str) -> PathBuf {
     root.home.bin().join(if name.is_empty() { SHIM.into() } else { format!("{SHIM}-{name}") })
 }
 
@@ -31,13 +32,13 @@ pub fn name_of(path: &Path) -> Option<&str> {
 }
 
 /// Each name of the shim that is on the node, under any prefix.
-pub fn entries(root: &Root) -> impl Iterator<Item = PathBuf> {
+pub fn entries(root: &Sysroot) -> impl Iterator<Item = PathBuf> {
     let all = root.home.prefixes().flat_map(|prefix| root.children(prefix.join("bin")));
     all.filter(|path| name_of(path).is_some())
 }
 
 /// What `node.toml` says, and what an uninstall left for old pods.
-pub fn recorded(root: &Root, settings: &Settings) -> Runtimes {
+pub fn recorded(root: &Sysroot, settings: &Settings) -> Runtimes {
     let passing_through = |path: PathBuf| {
         let target = root.link_target(&path).filter(|target| name_of(target).is_none())?;
         Some((name_of(&path)?.to_owned(), target))
@@ -49,9 +50,10 @@ pub fn recorded(root: &Root, settings: &Settings) -> Runtimes {
 }
 
 /// Points a dead path at the program of the same name in the first of `dirs` that has one.
-fn repair<'a>(root: &Root, runtime: &mut PathBuf, dirs: impl Iterator<Item = &'a Path>) {
+fn repair<'a>(root: &Sysroot, runtime: &mut PathBuf, dirs: impl Iterator<Item = &'a Path>) {
     let Some(name) = runtime.file_name().filter(|_| !root.has_program(runtime)) else { return };
-    let is_real = |path: &PathBuf| root.has_program(path) && name_of(&root.real(path)).is_none();
+    let is_real =
+        |path: &PathBuf| root.real(path).is_ok_and(|it| is_program(&it) && name_of(&it).is_none());
     let dirs = dirs.chain(STANDARD_DIRS.map(Path::new));
     if let Some(found) = dirs.map(|dir| dir.join(name)).find(is_real) {
         *runtime = found;
@@ -59,7 +61,7 @@ fn repair<'a>(root: &Root, runtime: &mut PathBuf, dirs: impl Iterator<Item = &'a
 }
 
 impl<'a> Shims<'a> {
-    pub fn new(root: &'a Root, settings: &Settings, previous: &'a [Handler]) -> Self {
+    pub fn new(root: &'a Sysroot, settings: &Settings, previous: &'a [Handler]) -> Self {
         Self { root, previous, runtimes: recorded(root, settings) }
     }
 
@@ -82,11 +84,8 @@ impl<'a> Shims<'a> {
             let is_its_own =
                 configured.is_absolute() && configured.file_name() == runtime.file_name();
             let named = configured.parent().filter(|_| is_its_own);
-            repair(
-                self.root,
-                runtime,
-                named.into_iter().chain(search_path.iter().map(PathBuf::as_path)),
-            );
+            let dirs = named.into_iter().chain(search_path.iter().map(PathBuf::as_path));
+            repair(self.root, runtime, dirs);
         }
         if name_of(configured).is_some() {
             return Guard::Shim(configured.into());
@@ -133,6 +132,6 @@ impl<'a> Shims<'a> {
 
     /// crun behaves by the name that it is called by.
     fn is_same(&self, one: &Path, other: &Path) -> bool {
-        self.root.entry(one) == self.root.entry(other)
+        self.root.entry(one).ok() == self.root.entry(other).ok()
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::process::{Command, ExitStatus, Stdio};
+use std::os::unix::fs::FileExt;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -23,14 +24,17 @@ fn status(command: &mut Command, limit: Duration) -> Result<ExitStatus> {
     bail!("{name} did not finish in {} seconds", limit.as_secs())
 }
 
-/// All that it printed. Not through a pipe, which a process that it leaves would hold open.
+/// Its status and all that it printed. Not through a pipe,
+/// which a process that it leaves would hold open.
 pub fn capture(
     command: &mut Command,
-    input: Option<File>,
+    input: &[u8],
     limit: Duration,
 ) -> Result<(ExitStatus, String)> {
-    let mut output = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
-    command.stdin(input.map_or_else(Stdio::null, Stdio::from));
+    let memfd = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from);
+    let (stdin, mut output) = (memfd("input")?, memfd("output")?);
+    stdin.write_all_at(input, 0)?;
+    command.stdin(stdin);
     let status = status(command.stdout(output.try_clone()?).stderr(output.try_clone()?), limit)?;
     let mut bytes = Vec::new();
     output.rewind().and_then(|()| output.read_to_end(&mut bytes))?;
@@ -39,13 +43,13 @@ pub fn capture(
 
 /// Like [`capture`], but it must succeed.
 pub fn output(command: &mut Command) -> Result<String> {
-    let (status, printed) = capture(command, None, TIMEOUT)?;
+    let (status, printed) = capture(command, &[], TIMEOUT)?;
     ensure!(status.success(), "{command:?} failed: {printed}");
     Ok(printed)
 }
 
-/// Its error is all that the program printed, and no more.
-pub fn run(command: &mut Command, input: Option<File>) -> Result<()> {
+/// Runs a program that must succeed. The error is all that the program printed, and no more.
+pub fn run(command: &mut Command, input: &[u8]) -> Result<()> {
     let (status, printed) = capture(command, input, TIMEOUT)?;
     ensure!(status.success(), "{printed}");
     Ok(())

@@ -1,6 +1,5 @@
 //! One blocking gRPC call over a Unix socket, which is all that it takes to speak to an engine.
 
-use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -18,14 +17,14 @@ pub const UNIMPLEMENTED: u32 = 12;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The server's own answer.
-    Status {
-        code: u32,
-        message: String,
-    },
+    #[error("{message}")]
+    Status { code: u32, message: String },
+    #[error("no answer in {0:?}")]
     Timeout(Duration),
+    #[error("{0}")]
     Transport(Cause),
 }
 
@@ -34,21 +33,6 @@ impl Error {
         matches!(self, Self::Status { code, .. } if *code == wanted)
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Status { code, message } if message.is_empty() => {
-                write!(formatter, "gRPC status {code}")
-            }
-            Self::Status { message, .. } => formatter.write_str(message),
-            Self::Timeout(limit) => write!(formatter, "no answer in {limit:?}"),
-            Self::Transport(cause) => cause.fmt(formatter),
-        }
-    }
-}
-
-impl std::error::Error for Error {}
 
 fn transport(cause: impl Into<Cause>) -> Error {
     Error::Transport(cause.into())
@@ -83,6 +67,9 @@ fn check_status(trailers: &HeaderMap) -> Result<(), Error> {
     let message = trailers.get("grpc-message").map_or(&[][..], |text| text.as_bytes());
     match code.ok_or_else(|| transport("the reply has no gRPC status"))? {
         0 => Ok(()),
+        code if message.is_empty() => {
+            Err(Error::Status { code, message: format!("gRPC status {code}") })
+        }
         code => {
             Err(Error::Status { code, message: percent_decode(message).decode_utf8_lossy().into() })
         }

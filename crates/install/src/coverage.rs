@@ -1,17 +1,19 @@
 //! What stays unguarded on a node where mountwarden is installed.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use mountwarden_engines::definition::{HiddenRule, USE_THE_SHIM};
-use mountwarden_engines::edit::Root;
-use mountwarden_engines::ledger::{Ledger, Registration};
+use mountwarden_engines::edit::Sysroot;
+use mountwarden_engines::ledger::Registration;
 use mountwarden_engines::{self as engines, Guard, Wiring};
-use mountwarden_nri::control;
-use mountwarden_policy::model::Profile;
 use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Policy, Rule, Settings};
-use mountwarden_scan::containers::{Scan, State};
+use mountwarden_policy::{Engine, Rule, Settings};
+use mountwarden_scan::containers;
+use mountwarden_scan::running::{self, Live};
 
 use crate::advice;
+use crate::installed::Installed;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -52,16 +54,11 @@ impl Gap {
     }
 }
 
-/// Everything, for an engine that was registered earlier.
-pub fn of(
-    root: &Root,
-    ledger: &Ledger,
-    engine: Engine,
-    known: &Registration,
-    settings: &Settings,
-) -> Result<Vec<Gap>> {
-    let mut gaps = of_registration(root, engine, known, settings);
-    if !ledger.is_spare(engine, known) {
+/// Every gap of an engine that was registered earlier.
+pub fn of(installed: &Installed) -> Result<Vec<Gap>> {
+    let &Installed { root, engine, known, settings, is_spare, .. } = installed;
+    let mut gaps = of_registration(installed);
+    if !is_spare {
         gaps.extend(of_config(root, engine, &known.wiring, settings));
         gaps.extend(of_running(engine, &known.wiring, settings)?);
     }
@@ -78,15 +75,11 @@ pub fn reinstall(engine: Engine, known: &Registration) -> String {
     advice::install(format!("mountwarden install --engine {engine}{way}"))
 }
 
-/// The registration stands if another install would have nothing to do.
-fn of_registration(
-    root: &Root,
-    engine: Engine,
-    known: &Registration,
-    settings: &Settings,
-) -> Vec<Gap> {
+/// What another install would have to do.
+fn of_registration(installed: &Installed) -> Vec<Gap> {
+    let &Installed { root, engine, known, .. } = installed;
     let gap = |name: &str, what| Gap::new(Kind::Registration, name, what, reinstall(engine, known));
-    let wanted = match known.rewire(root, engine, settings) {
+    let wanted = match &installed.wanted {
         Ok(wanted) => wanted,
         Err(error) => return vec![gap("config", format!("{error:#}"))],
     };
@@ -95,13 +88,12 @@ fn of_registration(
     });
     let mut gaps = Vec::from_iter(overwritten.map(|change| {
         let path = change.path.to_string_lossy();
-        gap(
-            &path,
-            format!("{path} was overwritten, or has a handler that is newer than the install"),
-        )
+        let what =
+            format!("{path} was overwritten, or has a handler that is newer than the install");
+        gap(&path, what)
     }));
     if let Some(daemon) = known.wiring.daemon() {
-        if let Some(Err(error)) = known.request.nri.then(control::connected_to) {
+        if let Some(Err(error)) = installed.connection() {
             let fix = advice::either(
                 "read the log of the container nri in the chart's pod",
                 "systemctl restart mountwarden-nri",
@@ -109,7 +101,7 @@ fn of_registration(
             gaps.push(Gap::new(Kind::Registration, "plugin", format!("{error:#}"), fix));
         } else if known.outdated == Some(daemon.0) {
             gaps.push(gap("daemon", format!("{engine} has not restarted since the install")));
-        } else if let Err(error) = engines::confirm(engine, &wanted) {
+        } else if let Err(error) = engines::confirm(engine, wanted) {
             gaps.push(gap("daemon", format!("{error:#}")));
         }
     }
@@ -120,23 +112,19 @@ fn of_registration(
 }
 
 /// Other handlers, and the rules that this engine hides.
-pub fn of_config(root: &Root, engine: Engine, wiring: &Wiring, settings: &Settings) -> Vec<Gap> {
+pub fn of_config(root: &Sysroot, engine: Engine, wiring: &Wiring, settings: &Settings) -> Vec<Gap> {
     let mut gaps = Vec::from_iter(wiring.unguarded().map(|(name, why)| {
         let fix = "limit who may use it, with an admission policy on its RuntimeClass";
         Gap::new(Kind::Handler, name, format!("the handler {name}: {why}"), fix)
     }));
     let regenerated = (engines::definition(engine).regenerated_by)(root, wiring);
-    gaps.extend(regenerated.filter(|_| !wiring.changes.is_empty()).map(|platform| {
+    gaps.extend(regenerated.map(|platform| {
         let what = format!("each boot, until the next install: {platform} writes the config anew");
-        Gap::new(
-            Kind::Boot,
-            platform,
-            what,
-            advice::either(
-                "roll out the chart's value uninstall=true, and then nri.enabled=true",
-                "mountwarden uninstall, then mountwarden install --nri",
-            ),
-        )
+        let fix = advice::either(
+            "roll out the chart's value uninstall=true, and then nri.enabled=true",
+            "mountwarden uninstall, then mountwarden install --nri",
+        );
+        Gap::new(Kind::Boot, platform, what, fix)
     }));
     let by_hook = wiring.handlers.iter().any(|it| matches!(it.guard, Guard::Hook | Guard::Plugin));
     let mut hidden = (engines::definition(engine).hidden_rules)(by_hook);
@@ -168,17 +156,14 @@ pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Resul
         Gap::new(Kind::Handler, name, what, "list its file under imports, and install again")
     }));
     let by_hook = wiring.shims().next().is_none();
-    // No verdict is wanted here, and under this profile none calls for evidence.
-    let mut open = Policy::builtin();
-    open.profile.value = Profile::Privileged;
-    let mut all = Scan::of_running(&open, settings)?.all;
-    all.retain(|one| one.engine == Some(engine) && !(by_hook && one.identity.is_sandbox()));
-    all.retain(|one| matches!(&one.state, State::Running(it) if !mountwarden_scan::running::was_judged(it)));
-    let mut names = Vec::from_iter(all.iter().map(|one| match (one.identity.pod(), one.names()) {
-        (Some(_), [namespace, pod, _]) => format!("{namespace}/{pod}"),
-        (None, [_, _, id]) => id,
-    }));
-    names.dedup();
+    let (mut all, _) = running::with_specs(settings)?;
+    all.retain(|it| it.engine == Some(engine) && !(by_hook && it.bundle.identity.is_sandbox()));
+    let name = |it: &Live| match containers::names(&it.bundle.identity, &it.running.id) {
+        [namespace, pod, _] if it.bundle.identity.pod().is_some() => format!("{namespace}/{pod}"),
+        [_, _, id] => id,
+    };
+    let names = BTreeSet::from_iter(all.iter().filter(|it| !it.was_judged()).map(name));
+    let names = Vec::from_iter(names);
     if !names.is_empty() {
         let things = if definition.runs_pods() { "pods" } else { "containers" };
         let fix = (definition.fix_for_older)(by_hook);

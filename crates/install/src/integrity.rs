@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_engines::{Guard, shims};
-use mountwarden_linux::files::is_program;
 use mountwarden_node::paths::{NODE_SETTINGS, SHIM};
 use mountwarden_policy::Settings;
 
@@ -19,16 +18,16 @@ pub struct Program {
     pub fault: Option<&'static str>,
 }
 
-/// None where mountwarden is not installed.
-pub fn programs(root: &Root, ledger: &Ledger) -> Vec<Program> {
+/// Each with its fault, if any. None where mountwarden is not installed.
+pub fn programs(root: &Sysroot, ledger: &Ledger) -> Vec<Program> {
     if !ledger.is_installed() {
         return Vec::new();
     }
     let own = PROGRAMS.map(|name| {
-        let real = root.real(root.home.program(name));
-        let fault = match (std::fs::read(&real), ledger.checksums.get(name)) {
+        let path = root.home.program(name);
+        let fault = match (root.real(&path).and_then(std::fs::read), ledger.checksums.get(name)) {
             (Err(_), _) => Some("is missing"),
-            _ if !is_program(&real) => Some("cannot be run"),
+            _ if !root.has_program(&path) => Some("cannot be run"),
             (Ok(bytes), Some(&sum)) if programs::checksum(&bytes) != sum => {
                 Some("is not as install wrote it")
             }
@@ -43,7 +42,7 @@ pub fn programs(root: &Root, ledger: &Ledger) -> Vec<Program> {
     );
     let links = links.into_iter().map(|path| Program {
         name: path.file_name().unwrap_or_default().to_string_lossy().into(),
-        fault: (root.real(path) != root.real(&shim)).then_some("does not lead to the shim"),
+        fault: (!root.is_same(path, &shim)).then_some("does not lead to the shim"),
     });
     own.into_iter().chain(links).collect()
 }
@@ -57,7 +56,7 @@ pub struct Runtime {
     pub is_default: bool,
 }
 
-pub fn runtimes(root: &Root, ledger: &Ledger, settings: &Settings) -> Vec<Runtime> {
+pub fn runtimes(root: &Sysroot, ledger: &Ledger, settings: &Settings) -> Vec<Runtime> {
     let defaults = || ledger.engines.values().filter_map(|known| known.wiring.handlers.first());
     let runtime = |(name, path): (String, PathBuf)| {
         let shim = shims::path_of(root, &name);
@@ -72,7 +71,7 @@ impl Runtime {
         format!("{}, the runtime behind {}, is missing", self.path.display(), self.shim.display())
     }
 
-    pub fn fix(&self, root: &Root) -> String {
+    pub fn fix(&self, root: &Sysroot) -> String {
         let name = Path::new(self.path.file_name().unwrap_or_default());
         let is_pass_through = root.link_target(&self.shim).as_ref() == Some(&self.path);
         match (root.program(name, &[]), is_pass_through) {

@@ -8,6 +8,7 @@ pub mod detect;
 pub mod doctor;
 pub mod held;
 pub mod install;
+pub mod installed;
 pub mod integrity;
 mod kernel;
 mod places;

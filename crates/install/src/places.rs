@@ -1,10 +1,11 @@
 //! Whether the node's directories can take what an install would put there.
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::home::DEFAULT_PREFIX;
 use mountwarden_node::paths::CLI;
 use rustix::fs::{StatVfsMountFlags as Flags, statfs, statvfs};
@@ -19,28 +20,29 @@ const PREFIXES: [&str; 5] = [
 ];
 
 /// The path itself, or the directory in which it would be made.
-fn nearest(root: &Root, path: &Path) -> PathBuf {
-    root.real(path).ancestors().find(|it| it.exists()).unwrap_or(path).into()
+fn nearest(root: &Sysroot, path: &Path) -> io::Result<PathBuf> {
+    Ok(root.real(path)?.ancestors().find(|it| it.exists()).unwrap_or(path).into())
 }
 
-fn has_flag(root: &Root, path: &Path, flag: Flags) -> bool {
-    statvfs(nearest(root, path)).is_ok_and(|file_system| file_system.f_flag.contains(flag))
+fn has_flag(root: &Sysroot, path: &Path, flag: Flags) -> bool {
+    nearest(root, path).is_ok_and(|real| statvfs(real).is_ok_and(|it| it.f_flag.contains(flag)))
 }
 
-pub fn is_read_only(root: &Root, path: &Path) -> bool {
+pub fn is_read_only(root: &Sysroot, path: &Path) -> bool {
     has_flag(root, path, Flags::RDONLY)
 }
 
 /// Whether a reboot empties it.
-pub fn is_volatile(root: &Root, path: &Path) -> bool {
+pub fn is_volatile(root: &Sysroot, path: &Path) -> bool {
     const TMPFS: i64 = 0x0102_1994;
-    root.is_live && statfs(nearest(root, path)).is_ok_and(|file_system| file_system.f_type == TMPFS)
+    root.is_live
+        && nearest(root, path).is_ok_and(|real| statfs(real).is_ok_and(|it| it.f_type == TMPFS))
 }
 
 /// Under `--root`, owners and `noexec` are the build machine's, and say nothing of the node.
-fn fault(root: &Root, prefix: &Path) -> Option<String> {
+fn fault(root: &Sysroot, prefix: &Path) -> Option<String> {
     let bin = prefix.join("bin");
-    let real = nearest(root, &bin);
+    let Ok(real) = nearest(root, &bin) else { return Some("has too many symlinks".into()) };
     if is_read_only(root, &bin) {
         return Some("is on a read-only file system".into());
     } else if !real.is_dir() {
@@ -63,7 +65,7 @@ fn fault(root: &Root, prefix: &Path) -> Option<String> {
 }
 
 /// The error names a prefix that would do.
-pub fn check_prefix(root: &Root, prefix: &Path) -> Result<()> {
+pub fn check_prefix(root: &Sysroot, prefix: &Path) -> Result<()> {
     let Some(fault_here) = fault(root, prefix) else { return Ok(()) };
     let fit = PREFIXES.iter().map(Path::new).filter(|other| {
         other.parent().is_some_and(|dir| root.exists(dir)) && fault(root, other).is_none()

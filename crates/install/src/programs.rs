@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_engines::edit::{Root, Step};
+use mountwarden_engines::edit::{Step, Sysroot};
 use mountwarden_engines::home::{DEFAULT_PREFIX, Home};
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_engines::{self as engines, Wiring, shims};
@@ -37,7 +37,7 @@ pub fn checksums(steps: &[Step]) -> BTreeMap<String, u32> {
 }
 
 /// Copies those that lie beside this one.
-pub fn copies(root: &Root, ledger: &Ledger) -> Result<Vec<Step>> {
+pub fn copies(root: &Sysroot, ledger: &Ledger) -> Result<Vec<Step>> {
     let copy = |name: &str| {
         let source = paths::sibling(name)?;
         let bytes = std::fs::read(&source).ok().filter(|bytes| !is_passing_hook(bytes));
@@ -53,7 +53,8 @@ pub fn copies(root: &Root, ledger: &Ledger) -> Result<Vec<Step>> {
     let steps = PROGRAMS.into_iter().map(copy).collect::<Result<Vec<_>>>()?;
     // The installed command would copy a damaged program onto itself, and record it as whole.
     let (now, written) = (checksums(&steps), &ledger.checksums);
-    if paths::sibling(CLI)? == root.real(root.home.program(CLI)) && now.get(CLI) == written.get(CLI)
+    if paths::sibling(CLI)? == root.real(root.home.program(CLI))?
+        && now.get(CLI) == written.get(CLI)
     {
         for name in PROGRAMS {
             ensure!(
@@ -68,7 +69,7 @@ pub fn copies(root: &Root, ledger: &Ledger) -> Result<Vec<Step>> {
 }
 
 /// Every name by which an engine or an old pod may call the shim, or a program under a former prefix.
-pub fn links(root: &Root, wiring: &Wiring) -> Vec<Step> {
+pub fn links(root: &Sysroot, wiring: &Wiring) -> Vec<Step> {
     let home = &root.home;
     let wanted = wiring.shims().filter(|path| path.starts_with(home.bin())).map(Path::to_owned);
     let names = shims::entries(root).chain(wanted).filter_map(|path| {
@@ -79,7 +80,7 @@ pub fn links(root: &Root, wiring: &Wiring) -> Vec<Step> {
     );
     steps.push(Step::Remove { path: home.program(CLEANER) });
     // One that is only another name for this prefix would get links to itself.
-    let former = home.former.iter().filter(|prefix| root.real(prefix) != root.real(&home.prefix));
+    let former = home.former.iter().filter(|prefix| !root.is_same(prefix, &home.prefix));
     for path in former.flat_map(|prefix| ours_in(root, prefix)) {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         steps.push(match PROGRAMS.contains(&&*name) || shims::name_of(&path).is_some() {
@@ -99,7 +100,7 @@ pub fn hook_files(home: &Home, engine: Engine) -> Vec<Step> {
 }
 
 /// Turns each name of the shim into a link to its runtime, and lets the hook admit everything.
-pub fn pass_through(root: &Root, settings: &Settings) -> Vec<Step> {
+pub fn pass_through(root: &Sysroot, settings: &Settings) -> Vec<Step> {
     let home = &root.home;
     let runtimes = shims::Shims::new(root, settings, &[]).into_runtimes();
     let standard = |name: &str| root.program(name.as_ref(), &[]);
@@ -113,7 +114,7 @@ pub fn pass_through(root: &Root, settings: &Settings) -> Vec<Step> {
     };
     // The plain name goes last, because the others lead through it until they are changed.
     let mut steps = Vec::from_iter(root.children(home.bin()).into_iter().rev().filter_map(link));
-    let hook = std::fs::read(root.real(home.program(HOOK))).ok();
+    let hook = root.real(home.program(HOOK)).and_then(std::fs::read).ok();
     if let Some(bytes) = hook.filter(|bytes| !is_passing_hook(bytes)) {
         steps.push(Step::Program { path: home.program(CLEANER), bytes });
         let bytes = home.relocate(PASSING_HOOK).into();
@@ -128,14 +129,14 @@ fn is_passing_hook(bytes: &[u8]) -> bool {
 }
 
 /// Only our own files: an admin may keep others there.
-fn ours_in(root: &Root, prefix: &Path) -> impl DoubleEndedIterator<Item = PathBuf> {
+fn ours_in(root: &Sysroot, prefix: &Path) -> impl DoubleEndedIterator<Item = PathBuf> {
     root.children(prefix.join("bin")).into_iter().filter(|path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.trim_start_matches('.').starts_with(CLI)
     })
 }
 
-pub fn removal(root: &Root) -> Vec<Step> {
+pub fn removal(root: &Sysroot) -> Vec<Step> {
     let Home { prefix, former } = &root.home;
     // This command goes last, so that a run that is killed can be repeated.
     let of_prefix = |prefix| all_hook_files(prefix).chain(ours_in(root, prefix).rev());

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_engines::daemon::Daemon;
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_node::paths::{CONFIG_DIR, HOOK, LIB_DIR};
 
 const SELINUXFS: &str = "/sys/fs/selinux";
@@ -17,7 +17,7 @@ fn is_enforcing() -> bool {
 }
 
 /// For when the files are in place, and have their labels.
-pub fn check(root: &Root, engine: Option<Daemon>) -> Result<()> {
+pub fn check(root: &Sysroot, engine: Option<Daemon>) -> Result<()> {
     let Some(engine) = engine.filter(|_| root.is_live && is_enforcing()) else { return Ok(()) };
     let domain = engine.words("attr/current").swap_remove(0);
     let needs: [(&Path, &str, &[&str]); 3] = [

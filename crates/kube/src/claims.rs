@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kube::Client;
-use mountwarden_node::cluster::records::{Claims, Record, is_object_name};
+use mountwarden_node::cluster::records::{Cached, Claims, is_object_name};
 use mountwarden_node::config::settings_file;
 use mountwarden_node::state::refusals::kubelet_has_pod;
 use mountwarden_policy::identity::Pod;
 use serde_json::Value;
 
-use crate::container::ErrorLog;
+use crate::container::repeat;
 use crate::{api, node};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(600);
@@ -56,13 +56,9 @@ async fn host_path(client: &Client, claim: &Value) -> Result<Option<PathBuf>> {
 
 /// Removes the records of the pods that have left the node.
 pub async fn prune() {
-    let mut errors = ErrorLog::default();
-    loop {
-        let pruned = node::enter(|| {
-            let settings = settings_file::load().settings;
-            Ok(Claims::retain(|uid| kubelet_has_pod(uid, &settings))?)
-        });
-        errors.note(pruned.await);
-        tokio::time::sleep(PRUNE_EVERY).await;
-    }
+    let prune = || {
+        let settings = settings_file::load().settings;
+        Ok(Claims::retain(|uid| kubelet_has_pod(uid, &settings))?)
+    };
+    repeat(PRUNE_EVERY, async || node::enter(prune).await).await
 }

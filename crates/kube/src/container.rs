@@ -2,21 +2,40 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::Result;
 use mountwarden_policy::text::printable;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
 
-/// A container's log is its standard error. A line may hold a tenant's text.
+/// Writes to the container's log. A line may hold a tenant's text.
 pub fn log(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", printable(&format!("{line:#}")));
 }
 
-/// It gets no signal that it has not asked for.
+/// Waits for a request to stop. A first process gets no signal that it has not asked for.
 pub async fn stopped() -> Result<()> {
     let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::select! { _ = term.recv() => {}, _ = int.recv() => {} }
     Ok(())
+}
+
+/// Does `work` again and again, with a pause after each time.
+pub async fn repeat<T>(pause: Duration, work: impl AsyncFn() -> Result<T>) {
+    let mut errors = ErrorLog::default();
+    loop {
+        errors.note(work().await);
+        sleep(pause).await;
+    }
+}
+
+/// Does `work` until it succeeds.
+pub async fn retry(pause: Duration, mut work: impl AsyncFnMut() -> Result<()>) {
+    let mut errors = ErrorLog::default();
+    while errors.note(work().await).is_none() {
+        sleep(pause).await;
+    }
 }
 
 /// Logs an error once, however often it comes again.

@@ -10,7 +10,7 @@ use anyhow::Result;
 use kube::Client;
 use kube::api::PostParams;
 use kube::core::Request;
-use mountwarden_node::cluster::link::Happening;
+use mountwarden_node::cluster::link::PodEvent;
 use mountwarden_node::cluster::records::is_object_name;
 use mountwarden_node::facts::now;
 use mountwarden_policy::model::timestamp;
@@ -70,8 +70,8 @@ pub fn outbox(node: &str) -> (Outbox, mpsc::Receiver<Value>) {
 }
 
 impl Outbox {
-    pub fn offer(&self, happening: Happening) {
-        let Happening { pod, reason, message, .. } = &happening;
+    pub fn offer(&self, event: PodEvent) {
+        let PodEvent { pod, reason, message, .. } = &event;
         let (mut limits, now) =
             (self.limits.lock().unwrap_or_else(|it| it.into_inner()), Instant::now());
         limits.namespaces.retain(|_, paid_off| *paid_off > now);
@@ -82,7 +82,7 @@ impl Outbox {
         }
         let own = OF_NAMESPACE.admit(limits.namespaces.get(&pod.namespace).copied(), now);
         match own.zip(OF_NODE.admit(limits.node, now)) {
-            Some((own, node)) if self.queue.try_send(self.event(&happening)).is_ok() => {
+            Some((own, node)) if self.queue.try_send(self.event(&event)).is_ok() => {
                 limits.namespaces.insert(pod.namespace.clone(), own);
                 limits.node = Some(node);
                 limits.said.insert(gist, now + REPEAT_AFTER);
@@ -91,7 +91,7 @@ impl Outbox {
         }
     }
 
-    fn event(&self, Happening { pod, reason, is_warning, message }: &Happening) -> Value {
+    fn event(&self, PodEvent { pod, reason, is_warning, message }: &PodEvent) -> Value {
         let time = timestamp(now());
         json!({
             "apiVersion": "v1",

@@ -12,11 +12,10 @@ use mountwarden_node::cluster::chart::Status;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::api;
-use crate::container::{ErrorLog, stopped};
+use crate::container::{retry, stopped};
 use crate::metrics::{self, Metrics};
 use crate::reports::Reports;
-use crate::{claims, events, link, namespaces, node, policy, status, taint};
+use crate::{api, claims, events, link, namespaces, node, policy, status, taint};
 
 /// Tells the readiness probe, which runs in another container, that the node is open to tenants.
 const OPEN: &str = "/progress/open";
@@ -120,16 +119,14 @@ impl Args {
         while node::chart("ready", &()).await.is_err() {
             sleep(Duration::from_secs(1)).await;
         }
-        let mut errors = ErrorLog::default();
+
         let open = async || {
             if let Some(key) = &self.taint {
                 taint::remove(&api::connect()?, &self.cluster.node, key).await?;
             }
             std::fs::write(OPEN, "").context(OPEN)
         };
-        while errors.note(open().await).is_none() {
-            sleep(api::PAUSE).await;
-        }
+        retry(api::PAUSE, open).await
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kube::Client;
 use mountwarden_linux::files::{if_present, make_dirs};
 use mountwarden_node::cluster::link::{Message, TIMEOUT};
-use mountwarden_node::cluster::records::{Claims, Namespace, Record, is_object_name};
+use mountwarden_node::cluster::records::{Cached, Claims, Namespace, is_object_name};
 use mountwarden_node::paths::{CLUSTER_DIR, CLUSTER_SOCKET, LIB_DIR, RUN_DIR};
 use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
@@ -71,7 +71,7 @@ impl Shared {
         let mut json = Vec::new();
         timeout(TIMEOUT, (&mut stream).take(MAX_MESSAGE_BYTES).read_to_end(&mut json)).await??;
         match serde_json::from_slice(&json).context("a message from the node")? {
-            Message::Happened(happening) => self.outbox.offer(happening),
+            Message::Happened(event) => self.outbox.offer(event),
             Message::LacksNamespace(name) if !is_object_name(&name) => {}
             Message::LacksNamespace(name) => {
                 self.fetch(stream, namespaces::fetch(&self.client, name)).await?

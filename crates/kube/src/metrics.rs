@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Response, StatusCode};
@@ -15,12 +15,11 @@ use hyper_util::rt::TokioIo;
 use mountwarden_linux::files::{self, Lifetime};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::api;
-use crate::container::ErrorLog;
+use crate::container::repeat;
 use crate::reports::Reports;
-use crate::{events, node};
+use crate::{api, events, node};
 
 /// Anyone who can reach the port may ask, and must not keep the node busy.
 const MAX_AGE: Duration = Duration::from_secs(2);
@@ -40,19 +39,10 @@ impl Metrics {
             Err(error) => return Err(anyhow!("The node gives no metrics: {error:#}")),
         };
         let Some(is_reachable) = &self.is_api_reachable else { return Ok(page) };
+        let (is_up, dropped) = (u64::from(*is_reachable.borrow()), events::DROPPED.load(Relaxed));
         for (name, kind, help, value) in [
-            (
-                "api_up",
-                "gauge",
-                "1 if the node's watch on the policy works.",
-                u64::from(*is_reachable.borrow()),
-            ),
-            (
-                "events_dropped_total",
-                "counter",
-                "Events that were not made.",
-                events::DROPPED.load(Relaxed),
-            ),
+            ("api_up", "gauge", "1 if the node's watch on the policy works.", is_up),
+            ("events_dropped_total", "counter", "Events that were not made.", dropped),
         ] {
             let name = format!("mountwarden_{name}");
             page += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}\n");
@@ -62,14 +52,8 @@ impl Metrics {
 
     /// A port that is taken must not stop the policy from arriving.
     pub async fn serve(self: Arc<Self>, address: SocketAddr) {
-        let mut errors = ErrorLog::default();
-        loop {
-            let served = self.clone().listen(address).await;
-            errors.note(
-                served.map_err(|error| error.context(format!("Cannot serve metrics on {address}"))),
-            );
-            sleep(api::PAUSE).await;
-        }
+        let failure = || format!("Cannot serve metrics on {address}");
+        repeat(api::PAUSE, async || self.clone().listen(address).await.with_context(failure)).await
     }
 
     async fn listen(self: Arc<Self>, address: SocketAddr) -> Result<Infallible> {
@@ -109,20 +93,15 @@ impl Metrics {
     }
 
     pub async fn keep_in(&self, dir: &Path, every: Duration) {
-        let mut errors = ErrorLog::default();
-        loop {
-            let dir = dir.to_owned();
-            let write = async {
-                let page = self.page(MAX_AGE.min(every / 2)).await?;
-                node::enter(move || {
-                    files::make_dirs(&dir, 0o755)?;
-                    files::replace(&textfile(&dir), page.as_bytes(), 0o644, Lifetime::UntilReboot)
-                })
-                .await
-            };
-            errors.note(write.await);
-            sleep(every).await;
-        }
+        let write = async || {
+            let (page, dir) = (self.page(MAX_AGE.min(every / 2)).await?, dir.to_owned());
+            node::enter(move || {
+                files::make_dirs(&dir, 0o755)?;
+                files::replace(&textfile(&dir), page.as_bytes(), 0o644, Lifetime::UntilReboot)
+            })
+            .await
+        };
+        repeat(every, write).await
     }
 }
 

@@ -9,11 +9,10 @@ use k8s_openapi::api::core::v1;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
-use mountwarden_node::cluster::records::{Namespace, Record};
-use tokio::time::sleep;
+use mountwarden_node::cluster::records::{Cached, Namespace};
 
 use crate::api::{self, Watch};
-use crate::container::ErrorLog;
+use crate::container::repeat;
 use crate::node;
 
 /// Longer than for the policy, since a list of these is what costs a server that is just back. A
@@ -33,12 +32,8 @@ fn entry(object: Metadata) -> (String, Namespace) {
 
 /// Calls `listed` each time that the node has all of them.
 pub async fn follow(client: &Client, listed: impl Fn()) {
-    let mut errors = ErrorLog::default();
-    loop {
-        // A record that could not be written is made up for by listing them all again.
-        errors.note::<()>(mirror(client, &listed).await);
-        sleep(LONGEST_PAUSE).await;
-    }
+    // A record that could not be written is made up for by listing them all again.
+    repeat::<()>(LONGEST_PAUSE, async || mirror(client, &listed).await).await
 }
 
 async fn mirror<Never>(client: &Client, listed: impl Fn()) -> Result<Never> {

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use crate::api;
-use crate::container::ErrorLog;
+use crate::container::retry;
 
 const API_VERSION: &str = "mountwarden.internal/v1";
 const MAX_REASON_CHARS: usize = 1000;
@@ -41,19 +41,17 @@ pub async fn publish(
         format!("/apis/{API_VERSION}/namespaces/{}/nodeguards", client.default_namespace());
     let owner =
         json!({"apiVersion": "v1", "kind": "Pod", "name": owner.pod_name, "uid": owner.pod_uid});
-    let mut errors = ErrorLog::default();
+
     while status.changed().await.is_ok() {
-        loop {
+        let write = async || {
             let object = json!({
                 "apiVersion": API_VERSION,
                 "kind": "NodeGuard",
                 "metadata": {"name": node, "ownerReferences": [owner]},
                 "status": *status.borrow_and_update(),
             });
-            if errors.note(api::apply(client, &collection, &object).await).is_some() {
-                break;
-            }
-            tokio::time::sleep(api::PAUSE).await;
-        }
+            api::apply(client, &collection, &object).await
+        };
+        retry(api::PAUSE, write).await;
     }
 }

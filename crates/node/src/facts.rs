@@ -51,7 +51,7 @@ impl<'a> Facts<'a> {
     }
 
     /// `what` names the record in the error.
-    fn of_cluster<R: records::Record>(
+    fn of_cluster<R: records::Cached>(
         &self,
         what: &str,
         name: &str,
@@ -164,7 +164,7 @@ impl Host for Facts<'_> {
     }
 
     fn namespace_labels(&self, namespace: &str) -> Result<Labels, String> {
-        if !<Namespace as records::Record>::are_kept() {
+        if !<Namespace as records::Cached>::are_kept() {
             return Err("only the Helm chart, with apiAccess, tells a node of labels".into());
         }
         let what = format!("the labels of namespace {}", quoted(namespace));
@@ -173,7 +173,7 @@ impl Host for Facts<'_> {
     }
 
     fn claimed_paths(&self, pod: &Pod) -> Option<Result<Vec<PathBuf>, String>> {
-        let uid = pod.uid.as_deref().filter(|_| <Claims as records::Record>::are_kept())?;
+        let uid = pod.uid.as_deref().filter(|_| <Claims as records::Cached>::are_kept())?;
         let claims = self.of_cluster("the pod's claims", uid, Message::LacksClaims(pod.clone()));
         Some(claims.map(|Claims { host_paths }| host_paths))
     }

@@ -13,10 +13,10 @@ use mountwarden_engines::nri::PLUGIN_NAME;
 use mountwarden_node::report::journal::{Event, Subject};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::connection::Connection;
 use crate::control::{Control, Status};
 use crate::missed;
 use crate::plugin::Plugin;
-use crate::protocol::Connection;
 
 /// Last, so that it sees what other plugins have added.
 const INDEX: &str = "99";
@@ -39,16 +39,9 @@ impl Args {
         }
         let control = Control::take()?;
         if let Some(plugin) = Plugin::load()? {
+            let (next_try, pause) = (Instant::now(), RETRY_WHILE_DOWN);
             let trouble = "it has yet to connect".into();
-            Daemon {
-                control,
-                plugin,
-                connection: None,
-                next_try: Instant::now(),
-                pause: RETRY_WHILE_DOWN,
-                trouble,
-            }
-            .run()?;
+            Daemon { control, plugin, connection: None, next_try, pause, trouble }.run()?;
         }
         output::note("the NRI plugin is not installed; to install it: mountwarden install --nri");
         Ok(Outcome::Findings)

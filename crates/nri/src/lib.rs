@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 
 mod announced;
+mod connection;
 pub mod control;
 mod daemon;
+mod messages;
 mod missed;
 mod plugin;
-mod protocol;
+mod wire;
 
 pub use daemon::Args;

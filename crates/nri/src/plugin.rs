@@ -1,14 +1,12 @@
 //! The plugin's answer for each container: a refusal, or the hook.
 
-use std::fs::File;
-use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::home::Home;
 use mountwarden_engines::ledger::{self, Ledger};
 use mountwarden_engines::{Guard, Handler, daemon, nri, subprocess};
@@ -20,10 +18,9 @@ use mountwarden_node::runtime::Edits;
 use mountwarden_policy::judged::Judged;
 use mountwarden_policy::spec::Spec;
 use mountwarden_policy::{Engine, Keyword, Settings, annotations};
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::announced;
-use crate::protocol::messages::{self, Adjustment, CreateContainer, Hook, Hooks};
+use crate::messages::{self, Adjustment, CreateContainer, Hook, Hooks};
 
 /// The engine announces one container at a time, so each waits for all before it.
 const MAX_JUDGING: Duration = Duration::from_millis(500);
@@ -46,8 +43,9 @@ pub struct Plugin {
 impl Plugin {
     /// `None` if it is not installed.
     pub fn load() -> Result<Option<Self>> {
-        let root = Root::live()?;
-        let Some(ledger::Plugin { engine, registration }) = Ledger::read(&root)?.plugin else {
+        let root = Sysroot::live()?;
+        let Some(ledger::NriRegistration { engine, registration }) = Ledger::read(&root)?.plugin
+        else {
             return Ok(None);
         };
         let nri = nri::of(&root, engine, &registration.wiring)?;
@@ -55,8 +53,8 @@ impl Plugin {
             engine,
             home: root.home,
             handlers: Arc::new(registration.wiring.handlers.into()),
-            obstacle: nri.check_obstacle(engine).err().map(|error| error.to_string()),
-            required_from: nri.requires_plugin().then_some(nri.releases.required_plugins),
+            obstacle: nri.obstacle,
+            required_from: nri.requires_plugin.then_some(nri.config.required_plugins_since),
             socket: nri.socket,
             connected_to: None,
         }))
@@ -64,15 +62,11 @@ impl Plugin {
 
     /// Returns whether it is still installed. What cannot be read changes nothing.
     pub fn reload(&mut self) -> bool {
-        match Self::load() {
-            Ok(Some(Self { home, socket, obstacle, required_from, .. })) => {
-                (self.home, self.socket, self.obstacle) = (home, socket, obstacle);
-                self.required_from = required_from;
-                true
-            }
-            Ok(None) => false,
-            Err(_) => true,
-        }
+        let Ok(loaded) = Self::load() else { return true };
+        let Some(new) = loaded else { return false };
+        let (handlers, connected_to) = (self.handlers.clone(), self.connected_to.take());
+        *self = Self { engine: self.engine, handlers, connected_to, ..new };
+        true
     }
 
     fn handler(&self, name: &str) -> Option<Handler> {
@@ -82,11 +76,9 @@ impl Plugin {
 
     /// Has the hook judge what the spec shows. Returns its exit code, and what it has said.
     fn judge(&self, id: &str, spec: &[u8], timeout: Duration) -> Option<(u8, String)> {
-        let mut input = File::from(memfd_create("spec", MemfdFlags::CLOEXEC).ok()?);
-        input.write_all(spec).and_then(|()| input.rewind()).ok()?;
         let mut judge = Command::new(self.home.program(HOOK));
         judge.args(["announced", "--engine", self.engine.word(), "--id", id]);
-        let (status, reason) = subprocess::capture(&mut judge, Some(input), timeout).ok()?;
+        let (status, reason) = subprocess::capture(&mut judge, spec, timeout).ok()?;
         Some((status.code()?.try_into().ok()?, reason))
     }
 
@@ -98,14 +90,16 @@ impl Plugin {
             timeout_seconds: Some(HOOK_TIMEOUT_SECONDS.into()),
         }]
     }
-}
 
-impl crate::protocol::Plugin for Plugin {
-    fn validates(&self, engine: &messages::Engine) -> bool {
+    /// Whether to have the engine ask again once it has made its changes. It fails a container if
+    /// that goes unanswered, which `required_plugins` alone does not for the first after a crash.
+    /// An engine too old for `required_plugins` rejects a plugin that wants this.
+    pub fn validates(&self, engine: &messages::Engine) -> bool {
         self.required_from.is_some_and(|first| daemon::release_in(&engine.version) >= Some(first))
     }
 
-    fn synchronized(&mut self, messages::Engine { name, version }: &messages::Engine) {
+    /// Notes that from now on, the engine announces each new container.
+    pub fn synchronized(&mut self, messages::Engine { name, version }: &messages::Engine) {
         let engine = self.connected_to.insert(format!("{name} {version}"));
         Subject::default().log(Event::NRI_CONNECTED, format!("the NRI plugin serves {engine}"));
         let (handlers, command) = (self.handlers.clone(), self.home.program(CLI));
@@ -120,7 +114,9 @@ impl crate::protocol::Plugin for Plugin {
         });
     }
 
-    fn create(
+    /// Answers for a new container. An error refuses it. After `timeout` the engine drops the
+    /// plugin, and starts the container without it.
+    pub fn create(
         &mut self,
         request: CreateContainer,
         timeout: Duration,
@@ -159,9 +155,9 @@ impl crate::protocol::Plugin for Plugin {
 
 /// As the engine's files have them now, and as they would be without a shim.
 fn read_handlers() -> Option<Vec<Handler>> {
-    let root = Root::live().ok()?;
+    let root = Sysroot::live().ok()?;
     let ledger = Ledger::read(&root).ok()?;
-    let ledger::Plugin { engine, mut registration } = ledger.plugin.clone()?;
+    let ledger::NriRegistration { engine, mut registration } = ledger.plugin.clone()?;
     registration.wiring.changes = ledger.changes_of(engine).into();
     Some(registration.rewire(&root, engine, &Settings::default()).ok()?.handlers)
 }

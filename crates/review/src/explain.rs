@@ -5,6 +5,7 @@ use mountwarden_console::options::keyword;
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_policy::{Keyword, Rule};
 use serde_json::json;
+use textwrap::{Options, WordSplitter, fill};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,11 +19,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        for (index, &rule) in Rule::ALL
-            .iter()
-            .filter(|&&rule| self.rule.is_none_or(|asked| asked == rule))
-            .enumerate()
-        {
+        let asked = self.rule.as_ref().map_or(Rule::ALL, std::slice::from_ref);
+        for (index, &rule) in asked.iter().enumerate() {
             let guide = rule.guide();
             if self.json {
                 let grant = Some(guide.grant).filter(|grant| !grant.is_empty());
@@ -36,21 +34,12 @@ impl Args {
             for (label, text) in
                 [("Guards", guide.guards), ("Instead", guide.instead), ("Grant", grant)]
             {
-                output::line(format!("  {label:9}{}", wrapped(text).join("\n           ")))?;
+                let label = format!("  {label:9}");
+                let lines =
+                    Options::new(79).initial_indent(&label).subsequent_indent("           ");
+                output::line(fill(text, lines.word_splitter(WordSplitter::NoHyphenation)))?;
             }
         }
         Ok(Outcome::Fine)
     }
-}
-
-fn wrapped(text: &str) -> Vec<String> {
-    const WIDTH: usize = 68;
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split_whitespace() {
-        match lines.last_mut() {
-            Some(line) if line.len() + word.len() < WIDTH => line.extend([" ", word]),
-            _ => lines.push(word.to_owned()),
-        }
-    }
-    lines
 }

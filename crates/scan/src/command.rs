@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_policy::{Settings, Verdict};
 use mountwarden_review::policy::Choice;
 use serde_json::json;
 
-use crate::containers::{Judged, Scan, print_table};
+use crate::containers::{Scan, Scanned, print_table};
 use crate::stopped::Slot;
 use crate::this_node::ThisNode;
 
@@ -34,9 +34,7 @@ impl Args {
         unseen.iter().for_each(output::note);
         if self.newly_refused {
             let already = refused_already(&settings)?;
-            all.retain(|one| {
-                one.decision.verdict == Verdict::Deny && !already.contains(&one.key())
-            });
+            all.retain(|one| one.is_newly_refused(&already));
         }
         if self.json {
             all.iter().try_for_each(print_json)?;
@@ -55,18 +53,17 @@ impl Args {
     }
 }
 
-/// By the policy in force. Where mountwarden is not installed, there is none.
+/// The containers that the policy in force denies. Where mountwarden is not installed, there is none.
 pub fn refused_already(settings: &Settings) -> Result<BTreeSet<Slot>> {
-    if !Ledger::read(&Root::live()?)?.is_installed() {
+    if !Ledger::read(&Sysroot::live()?)?.is_installed() {
         return Ok(BTreeSet::new());
     }
     let (_, in_force) = Store::of_node().in_force();
     let scan = Scan::of_node(&in_force, settings, None)?;
-    let refused = scan.all.iter().filter(|one| one.decision.verdict == Verdict::Deny);
-    Ok(refused.map(Judged::key).collect())
+    Ok(scan.all.iter().filter(|one| one.is_denied()).map(Scanned::key).collect())
 }
 
-fn print_json(Judged { id, state, identity, decision, .. }: &Judged) -> Result<()> {
+fn print_json(Scanned { id, state, identity, decision, .. }: &Scanned) -> Result<()> {
     let pod = identity.pod();
     output::json_line(&json!({
         "id": id,

@@ -2,7 +2,7 @@
 //! finished init containers and jobs, and those that are being refused.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -46,7 +46,7 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     /// An engine in `expected` is reported if it answers on none of `sockets`.
     pub fn run(
-        sockets: &BTreeSet<(Engine, PathBuf)>,
+        sockets: &BTreeSet<(Engine, &Path)>,
         mut expected: BTreeSet<Engine>,
         running: BTreeSet<Slot>,
         settings: &'a Settings,
@@ -87,7 +87,7 @@ impl<'a> Search<'a> {
         for sandbox in &sandboxes {
             let slot = |name: Option<&String>| (sandbox.metadata.uid.clone(), name.cloned());
             let own = containers.iter().filter(|it| it.sandbox_id == sandbox.id);
-            let own = own.map(|it| (slot(Some(&it.metadata.name)), &it.id, it.created_at));
+            let own = own.map(|it| (slot(Some(&it.name)), &it.id, it.created_at));
             let mut attempts = Vec::from_iter(own);
             attempts.push((slot(None), &sandbox.id, sandbox.created_at));
             attempts.retain(|(slot, ..)| !self.running.contains(slot));
@@ -108,12 +108,9 @@ impl<'a> Search<'a> {
                 match self.bundle_of(engine, id, info) {
                     Ok(bundle) => {
                         let at = SystemTime::UNIX_EPOCH + Duration::from_nanos(created_at);
-                        let id = id.clone();
-                        self.add(
-                            slot,
-                            Stopped { id, engine, was_refused: false, bundle, at },
-                            &shared,
-                        );
+                        let stopped =
+                            Stopped { id: id.clone(), engine, was_refused: false, bundle, at };
+                        self.add(slot, stopped, &shared);
                     }
                     Err(error) => {
                         let (pod, name) = (&sandbox.metadata, slot.1.unwrap_or_default());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_engines::daemon::Daemon;
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_linux::files::Trust;
 use mountwarden_node::config::policy_files::{self, Invalid};
 use mountwarden_node::config::policy_store::Store;
@@ -49,7 +49,7 @@ impl Machine for ThisNode {
     }
 
     fn prefix(&self) -> PathBuf {
-        Root::live().map(|root| root.home).unwrap_or_default().prefix
+        Sysroot::live().map(|root| root.home).unwrap_or_default().prefix
     }
 
     fn names(&self) -> Vec<String> {

@@ -3,4 +3,5 @@
 #![forbid(unsafe_code)]
 
 pub mod bundle;
+pub mod imports;
 pub mod policy_files;

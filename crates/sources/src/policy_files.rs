@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use mountwarden_files::{Trust, if_present};
 use mountwarden_policy::language::{self, Compiled, MAX_FILE_BYTES, Problem, Source};
@@ -10,7 +10,6 @@ use mountwarden_policy::text::listed;
 
 const MAX_FILES: usize = 2048;
 const MAX_TOTAL_BYTES: usize = 8 << 20;
-const TOO_LARGE: &str = "with this file, the policy is over 8 MiB";
 
 pub fn problem(path: &Path, error: impl ToString) -> Problem {
     Problem::in_file(&path.to_string_lossy(), error.to_string())
@@ -71,7 +70,7 @@ pub fn list_named(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     Ok(paths)
 }
 
-/// As they stand, even if a program is still writing one.
+/// Reads files as they stand, even if a program is still writing one.
 pub fn read(paths: &[PathBuf], trust: Trust) -> Result<Vec<Source>, Problem> {
     read_each(paths, |path| trust.read(path, MAX_FILE_BYTES))
 }
@@ -83,27 +82,24 @@ pub fn read_each(
     let mut total = 0;
     let read_one = |path: &PathBuf| {
         let bytes = read_file(path).map_err(|error| problem(path, error))?;
-        total += bytes.len();
-        if total > MAX_TOTAL_BYTES {
-            return Err(problem(path, TOO_LARGE));
-        }
-        Ok(Source { name: path.to_string_lossy().into_owned(), bytes })
+        let source = Source { name: path.to_string_lossy().into_owned(), bytes };
+        add_size(&mut total, &source).map(|()| source)
     };
     paths.iter().map(read_one).collect()
+}
+
+fn add_size(total: &mut usize, Source { name, bytes }: &Source) -> Result<(), Problem> {
+    *total += bytes.len();
+    let too_large = || Problem::in_file(name, "with this file, the policy is over 8 MiB");
+    if *total > MAX_TOTAL_BYTES { Err(too_large()) } else { Ok(()) }
 }
 
 /// Whether files that are yet to be written would be within the limits.
 pub fn check_size(sources: &[Source]) -> Result<(), Problem> {
     let mut total = 0;
-    for (count, Source { name, bytes }) in (1..).zip(sources) {
-        total += bytes.len();
-        if total > MAX_TOTAL_BYTES {
-            return Err(Problem::in_file(name, TOO_LARGE));
-        } else if count > MAX_FILES {
-            return Err(Problem::in_file(name, format!("there are more than {MAX_FILES} files")));
-        }
-    }
-    Ok(())
+    sources.iter().take(MAX_FILES + 1).try_for_each(|it| add_size(&mut total, it))?;
+    let Some(Source { name, .. }) = sources.get(MAX_FILES) else { return Ok(()) };
+    Err(Problem::in_file(name, format!("there are more than {MAX_FILES} files")))
 }
 
 /// The policy that `--policy PATH` names.
@@ -113,13 +109,6 @@ pub fn compile_named(path: &Path) -> Result<Compiled, Vec<Problem>> {
 }
 
 /// All that is wrong with a policy.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{}", listed(.0))]
 pub struct Invalid(pub Vec<Problem>);
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&listed(&self.0))
-    }
-}
-
-impl std::error::Error for Invalid {}

@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_install::coverage::{self, Gap};
 use mountwarden_install::detect::{self, Mismatch};
 use mountwarden_install::held::Held;
+use mountwarden_install::installed;
 use mountwarden_install::integrity::{self, Program, Runtime};
 use mountwarden_node::config::policy_store::{InForce, Store};
 use mountwarden_node::config::settings_file;
 use mountwarden_node::state::agent_link::{self, Notice};
-use mountwarden_nri::control;
 use mountwarden_policy::language::Source;
 use mountwarden_policy::{Engine, Identity, Policy};
 
@@ -39,11 +39,8 @@ pub struct Daemons {
 }
 
 impl Daemons {
-    pub fn ask(ledger: &Ledger) -> Self {
-        Self {
-            is_agent_up: agent_link::notify_and_wait(&Notice::Ping),
-            is_plugin_connected: ledger.plugin.as_ref().map(|_| control::connected_to().is_ok()),
-        }
+    pub fn ask(is_plugin_connected: Option<bool>) -> Self {
+        Self { is_agent_up: agent_link::notify_and_wait(&Notice::Ping), is_plugin_connected }
     }
 
     pub fn fault(&self) -> Option<&'static str> {
@@ -57,24 +54,23 @@ impl Daemons {
 
 impl Health {
     pub fn of_node() -> Result<Self> {
-        let (root, node, store) = (Root::live()?, settings_file::load(), Store::of_node());
+        let (root, node, store) = (Sysroot::live()?, settings_file::load(), Store::of_node());
         let settings = &node.settings;
         let ledger = Ledger::read(&root).inspect_err(output::error).unwrap_or_default();
         // This also stores a policy that has changed, and logs what has.
         let InForce { stale, .. } = store.load(&Identity::Standalone);
         let (sources, policy) = store.in_force();
-        let gaps = ledger.registrations().map(|(engine, known)| {
-            Ok((engine, coverage::of(&root, &ledger, engine, known, settings)?))
-        });
-        let detected = detect::Node { root: &root, engines: ledger.wirings(&root, settings) };
+        let installed = installed::all(&root, &ledger, settings);
+        let gaps = installed.iter().map(|it| Ok((it.engine, coverage::of(it)?)));
+        let connection = installed.iter().find_map(|it| it.connection());
         Ok(Self {
             policy,
             policy_hash: hash(&sources),
             held: Held::read(),
-            daemons: Daemons::ask(&ledger),
+            daemons: Daemons::ask(connection.map(Result::is_ok)),
             programs: integrity::programs(&root, &ledger),
             runtimes: integrity::runtimes(&root, &ledger, settings),
-            mismatches: detected.mismatches(settings),
+            mismatches: detect::Node::of(&root, &installed).mismatches(settings),
             registered_engines: ledger.registered().len(),
             gaps: gaps.collect::<Result<_>>()?,
             stale: stale.or(node.stale),

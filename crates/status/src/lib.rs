@@ -5,3 +5,4 @@
 pub mod chart;
 mod health;
 pub mod metrics;
+mod page;

@@ -1,7 +1,6 @@
 //! `mountwarden metrics`: Prometheus text, for node-exporter's textfile collector.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -14,10 +13,10 @@ use mountwarden_node::report::journal::Event;
 use mountwarden_node::state::record::Record;
 use mountwarden_node::{facts, state};
 use mountwarden_policy::model::Mode;
-use mountwarden_policy::text::printable;
 use mountwarden_policy::{Keyword, Rule};
 
 use crate::health::Health;
+use crate::page::Page;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +27,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let text = page(&Health::of_node()?);
+        let text = page(&Health::of_node()?)?;
         let Some(path) = self.output else {
             return output::line(text.trim_end()).map(|()| Outcome::Fine);
         };
@@ -39,7 +38,7 @@ impl Args {
     }
 }
 
-pub fn page(health: &Health) -> String {
+pub fn page(health: &Health) -> Result<String> {
     let mut page = Page::default();
     events(&mut page);
     containers(&mut page);
@@ -49,15 +48,15 @@ pub fn page(health: &Health) -> String {
     page.family("build_info", "The release that wrote these metrics.");
     page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.family("metrics_timestamp_seconds", "When these metrics were written.");
-    page.sample(&[], facts::now());
-    page.text
+    page.sample(&[], facts::now() as f64);
+    page.text()
 }
 
-/// All but a namespace's series start at zero, so that `increase` sees the first event.
+/// The counters. All but a namespace's start at zero, so that `increase` sees the first event.
 fn events(page: &mut Page) {
     let counters = counters::read();
     let count = |event: Event, rule: &str| {
-        counters.get(event.name).and_then(|by_rule| by_rule.get(rule)).copied().unwrap_or(0)
+        counters.get(event.name).and_then(|by_rule| by_rule.get(rule)).copied().unwrap_or(0) as f64
     };
     let verdicts = [("deny", Event::DENIED), ("audit", Event::AUDITED)];
     page.family("verdicts_total", "Starts and execs that violated the policy, since boot.");
@@ -75,7 +74,7 @@ fn events(page: &mut Page) {
         for (namespace, count) in
             counters.get(&counters::by_namespace(event.name)).into_iter().flatten()
         {
-            page.sample(&[("verdict", verdict), ("namespace", namespace)], count);
+            page.sample(&[("verdict", verdict), ("namespace", namespace)], *count as f64);
         }
     }
     page.family("missed_starts_total", "Containers that started without the NRI plugin.");
@@ -88,30 +87,35 @@ fn events(page: &mut Page) {
     {
         page.sample(&[("kind", kind)], count(event, ""));
     }
-    for (name, help, event) in [
-        (
-            "failures_total",
-            "Starts refused for an unreadable spec or a plan that failed.",
-            Event::FAILED,
-        ),
-        ("nri_connections_total", "Times that the NRI plugin has connected.", Event::NRI_CONNECTED),
-        ("fuse_mounts_total", "FUSE mounts that the agent made.", Event::FUSE_MOUNTED),
-        ("fuse_refusals_total", "FUSE mounts that the agent refused.", Event::FUSE_REFUSED),
-        (
-            "fuse_aborts_total",
-            "FUSE connections aborted so that a container could end.",
-            Event::FUSE_ABORTED,
-        ),
-        ("heals_total", "Dead CSI mounts that were replaced in running containers.", Event::HEALED),
-        ("unwell_volumes_total", "Volumes that were found dead or hung.", Event::VOLUME_UNWELL),
-        (
-            "leaks_removed_total",
-            "Removals of mounts that had leaked onto the host.",
-            Event::LEAK_REMOVED,
-        ),
-    ] {
-        page.family(name, help).sample(&[], count(event, ""));
-    }
+    let mut total = |name, event, help| page.family(name, help).sample(&[], count(event, ""));
+    total(
+        "failures_total",
+        Event::FAILED,
+        "Starts refused for an unreadable spec or a plan that failed.",
+    );
+    total(
+        "nri_connections_total",
+        Event::NRI_CONNECTED,
+        "Times that the NRI plugin has connected.",
+    );
+    total("fuse_mounts_total", Event::FUSE_MOUNTED, "FUSE mounts that the agent made.");
+    total("fuse_refusals_total", Event::FUSE_REFUSED, "FUSE mounts that the agent refused.");
+    total(
+        "fuse_aborts_total",
+        Event::FUSE_ABORTED,
+        "FUSE connections aborted so that a container could end.",
+    );
+    total(
+        "heals_total",
+        Event::HEALED,
+        "Dead CSI mounts that were replaced in running containers.",
+    );
+    total("unwell_volumes_total", Event::VOLUME_UNWELL, "Volumes that were found dead or hung.");
+    total(
+        "leaks_removed_total",
+        Event::LEAK_REMOVED,
+        "Removals of mounts that had leaked onto the host.",
+    );
 }
 
 fn containers(page: &mut Page) {
@@ -119,49 +123,49 @@ fn containers(page: &mut Page) {
     let overlays = records.iter().map(|record| record.overlays.len()).sum::<usize>();
     let fuse_mounts =
         records.iter().flat_map(|record| &record.fuse).flat_map(|it| &it.mounts).count();
-    page.family("overlays", "Overlays in running containers.").sample(&[], overlays);
-    page.family("fuse_mounts", "FUSE mounts in running containers.").sample(&[], fuse_mounts);
+    page.family("overlays", "Overlays in running containers.").sample(&[], overlays as f64);
+    page.family("fuse_mounts", "FUSE mounts in running containers.")
+        .sample(&[], fuse_mounts as f64);
 }
 
 fn policy(page: &mut Page, health: &Health) {
     let Health { policy, policy_hash, stale, held, mismatches, .. } = health;
     page.family("policy_stale", "1 if an older policy or node.toml is in force than the newest.");
-    page.sample(&[], u8::from(stale.is_some() || held.is_some()));
+    page.sample(&[], stale.is_some() || held.is_some());
     page.family("policy_held", "1 if the node holds the chart's policy back for this reason.");
     for (reason, is_invalid) in [("invalid", true), ("refuses", false)] {
         let holds = held.as_ref().is_some_and(|held| held.is_invalid == is_invalid);
-        page.sample(&[("reason", reason)], u8::from(holds));
+        page.sample(&[("reason", reason)], holds);
     }
     page.family("policy_info", "The hash of the policy's files that are in force.");
     page.sample(&[("hash", policy_hash)], 1);
     page.family("policy_enforcing", "0 if the policy's default is observe or audit mode.");
-    page.sample(&[], u8::from(policy.mode.value == Mode::Enforce));
+    page.sample(&[], policy.mode.value == Mode::Enforce);
     page.family("policy_mode", "1 for the policy's default mode.");
     for &mode in Mode::ALL {
-        page.sample(&[("mode", mode.word())], u8::from(mode == policy.mode.value));
+        page.sample(&[("mode", mode.word())], mode == policy.mode.value);
     }
     page.family("grant_expires_in_seconds", "The time until a grant expires. Negative after that.");
     for grant in policy.grants.iter().map(|grant| &grant.value) {
         if let Some(expires) = grant.expires {
-            page.sample(&[("grant", &grant.name)], expires - facts::now());
+            page.sample(&[("grant", &grant.name)], (expires - facts::now()) as f64);
         }
     }
     page.family("setting_ok", "0 if this setting of node.toml does not fit the node.");
     for key in detect::KEYS {
-        page.sample(&[("setting", key)], u8::from(mismatches.iter().all(|it| it.key != key)));
+        page.sample(&[("setting", key)], mismatches.iter().all(|it| it.key != key));
     }
 }
 
 fn programs(page: &mut Page, health: &Health) {
-    page.family("agent_up", "1 if the agent answers.")
-        .sample(&[], u8::from(health.daemons.is_agent_up));
+    page.family("agent_up", "1 if the agent answers.").sample(&[], health.daemons.is_agent_up);
     page.family("nri_connected", "1 if the NRI plugin is connected. Only where it is installed.");
     if let Some(is_connected) = health.daemons.is_plugin_connected {
-        page.sample(&[], u8::from(is_connected));
+        page.sample(&[], is_connected);
     }
     page.family("program_ok", "0 if this program of mountwarden is missing or damaged.");
     for program in &health.programs {
-        page.sample(&[("program", &program.name)], u8::from(program.fault.is_none()));
+        page.sample(&[("program", &program.name)], program.fault.is_none());
     }
     page.family(
         "runtime_ok",
@@ -170,13 +174,13 @@ fn programs(page: &mut Page, health: &Health) {
     for runtime in &health.runtimes {
         let shim = runtime.shim.file_name().unwrap_or_default().to_string_lossy();
         let labels = [("shim", &*shim), ("path", &*runtime.path.to_string_lossy())];
-        page.sample(&labels, u8::from(runtime.is_there));
+        page.sample(&labels, runtime.is_there);
     }
 }
 
 fn gaps(page: &mut Page, health: &Health) {
     page.family("registered_engines", "Engines that mountwarden was installed for.");
-    page.sample(&[], health.registered_engines);
+    page.sample(&[], health.registered_engines as f64);
 
     let mut names = BTreeMap::<_, BTreeSet<_>>::new();
     for (engine, gaps) in &health.gaps {
@@ -187,49 +191,12 @@ fn gaps(page: &mut Page, health: &Health) {
     }
     page.family("unguarded", "How many things of each kind mountwarden does not guard.");
     for (&(engine, kind), names) in &names {
-        page.sample(&[("engine", engine), ("kind", kind)], names.len());
+        page.sample(&[("engine", engine), ("kind", kind)], names.len() as f64);
     }
     page.family("unguarded_info", "Each thing that mountwarden does not guard.");
     for (&(engine, kind), names) in &names {
         for name in names {
             page.sample(&[("engine", engine), ("kind", kind), ("name", name)], 1);
         }
-    }
-}
-
-#[derive(Default)]
-struct Page {
-    text: String,
-    family: String,
-}
-
-impl Page {
-    fn family(&mut self, name: &str, help: &str) -> &mut Self {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        self.family = format!("mountwarden_{name}");
-        self.text += &format!("# HELP {0} {help}\n# TYPE {0} {kind}\n", self.family);
-        self
-    }
-
-    /// A value may be a tenant's text.
-    fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        let label = |(name, value): &(&str, &str)| {
-            format!("{name}=\"{}\"", printable(value).replace('\\', r"\\").replace('"', "\\\""))
-        };
-        let labels = Vec::from_iter(labels.iter().map(label)).join(",");
-        let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-        self.text += &format!("{}{labels} {value}\n", self.family);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_tenants_text_stays_inside_its_label() {
-        let mut page = Page::default();
-        page.family("a", "A.").sample(&[("name", "x\"} 1\nup{a=\"\\")], 1);
-        assert_eq!(page.text.lines().last(), Some(r#"mountwarden_a{name="x\"} 1\\nup{a=\"\\"} 1"#));
     }
 }

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use crate::Wiring;
 use crate::apparmor::{self, Profiles};
-use crate::edit::{Root, TomlFile};
+use crate::edit::{Sysroot, TomlFile};
 
 /// containerd looks nowhere else, and looks only once.
 const PARSER: &str = "/sbin/apparmor_parser";
 const DEFAULT_PROFILE: &str = "cri-containerd.apparmor.d";
 
-pub fn profiles(root: &Root, wiring: &Wiring) -> Profiles {
+pub fn profiles(root: &Sysroot, wiring: &Wiring) -> Profiles {
     let Ok(parser) = Path::new(PARSER).metadata() else {
         return Profiles::NotAlways(format!("{PARSER} is missing"));
     };

@@ -221,15 +221,15 @@ impl Config {
         self.files.last_mut().context("the drop-in is missing")
     }
 
-    /// Where a change to this table takes effect.
-    pub fn file_for(&mut self, table: &[&str]) -> Editor<'_> {
+    /// The file in which a change to this table takes effect, and the table's whole name there.
+    pub fn file_for<'k>(&mut self, table: &[&'k str]) -> (&mut TomlFile, Vec<&'k str>) {
         let section = self.sections().find(|section| section.has(table)).or(self.sections().next());
         let position = section.and_then(|Section(winner, _)| {
             self.files.iter().position(|file| file.path == winner.path)
         });
         let index = if self.has_drop_in { self.files.len() - 1 } else { position.unwrap_or(0) };
-        let plugin = self.plugin_in(&self.files[index]);
-        Editor(&mut self.files[index], ["plugins", plugin, "containerd"])
+        let keys = Section(&self.files[index], self.plugin_in(&self.files[index])).keys(table);
+        (&mut self.files[index], keys)
     }
 
     pub fn changes(&self, view: &View) -> Result<Vec<Change>> {
@@ -259,25 +259,6 @@ impl Section<'_> {
 
     fn has(&self, keys: &[&str]) -> bool {
         self.0.item(&self.keys(keys)).is_some()
-    }
-}
-
-/// Edits a file below the CRI plugin's `containerd` table.
-pub struct Editor<'a>(&'a mut TomlFile, [&'static str; 3]);
-
-impl Editor<'_> {
-    pub fn set(&mut self, table: &[&str], key: &str, text: &str) -> Result<()> {
-        self.0.set(&[&self.1, table].concat(), key, text)
-    }
-
-    pub fn push(
-        &mut self,
-        table: &[&str],
-        key: &str,
-        otherwise: &[String],
-        new: &str,
-    ) -> Result<()> {
-        self.0.push(&[&self.1, table].concat(), key, otherwise, new)
     }
 }
 

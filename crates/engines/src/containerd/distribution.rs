@@ -9,7 +9,7 @@ use super::config::Config;
 use super::rancher::Rancher;
 use super::{k0s, microk8s};
 use crate::daemon::Daemon;
-use crate::edit::{Root, View};
+use crate::edit::{Sysroot, View};
 use crate::{Request, cri};
 
 pub const CONFIG: &str = "/etc/containerd/config.toml";
@@ -54,7 +54,7 @@ impl Located {
     }
 
     /// A distribution's comes first: its node often has Docker's containerd as well.
-    pub fn find(root: &Root, request: &Request) -> Result<Self> {
+    pub fn find(root: &Sysroot, request: &Request) -> Result<Self> {
         let config_of = |daemon: Daemon| daemon.option(&["c", "config"]);
         let of_daemon =
             |daemon| Self::new(config_of(daemon).unwrap_or(CONFIG.into()), Some(daemon));

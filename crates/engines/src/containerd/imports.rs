@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mountwarden_sources::imports;
 
 use crate::edit::{TomlFile, View};
 
@@ -16,7 +17,7 @@ pub fn imports_of(file: &TomlFile, wildcards_from: Option<&Path>) -> Result<Vec<
     Ok(patterns.into_iter().map(absolute).collect())
 }
 
-/// Breadth first, and each file once.
+/// `main` and all that it imports: breadth first, and each file once.
 pub fn with_imports(
     view: &View,
     main: TomlFile,
@@ -24,11 +25,14 @@ pub fn with_imports(
 ) -> Result<Vec<TomlFile>> {
     let (mut files, mut pending) = (Vec::<TomlFile>::new(), VecDeque::from([main]));
     while let Some(file) = pending.pop_front() {
-        if files.iter().any(|read| view.root.real(&read.path) == view.root.real(&file.path)) {
+        if files.iter().any(|read| view.root.is_same(&read.path, &file.path)) {
             continue;
         }
         for pattern in imports_of(&file, wildcards_from)? {
-            for path in expand(view, &pattern)? {
+            let paths = imports::expand(&pattern, &mut |dir| view.children(dir));
+            for path in
+                paths.with_context(|| format!("reading the import {}", pattern.display()))?
+            {
                 let missing = || {
                     format!("{} imports {}, which is missing", file.path.display(), path.display())
                 };
@@ -38,18 +42,4 @@ pub fn with_imports(
         files.push(file);
     }
     Ok(files)
-}
-
-fn expand(view: &View, pattern: &Path) -> Result<Vec<PathBuf>> {
-    let (true, Some(parent), Some(name)) =
-        (pattern.to_string_lossy().contains('*'), pattern.parent(), pattern.file_name())
-    else {
-        return Ok(vec![pattern.into()]);
-    };
-    let name = glob::Pattern::new(&name.to_string_lossy())
-        .with_context(|| format!("reading the import {}", pattern.display()))?;
-    let all = expand(view, parent)?.into_iter().flat_map(|dir| view.children(&dir));
-    Ok(all
-        .filter(|path| name.matches_path(path.file_name().unwrap_or_default().as_ref()))
-        .collect())
 }

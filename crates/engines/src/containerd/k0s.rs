@@ -20,19 +20,17 @@ pub const RESTART_COMMAND: &str =
 pub const UPGRADE_WARNING: &str = "k0s 1.36 does not start with a drop-in for containerd 1.x, such as \
     this one. Before that upgrade run mountwarden uninstall, and install again after it";
 
-/// Without this line, the file is the admin's own.
+/// Whether k0s writes the config. Without this line, the file is the admin's own.
 pub fn is_managed(view: &View) -> Result<bool> {
     let text = view.read(CONFIG.as_ref())?.unwrap_or_default();
     Ok(text.lines().any(|line| line.trim_end() == "# k0s_managed=true"))
 }
 
-/// The merged file in `/run` is not read, since it holds our own earlier changes.
+/// k0s's config and its drop-ins. The merged file in `/run` is not read,
+/// since it holds our own earlier changes.
 pub fn config(view: &View) -> Result<Config> {
     let mut files = vec![view.toml(CONFIG.as_ref())?.context("k0s has yet to write its config")?];
-    let drop_ins = view.children(DROP_INS.as_ref()).into_iter();
-    for path in drop_ins.filter(|path| path.extension().is_some_and(|it| it == "toml")) {
-        files.extend(view.toml(&path)?);
-    }
+    files.extend(view.tomls(&view.drop_ins(DROP_INS, "toml"))?);
     let mut config = Config::merging_keys(files)?;
     config.add_drop_in(&Path::new(DROP_INS).join("zz-mountwarden.toml"))?;
     Ok(config)

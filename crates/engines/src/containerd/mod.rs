@@ -7,7 +7,7 @@ mod distribution;
 mod imports;
 mod k0s;
 mod microk8s;
-mod nri;
+
 mod platforms;
 mod rancher;
 
@@ -29,7 +29,8 @@ use super::shims::Shims;
 use super::{
     Guard, Handler, Request, Wiring, conmon, cri_health, cri_probe, not_runc_like, probe_plugin,
 };
-use crate::edit::{Change, Kind, Root, View, base_spec};
+use crate::definition::NriConfig;
+use crate::edit::{Change, Kind, Sysroot, View, base_spec};
 use crate::home::Home;
 
 pub const ENGINE: Definition = Definition {
@@ -41,7 +42,7 @@ pub const ENGINE: Definition = Definition {
     wire,
     hook_files: || vec![(base_spec::NAME.into(), base_spec::TEXT)],
     regenerated_by: platforms::regenerated_by,
-    nri: Some(nri::settings),
+    nri: Some(&NRI),
     confirm,
     unknown_handlers,
     owns: |bundle, identity| !conmon::is_bundle(bundle) && *identity != Identity::Standalone,
@@ -69,6 +70,18 @@ pub const ENGINE: Definition = Definition {
         ("io.kubernetes.cri.sandbox-name", PROBE_NAME),
         ("io.kubernetes.cri.container-type", "sandbox"),
     ],
+};
+
+const NRI: NriConfig = NriConfig {
+    table: &["plugins", "io.containerd.nri.v1.nri"],
+    socket: "socket_path",
+    switch: ("disable", false),
+    disable_connections: "disable_connections",
+    enable_validator: "enable",
+    validator_prefix: "",
+    since: [1, 7],
+    by_default_since: [2, 0],
+    required_plugins_since: [2, 2],
 };
 
 const ANNOTATIONS: &str = "mountwarden/*";
@@ -101,7 +114,7 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
         if matches!(guard, Guard::Shim(_) | Guard::Hook) {
             let passed: Vec<String> = config.get(&keys, "pod_annotations")?.unwrap_or_default();
             let spec = config.text(&keys, "base_runtime_spec")?;
-            let mut file = config.file_for(&keys);
+            let (file, keys) = config.file_for(&keys);
             if kind.is_none() {
                 file.set(&keys, "runtime_type", RUNC_TYPE)?;
             }
@@ -111,12 +124,16 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
             match (&guard, spec) {
                 (Guard::Shim(shim), _) => {
                     for key in &binary_keys {
-                        file.set(&options, key, &shim.to_string_lossy())?;
+                        file.set(
+                            &[&keys[..], &["options"]].concat(),
+                            key,
+                            &*shim.to_string_lossy(),
+                        )?;
                     }
                 }
                 (_, None) => {
                     let ours = view.root.home.prefix.join(base_spec::NAME);
-                    file.set(&keys, "base_runtime_spec", &ours.to_string_lossy())?;
+                    file.set(&keys, "base_runtime_spec", &*ours.to_string_lossy())?;
                 }
                 (_, Some(spec)) => add_hooks(view, spec.as_ref(), &mut wiring.changes)?,
             }
@@ -186,8 +203,8 @@ fn runtime_of(bundle: &Path, _pid: i32) -> Option<PathBuf> {
     Some(OsString::from_vec(path).into())
 }
 
-fn runtime_records(root: &Root) -> Vec<PathBuf> {
-    let tasks = BUNDLE_DIRS.iter().map(|dir| root.real(dir));
+fn runtime_records(root: &Sysroot) -> Vec<PathBuf> {
+    let tasks = BUNDLE_DIRS.iter().flat_map(|dir| root.real(dir));
     let mut bundles = Vec::from_iter(tasks.flat_map(children).flat_map(children));
     if root.is_live {
         // A name in /proc is cut to 15 characters.
@@ -210,7 +227,7 @@ fn probe(wiring: &Wiring, handler: &Handler) -> Option<Result<()>> {
 }
 
 /// The main one, if it or an import names a base spec besides ours, which adds only hooks.
-fn base_spec_config(root: &Root, wiring: &Wiring) -> Option<PathBuf> {
+fn base_spec_config(root: &Sysroot, wiring: &Wiring) -> Option<PathBuf> {
     fn names_one(home: &Home, table: &Value) -> bool {
         let own = table["base_runtime_spec"].as_str();
         own.is_some_and(|path| !path.is_empty() && !base_spec::is_our_file(home, path.as_ref()))

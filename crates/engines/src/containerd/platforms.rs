@@ -4,8 +4,8 @@
 use std::path::Path;
 
 use super::distribution::CONFIG;
-use crate::edit::Root;
-use crate::{Wiring, shims};
+use crate::edit::Sysroot;
+use crate::{Handler, Wiring, shims};
 
 const TALOS_CONFIG: &str = "/etc/cri/containerd.toml";
 
@@ -17,9 +17,10 @@ const MARKS: [(&str, &str); 4] = [
     (TALOS_CONFIG, "Talos"),
 ];
 
-pub fn regenerated_by(root: &Root, wiring: &Wiring) -> Option<&'static str> {
-    // The admin has had the platform name the shim.
-    if wiring.handlers.first().is_some_and(|it| shims::name_of(&it.configured).is_some()) {
+pub fn regenerated_by(root: &Sysroot, wiring: &Wiring) -> Option<&'static str> {
+    // The admin may have had the platform name the shim.
+    let names_shim = |it: &Handler| shims::name_of(&it.configured).is_some();
+    if wiring.changes.is_empty() || wiring.handlers.first().is_some_and(names_shim) {
         return None;
     }
     let is_in_run = |path: &Path| ["/run", "/var/run"].iter().any(|dir| path.starts_with(dir));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::config::Config;
-use crate::edit::{Change, Kind, Root, View};
+use crate::edit::{Change, Kind, Sysroot, View};
 
 pub const DIRS: [&str; 2] =
     ["/var/lib/rancher/k3s/agent/etc/containerd", "/var/lib/rancher/rke2/agent/etc/containerd"];
@@ -21,7 +21,7 @@ pub struct Rancher {
 
 impl Rancher {
     /// The path of the rendered config.
-    pub fn find(root: &Root) -> Option<PathBuf> {
+    pub fn find(root: &Sysroot) -> Option<PathBuf> {
         DIRS.iter().find(|dir| root.exists(dir)).map(|dir| Path::new(dir).join(RENDERED))
     }
 

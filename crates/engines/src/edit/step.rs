@@ -7,26 +7,14 @@ use mountwarden_console::output::{self, Tone};
 use mountwarden_policy::text::printable;
 use similar::TextDiff;
 
-use super::Root;
+use super::Sysroot;
 
+/// A change to one path. `mode` is for a file that is new, and one with no `text` is removed.
 pub enum Step {
-    /// `mode` is for a file that is new. With no `text`, the file is removed.
-    File {
-        path: PathBuf,
-        text: Option<String>,
-        mode: u32,
-    },
-    Program {
-        path: PathBuf,
-        bytes: Vec<u8>,
-    },
-    Link {
-        path: PathBuf,
-        target: PathBuf,
-    },
-    Remove {
-        path: PathBuf,
-    },
+    File { path: PathBuf, text: Option<String>, mode: u32 },
+    Program { path: PathBuf, bytes: Vec<u8> },
+    Link { path: PathBuf, target: PathBuf },
+    Remove { path: PathBuf },
 }
 
 impl Step {
@@ -42,16 +30,16 @@ impl Step {
         path
     }
 
-    pub fn is_needed(&self, root: &Root) -> bool {
+    pub fn is_needed(&self, root: &Sysroot) -> bool {
         match self {
             Self::File { path, text, .. } => root.read(path).ok().as_ref() != Some(text),
             Self::Program { path, bytes } => !root.holds_program(path, bytes),
             Self::Link { path, target } => root.link_target(path).as_ref() != Some(target),
-            Self::Remove { path } => root.entry(path).symlink_metadata().is_ok(),
+            Self::Remove { path } => root.symlink_metadata(path).is_ok(),
         }
     }
 
-    pub fn apply(&self, root: &Root) -> Result<()> {
+    pub fn apply(&self, root: &Sysroot) -> Result<()> {
         match self {
             Self::File { path, text, mode } => root.set(path, text.as_deref(), *mode),
             Self::Program { path, bytes } => root.set_program(path, bytes),
@@ -61,7 +49,7 @@ impl Step {
     }
 
     /// A text file as a unified diff, and anything else as a line.
-    pub fn show(&self, root: &Root) -> Result<()> {
+    pub fn show(&self, root: &Sysroot) -> Result<()> {
         let path = printable(&self.path().to_string_lossy());
         match self {
             _ if !self.is_needed(root) => Ok(()),

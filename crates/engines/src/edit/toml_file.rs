@@ -39,7 +39,7 @@ impl TomlFile {
             .with_context(|| format!("{}: {} is wrong", self.path.display(), keys.join(".")))
     }
 
-    /// Makes the tables on the way, in the style of their parents.
+    /// Sets a key. Makes the tables on the way, in the style of their parents.
     pub fn set(&mut self, table: &[&str], key: &str, new: impl Into<Item>) -> Result<()> {
         let not_a_table = || anyhow!("{}: {} is not a table", self.path.display(), table.join("."));
         let mut item = self.document.as_item_mut();
@@ -69,6 +69,12 @@ impl TomlFile {
         }
         table.entry_format(&key).or_insert(new);
         Ok(())
+    }
+
+    pub fn remove(&mut self, table: &[&str], key: &str) {
+        let inner = |item, name| Item::as_table_like_mut(item)?.get_mut(name);
+        let table = table.iter().copied().try_fold(self.document.as_item_mut(), inner);
+        table.and_then(Item::as_table_like_mut).and_then(|table| table.remove(key));
     }
 
     /// Adds to a list, which keeps its comments. A list that this file lacks starts as `otherwise`.

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use mountwarden_linux::files::is_temporary;
 
-use super::{Change, Root, Step, TomlFile};
+use super::{Change, Step, Sysroot, TomlFile};
 
 pub struct View<'a> {
-    pub root: &'a Root,
+    pub root: &'a Sysroot,
     undone: BTreeMap<PathBuf, Option<String>>,
 }
 
 impl<'a> View<'a> {
-    pub fn without(root: &'a Root, changes: &[Change]) -> Result<Self> {
+    pub fn without(root: &'a Sysroot, changes: &[Change]) -> Result<Self> {
         let mut undone = BTreeMap::new();
         for change in changes {
             if !undone.contains_key(&change.path) {
@@ -32,6 +32,17 @@ impl<'a> View<'a> {
 
     pub fn toml(&self, path: &Path) -> Result<Option<TomlFile>> {
         self.read(path)?.map(|text| TomlFile::parse(path, &text)).transpose()
+    }
+
+    /// Those of these files that exist.
+    pub fn tomls(&self, paths: &[PathBuf]) -> Result<Vec<TomlFile>> {
+        paths.iter().filter_map(|path| self.toml(path).transpose()).collect()
+    }
+
+    /// The files in `dir` that end in `.extension`.
+    pub fn drop_ins(&self, dir: &str, extension: &str) -> Vec<PathBuf> {
+        let all = self.children(dir.as_ref()).into_iter();
+        all.filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
     }
 
     pub fn children(&self, dir: &Path) -> Vec<PathBuf> {

@@ -5,8 +5,8 @@ use anyhow::Result;
 use mountwarden_engines::apparmor::{self, Profiles};
 use mountwarden_engines::{self as engines, Wiring};
 use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Policy, Rule, Settings, Verdict};
-use mountwarden_scan::containers::{Judged, Scan};
+use mountwarden_policy::{Engine, Policy, Rule, Settings};
+use mountwarden_scan::containers::{Scan, Scanned, State};
 
 use super::Node;
 
@@ -45,7 +45,7 @@ pub fn reason_not_to_set(
             return Ok(Some("a running container could not be read".into()));
         }
         all.retain(|one| one.engine == Some(engine));
-        let violates = |one: &&Judged| {
+        let violates = |one: &&Scanned| {
             !one.has_apparmor_profile
                 && one.decision.violations.iter().any(|it| it.rule == Rule::SecurityModule)
         };
@@ -54,8 +54,8 @@ pub fn reason_not_to_set(
             return Ok(Some(format!("no container of {engine} has a profile")));
         }
         // One that was refused already must not hold the setting back.
-        let working = without.iter().filter(|one| !one.was_refused());
-        let refused = working.filter(|one| one.decision.verdict == Verdict::Deny);
+        let working = without.iter().filter(|one| one.state != State::Refused);
+        let refused = working.filter(|one| one.is_denied());
         let names = Vec::from_iter(refused.map(|one| one.names().join("/")));
         if !names.is_empty() {
             return Ok(Some(format!(

@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mountwarden_engines::edit::{Root, TomlFile};
+use mountwarden_engines::edit::{Sysroot, TomlFile};
 use mountwarden_engines::{self as engines, Wiring};
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Engine, Policy, Settings};
 use toml_edit::{Array, Value};
 
 use crate::advice;
+use crate::installed::Installed;
 
 const APPARMOR: &str = "apparmor";
 const CONTAINERD_CONFIG: &str = "containerd_config";
@@ -22,7 +23,7 @@ const KUBELET_ROOT: &str = "kubelet_root";
 pub const KEYS: [&str; 3] = [APPARMOR, CONTAINERD_CONFIG, KUBELET_ROOT];
 
 pub struct Node<'a> {
-    pub root: &'a Root,
+    pub root: &'a Sysroot,
     /// Those that call mountwarden, or are about to.
     pub engines: BTreeMap<Engine, Wiring>,
 }
@@ -42,7 +43,14 @@ pub struct Mismatch {
     pub fix: String,
 }
 
-impl Node<'_> {
+impl<'a> Node<'a> {
+    /// The node with its engines' files as they are now, or else as they were at the install.
+    pub fn of(root: &'a Sysroot, installed: &[Installed]) -> Self {
+        let now =
+            |it: &Installed| (it.engine, it.wanted.as_ref().unwrap_or(&it.known.wiring).clone());
+        Self { root, engines: installed.iter().map(now).collect() }
+    }
+
     /// `admins` is `node.toml` without our changes. `added` is an engine that is new to this run.
     pub fn updates(
         &self,
@@ -127,7 +135,7 @@ impl Node<'_> {
 
     /// A symlink and its target are the same place.
     fn missing(&self, listed: &[PathBuf], mut found: Vec<PathBuf>) -> Vec<PathBuf> {
-        found.retain(|new| listed.iter().all(|old| self.root.real(old) != self.root.real(new)));
+        found.retain(|new| listed.iter().all(|old| !self.root.is_same(old, new)));
         found
     }
 
@@ -139,8 +147,7 @@ impl Node<'_> {
         is_used: impl Fn(&Path) -> bool,
     ) -> Option<Vec<PathBuf>> {
         let missing = self.missing(listed, found.clone());
-        let is_found =
-            |old: &Path| found.iter().any(|new| self.root.real(new) == self.root.real(old));
+        let is_found = |old: &Path| found.iter().any(|new| self.root.is_same(new, old));
         let kept = listed.iter().filter(|old| is_used(old) || is_found(old));
         (!missing.is_empty()).then(|| kept.cloned().chain(missing).collect())
     }

@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::config::settings_file::Loaded;
 use mountwarden_node::facts::now;
@@ -39,7 +39,7 @@ pub fn kernel() -> Vec<Finding> {
     findings
 }
 
-pub fn prefix(root: &Root, prefix: &Path) -> Finding {
+pub fn prefix(root: &Sysroot, prefix: &Path) -> Finding {
     match places::check_prefix(root, prefix) {
         Ok(()) => Check("prefix").ok(format!("{} can hold the programs", prefix.display())),
         Err(fault) => Check("prefix").fail(fault, "choose another prefix"),

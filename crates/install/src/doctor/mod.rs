@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome, Tone};
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::home;
 use mountwarden_node::config::settings_file;
 use serde::Serialize;
@@ -67,7 +67,7 @@ impl Check {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let (root, node) = (Root::live()?, settings_file::load());
+        let (root, node) = (Sysroot::live()?, settings_file::load());
         let mut findings = host::kernel();
         findings.extend(self.prefix.map(|prefix| host::prefix(&root, &prefix)));
         if !self.kernel {

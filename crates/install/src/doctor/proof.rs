@@ -1,12 +1,11 @@
 //! Asks for a container in the host's PID namespace, and sees that it is refused. Nothing is asked
 //! that the policy would allow, and no probe has a program to run but the engine's own `pause`.
 
-use std::fs::File;
 use std::process::Command;
 
 use anyhow::Result;
 use mountwarden_engines::definition::{PROBE_NAME, PROBE_NAMESPACE};
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::Registration;
 use mountwarden_engines::{self as engines, Guard, Handler, subprocess};
 use mountwarden_node::bundle::CONFIG_NAME;
@@ -23,7 +22,7 @@ use crate::coverage;
 
 const CHECK: Check = Check("refusal");
 
-pub fn refusals(root: &Root, engine: Engine, known: &Registration) -> Vec<Finding> {
+pub fn refusals(root: &Sysroot, engine: Engine, known: &Registration) -> Vec<Finding> {
     if let Some(finding) = would_be_admitted(engine) {
         return vec![finding];
     }
@@ -78,7 +77,7 @@ fn would_be_admitted(engine: Engine) -> Option<Finding> {
     }
 }
 
-fn directly(root: &Root, engine: Engine, guard: &Guard) -> Result<()> {
+fn directly(root: &Sysroot, engine: Engine, guard: &Guard) -> Result<()> {
     let bundle = tempfile::tempdir()?;
     let annotations =
         serde_json::Value::from_iter(engines::definition(engine).probe_annotations.iter().copied());
@@ -89,24 +88,14 @@ fn directly(root: &Root, engine: Engine, guard: &Guard) -> Result<()> {
         "linux": {"namespaces": [{"type": "mount"}]},
         "annotations": annotations,
     });
-    let write = |name: &str, json: serde_json::Value| {
-        let path = bundle.path().join(name);
-        std::fs::write(&path, json.to_string()).map(|()| path)
-    };
-    write(CONFIG_NAME, spec)?;
+    std::fs::write(bundle.path().join(CONFIG_NAME), spec.to_string())?;
     if let Guard::Shim(shim) = guard {
-        return subprocess::run(
-            Command::new(shim).args(["create", "--bundle"]).arg(bundle.path()).arg(PROBE_NAMESPACE),
-            None,
-        );
+        let mut shim = Command::new(shim);
+        shim.args(["create", "--bundle"]).arg(bundle.path()).arg(PROBE_NAMESPACE);
+        return subprocess::run(&mut shim, &[]);
     }
-    let state = write(
-        "state.json",
-        json!({"id": PROBE_NAMESPACE, "bundle": bundle.path(), "pid": std::process::id()}),
-    )?;
-    let hook = root.home.program(HOOK);
-    subprocess::run(
-        Command::new(hook).args(["create-runtime", "--engine", engine.word()]),
-        Some(File::open(state)?),
-    )
+    let state = json!({"id": PROBE_NAMESPACE, "bundle": bundle.path(), "pid": std::process::id()});
+    let mut hook = Command::new(root.home.program(HOOK));
+    hook.args(["create-runtime", "--engine", engine.word()]);
+    subprocess::run(&mut hook, state.to_string().as_bytes())
 }

@@ -3,39 +3,35 @@
 use std::path::Path;
 use std::process::Command;
 
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::{Ledger, Registration};
 use mountwarden_engines::nri::{self, WithoutPlugin};
 use mountwarden_engines::{self as engines, subprocess};
 use mountwarden_node::paths::HOOK;
-use mountwarden_nri::control;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Settings};
 
 use super::{Check, Finding, Status, proof};
 use crate::coverage::{self, Gap, Kind};
 use crate::detect::Node;
+use crate::installed::{self, Installed};
 use crate::{advice, integrity, programs, selinux};
 
 const ENGINE: Check = Check("engine");
 const NRI: Check = Check("nri");
 const REGISTRATION: Check = Check("registration");
 
-pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
+pub fn all(root: &Sysroot, settings: &Settings) -> Vec<Finding> {
     let ledger = match Ledger::read(root) {
         Ok(ledger) => ledger,
         Err(error) => {
-            return vec![
-                REGISTRATION
-                    .fail(error, format!("then {}", advice::install("run mountwarden install"))),
-            ];
+            let fix = format!("then {}", advice::install("run mountwarden install"));
+            return vec![REGISTRATION.fail(error, fix)];
         }
     };
-    let mut findings = Vec::new();
-    for (engine, known) in ledger.registrations() {
-        findings.extend(one(root, &ledger, engine, known, settings));
-    }
-    let node = Node { root, engines: ledger.wirings(root, settings) };
+    let installed = installed::all(root, &ledger, settings);
+    let mut findings = Vec::from_iter(installed.iter().flat_map(one));
+    let node = Node::of(root, &installed);
     let mismatches = node.mismatches(settings).into_iter().filter(|_| ledger.is_installed());
     findings.extend(mismatches.map(|it| Check("settings").fail(it.what, it.fix)));
     let damaged = damage(root, &ledger, settings);
@@ -45,11 +41,8 @@ pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
             format!("set the chart's value engine={engine}"),
             format!("mountwarden install --engine {engine}"),
         );
-        findings.push(REGISTRATION.finding(
-            status,
-            format!("not installed for {engine}"),
-            Some(fix),
-        ));
+        let message = format!("not installed for {engine}");
+        findings.push(REGISTRATION.finding(status, message, Some(fix)));
     }
     if findings.is_empty() {
         findings.push(ENGINE.fail(engines::none_found(), "install one of them"));
@@ -57,7 +50,7 @@ pub fn all(root: &Root, settings: &Settings) -> Vec<Finding> {
     damaged.into_iter().chain(findings).collect()
 }
 
-fn damage(root: &Root, ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
+fn damage(root: &Sysroot, ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
     let programs = integrity::programs(root, ledger).into_iter().filter_map(|program| {
         let fault = format!("{} {}", root.home.program(&program.name).display(), program.fault?);
         Some(REGISTRATION.fail(fault, programs::FIX))
@@ -67,29 +60,24 @@ fn damage(root: &Root, ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
     programs.chain(missing.map(|it| REGISTRATION.fail(it.fault(), it.fix(root)))).collect()
 }
 
-fn one(
-    root: &Root,
-    ledger: &Ledger,
-    engine: Engine,
-    known: &Registration,
-    settings: &Settings,
-) -> Vec<Finding> {
+fn one(installed: &Installed) -> Vec<Finding> {
+    let &Installed { root, engine, known, is_spare, .. } = installed;
     let mut findings = vec![is_up(engine, known)];
     findings.extend(broken_programs(root, engine, known));
     let denied = selinux::check(root, known.wiring.daemon()).err();
     let uninstall = advice::either("set the chart's value uninstall=true", "mountwarden uninstall");
     findings.extend(denied.map(|it| REGISTRATION.fail(it, format!("{uninstall}, until then"))));
     let is_up = findings.iter().all(|finding| finding.status == Status::Ok);
-    let (overwritten, rest): (Vec<_>, Vec<_>) =
-        match coverage::of(root, ledger, engine, known, settings) {
-            Ok(gaps) => gaps.into_iter().partition(|gap| gap.kind == Kind::Registration),
-            Err(error) => {
-                return vec![REGISTRATION.fail(error, "run this as root, on the node itself")];
-            }
-        };
-    let (handlers, is_spare) = (listed(known.wiring.guarded()), ledger.is_spare(engine, known));
-    if known.request.nri {
-        let connected = control::connected_to().ok();
+    let (overwritten, rest): (Vec<_>, Vec<_>) = match coverage::of(installed) {
+        Ok(gaps) => gaps.into_iter().partition(|gap| gap.kind == Kind::Registration),
+        Err(error) => {
+            let fix = format!("then {}", advice::install("run mountwarden install"));
+            return vec![REGISTRATION.fail(error, fix)];
+        }
+    };
+    let handlers = listed(known.wiring.guarded());
+    if let Some(connection) = installed.connection() {
+        let connected = connection.iter();
         findings
             .extend(connected.map(|it| NRI.ok(format!("the plugin serves {it}, for {handlers}"))));
         findings.push(without_plugin(root, engine, known, is_spare));
@@ -107,9 +95,9 @@ fn one(
     findings
 }
 
-fn without_plugin(root: &Root, engine: Engine, known: &Registration, is_spare: bool) -> Finding {
+fn without_plugin(root: &Sysroot, engine: Engine, known: &Registration, is_spare: bool) -> Finding {
     let nri = nri::of(root, engine, &known.wiring);
-    match nri.map(|nri| nri.without_plugin(root, engine, &known.wiring)) {
+    match nri.map(|nri| nri.without_plugin(root, &known.wiring)) {
         Err(error) => NRI.fail(error, format!("correct {engine}'s config")),
         Ok(WithoutPlugin::Refuses) => {
             NRI.ok(format!("it fails closed: {engine}'s config requires the plugin"))
@@ -132,7 +120,7 @@ fn is_up(engine: Engine, known: &Registration) -> Finding {
 }
 
 /// A shim's `--version` is its runtime's, so this tries both.
-fn broken_programs(root: &Root, engine: Engine, known: &Registration) -> Vec<Finding> {
+fn broken_programs(root: &Sysroot, engine: Engine, known: &Registration) -> Vec<Finding> {
     let hook = root.home.program(HOOK);
     let (runtime, reinstall) = (advice::setting("runtime"), coverage::reinstall(engine, known));
     let fix = format!("check {runtime} and the handlers beside it; then {reinstall}");

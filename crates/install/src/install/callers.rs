@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use mountwarden_engines::edit::{Root, View};
+use mountwarden_engines::edit::{Sysroot, View};
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_engines::shims::Shims;
 use mountwarden_engines::{self as engines, Request, cri_pods};
@@ -10,7 +10,7 @@ use mountwarden_policy::{Engine, Keyword};
 use mountwarden_scan::running;
 
 /// The engines' config files that name us by someone else's doing.
-pub fn configs(root: &Root, ledger: &Ledger) -> Vec<PathBuf> {
+pub fn configs(root: &Sysroot, ledger: &Ledger) -> Vec<PathBuf> {
     let mentions = |engine| {
         let view = View::without(root, ledger.changes_of(engine)).ok()?;
         let known = ledger.engines.get(&engine);
@@ -28,11 +28,10 @@ pub fn configs(root: &Root, ledger: &Ledger) -> Vec<PathBuf> {
 /// Where an engine may answer.
 pub fn sockets(ledger: &Ledger) -> Vec<PathBuf> {
     let usual = Engine::ALL.iter().flat_map(|&engine| engines::usual_sockets(engine));
-    let known = ledger.registrations().filter_map(|(_, known)| known.wiring.socket.clone());
-    known.chain(usual.map(Into::into)).collect()
+    ledger.sockets().map(|(_, socket)| socket.into()).chain(usual.map(Into::into)).collect()
 }
 
-pub fn has_containers(root: &Root, sockets: &[PathBuf]) -> bool {
+pub fn has_containers(root: &Sysroot, sockets: &[PathBuf]) -> bool {
     // These come first, since one that starts meanwhile then has a bundle.
     let mut waiting =
         sockets.iter().filter(|_| root.is_live).flat_map(|it| cri_pods::waiting_specs(it));

@@ -20,12 +20,12 @@ use anyhow::{Result, anyhow, bail, ensure};
 use mountwarden_console::options::keyword;
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_engines as engines;
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::home;
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_node::paths::CLI;
 use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Settings, Verdict};
+use mountwarden_policy::{Engine, Settings};
 use mountwarden_scan::containers::{self, Scan};
 use plan::Plan;
 
@@ -50,8 +50,8 @@ pub struct Target {
 
 impl Target {
     /// No other run starts until the lock is dropped.
-    fn open(&self) -> Result<(Root, Option<File>)> {
-        let root = self.root.as_deref().map_or_else(Root::live, Root::at)?;
+    fn open(&self) -> Result<(Sysroot, Option<File>)> {
+        let root = self.root.as_deref().map_or_else(Sysroot::live, Sysroot::at)?;
         let lock = (!self.dry_run).then(|| root.lock()).transpose()?;
         Ok((root, lock))
     }
@@ -102,8 +102,8 @@ impl Args {
                 .map_err(|lack| anyhow!("{lack:#}. Nothing was changed: {}", kernel::FIX))?;
         }
         if let Some(prefix) = &self.prefix {
-            let old = root.real(&root.home.prefix);
-            let is_in_use = root.exists(root.home.program(CLI)) && old != root.real(prefix);
+            let is_another = !root.is_same(&root.home.prefix, prefix);
+            let is_in_use = root.exists(root.home.program(CLI)) && is_another;
             root.home.move_to(prefix, is_in_use);
         }
         places::check_prefix(&root, &root.home.prefix)?;
@@ -138,7 +138,7 @@ fn remarks(node: &Node, settings: &Settings, updates: Updates) -> Vec<String> {
 
 /// Those that could not be repaired. Another handler's may be yet to come, as a GPU operator's is,
 /// and a machine image may get any of them later.
-fn report_missing_runtimes(root: &Root, ledger: &Ledger) -> Result<Outcome> {
+fn report_missing_runtimes(root: &Sysroot, ledger: &Ledger) -> Result<Outcome> {
     let settings = node_files::settings(root).unwrap_or_default();
     let mut missing = integrity::runtimes(root, ledger, &settings);
     missing.retain(|runtime| !runtime.is_there);
@@ -150,7 +150,7 @@ fn report_missing_runtimes(root: &Root, ledger: &Ledger) -> Result<Outcome> {
     Ok(if stops_pods { Outcome::Findings } else { Outcome::Fine })
 }
 
-fn choose_engine(root: &Root, ledger: &Ledger) -> Result<Engine> {
+fn choose_engine(root: &Sysroot, ledger: &Ledger) -> Result<Engine> {
     let found = match ledger.is_installed() {
         true => Vec::from_iter(ledger.registered()),
         false => engines::detect(root),
@@ -165,7 +165,7 @@ fn would_refuse_any(engine: Engine, plan: &Plan) -> Result<bool> {
     let socket = plan.wiring.socket.as_deref().map(|socket| (engine, socket));
     let Scan { mut all, unseen, .. } = Scan::of_node(&plan.policy.policy, &plan.settings, socket)?;
     unseen.iter().for_each(output::note);
-    all.retain(|one| one.decision.verdict == Verdict::Deny && one.engine == Some(engine));
+    all.retain(|one| one.is_denied() && one.engine == Some(engine));
     if all.is_empty() {
         return Ok(false);
     }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use mountwarden_engines::edit::{Change, Kind, Root, TomlFile, View};
+use anyhow::{Context, Result, ensure};
+use mountwarden_engines::edit::{Change, Kind, Sysroot, TomlFile, View};
 use mountwarden_engines::shims::Runtimes;
 use mountwarden_linux::files::Trust;
 use mountwarden_node::config::policy_files::{self, Invalid};
@@ -32,8 +32,8 @@ impl ValidPolicy {
     /// A node that is guarded already keeps the built-in policy, rather than being opened.
     /// `observe` never overrides a mode that the node has: that could loosen it, or take its
     /// unions and FUSE from pods that rely on them.
-    pub fn read(root: &Root, is_guarded: bool, observe: bool) -> Result<Self> {
-        let dir = root.real(CONFIG_DIR);
+    pub fn read(root: &Sysroot, is_guarded: bool, observe: bool) -> Result<Self> {
+        let dir = root.real(CONFIG_DIR).context(CONFIG_DIR)?;
         let sources = match root.is_live {
             true => snapshot(&dir),
             false => policy_files::list(&dir, Trust::AnyOwner)
@@ -43,7 +43,7 @@ impl ValidPolicy {
         for source in &mut sources {
             source.name = source.name.replacen(&*dir.to_string_lossy(), CONFIG_DIR, 1);
         }
-        let store = Store { config_dir: &dir, file: &root.real(LAST_VALID_POLICY) };
+        let store = Store { config_dir: &dir, file: &root.real(LAST_VALID_POLICY)? };
         let compile = |sources: &[Source]| {
             anyhow::Ok(store.compile_successor(sources).map_err(Invalid)?.policy)
         };
@@ -72,13 +72,13 @@ impl ValidPolicy {
     }
 
     /// Keeps it for the day that the files are wrong.
-    pub fn store(&self, root: &Root) -> Result<()> {
-        let (config_dir, file) = (root.real(CONFIG_DIR), root.real(LAST_VALID_POLICY));
+    pub fn store(&self, root: &Sysroot) -> Result<()> {
+        let (config_dir, file) = (root.real(CONFIG_DIR)?, root.real(LAST_VALID_POLICY)?);
         Store { config_dir: &config_dir, file: &file }.save(&self.sources, &self.policy)
     }
 }
 
-pub fn settings(root: &Root) -> Result<Settings> {
+pub fn settings(root: &Sysroot) -> Result<Settings> {
     if root.is_live {
         return Ok(settings_file::parse(NODE_SETTINGS.as_ref())?);
     }
@@ -109,7 +109,7 @@ pub fn settings_change(
     for (key, value) in &updates.values {
         match value {
             Some(value) => file.set(&[], key, value.clone())?,
-            None => drop(file.document.remove(key)),
+            None => file.remove(&[], key),
         }
     }
     for (name, runtime) in runtimes {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use mountwarden_console::output;
-use mountwarden_engines::edit::{Change, Kind, Root, Step, View};
-use mountwarden_engines::ledger::{self, Ledger, Plugin, Registration, either};
+use mountwarden_engines::edit::{Change, Kind, Step, Sysroot, View};
+use mountwarden_engines::ledger::{self, Ledger, NriRegistration, Registration, either};
 use mountwarden_engines::shims::Shims;
 use mountwarden_engines::{self as engines, Guard, Request, Wiring, nri};
 use mountwarden_node::paths::SHIM;
@@ -17,7 +17,7 @@ use super::uninstall::Removal;
 use super::units::{self, AGENT, PLUGIN};
 use super::{Args, plugin};
 use crate::detect::Node;
-use crate::{places, programs, selinux};
+use crate::{installed, places, programs, selinux};
 
 pub struct Plan {
     pub policy: ValidPolicy,
@@ -35,11 +35,11 @@ pub enum Way {
     /// The engine's config is to name the shim or the hook.
     Config(Box<Switch>),
     /// With how long it may take to connect.
-    Nri(Box<Plugin>, Duration),
+    Nri(Box<NriRegistration>, Duration),
 }
 
 impl Plan {
-    pub fn new(root: &Root, ledger: &Ledger, engine: Engine, args: &Args) -> Result<Self> {
+    pub fn new(root: &Sysroot, ledger: &Ledger, engine: Engine, args: &Args) -> Result<Self> {
         let policy = ValidPolicy::read(root, ledger.is_installed(), args.observe)?;
         let settings = node_files::settings(root)?;
         let previous = ledger.engines.get(&engine).cloned().unwrap_or_default();
@@ -57,7 +57,7 @@ impl Plan {
             if let Some(other) = other {
                 bail!("the plugin serves {other}; run mountwarden uninstall --nri first");
             }
-            nri::of(root, engine, &wiring)?.check(root, engine, &wiring)?;
+            nri::of(root, engine, &wiring)?.check(root, &wiring)?;
         }
         // An install that is there already must still be able to upgrade and repair itself.
         let is_known =
@@ -79,7 +79,7 @@ impl Plan {
         };
         let mut shared =
             Vec::from_iter(policy.first.clone().or(default_files.rev().find(is_intact).cloned()));
-        let mut node = Node { root, engines: ledger.wirings(root, &settings) };
+        let mut node = Node::of(root, &installed::all(root, ledger, &settings));
         let added = node.engines.insert(engine, wiring.clone()).is_none().then_some(engine);
         let admins = node_files::admins_settings(&shared_view)?;
         let updates = node.updates(&settings, &admins, added, &policy.policy)?;
@@ -119,7 +119,7 @@ impl Plan {
         let way = match args.nri {
             true => {
                 let timeout = Duration::from_secs(options.restart_timeout);
-                Way::Nri(Plugin { engine, registration: next }.into(), timeout)
+                Way::Nri(NriRegistration { engine, registration: next }.into(), timeout)
             }
             false => Way::Config(Switch::plan(engine, &view, ledger, Some(next), options)?.into()),
         };
@@ -138,7 +138,7 @@ impl Plan {
         self.switch().map_or(&[], |switch| &switch.steps)
     }
 
-    fn ensure_writable(&self, root: &Root) -> Result<()> {
+    fn ensure_writable(&self, root: &Sysroot) -> Result<()> {
         let needed = |steps: &[Step]| {
             Vec::from_iter(
                 steps.iter().filter(|it| it.is_needed(root)).map(|it| it.path().to_owned()),
@@ -157,7 +157,7 @@ impl Plan {
         Ok(())
     }
 
-    pub fn show(&self, root: &Root) -> Result<()> {
+    pub fn show(&self, root: &Sysroot) -> Result<()> {
         if !self.preparation.iter().chain(self.engine_steps()).any(|step| step.is_needed(root)) {
             output::line("No file would change.")?;
         }
@@ -165,7 +165,7 @@ impl Plan {
         self.switch().map_or(Ok(()), |switch| switch.show(root))
     }
 
-    pub fn run(&self, root: &Root, ledger: &mut Ledger) -> Result<()> {
+    pub fn run(&self, root: &Sysroot, ledger: &mut Ledger) -> Result<()> {
         let verb = |unit: &units::Unit| match unit.is_outdated_by(root, &self.preparation) {
             true => "restart",
             false => "start",
@@ -194,7 +194,7 @@ impl Plan {
         Ok(())
     }
 
-    fn prepare(&self, root: &Root, ledger: &mut Ledger) -> Result<()> {
+    fn prepare(&self, root: &Sysroot, ledger: &mut Ledger) -> Result<()> {
         if AGENT.is_in(&ledger.shared) && !AGENT.is_in(&self.shared) {
             AGENT.systemctl(root, "stop");
         }
@@ -219,7 +219,7 @@ impl Plan {
 }
 
 /// Fails where most pods would go unguarded, now or after the next boot.
-fn ensure_no_gap(root: &Root, engine: Engine, wiring: &Wiring) -> Result<()> {
+fn ensure_no_gap(root: &Sysroot, engine: Engine, wiring: &Wiring) -> Result<()> {
     const ACCEPT: &str = "pass --accept-gaps, or set the chart's acceptGaps=true";
     if let Some(default) = wiring.handlers.first()
         && let Guard::Missing(why) = &default.guard
@@ -232,7 +232,7 @@ fn ensure_no_gap(root: &Root, engine: Engine, wiring: &Wiring) -> Result<()> {
     }
     let regenerated = (engines::definition(engine).regenerated_by)(root, wiring);
     ensure!(
-        regenerated.is_none() || wiring.changes.is_empty(),
+        regenerated.is_none(),
         "{} writes {engine}'s config anew at each boot, which would drop mountwarden. Nothing was \
          changed. Use mountwarden install --nri, or the chart's nri.enabled=true. To edit the file \
          all the same, {ACCEPT}",

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use mountwarden_engines::edit::{Root, Step};
-use mountwarden_engines::ledger::{Ledger, Plugin};
+use mountwarden_engines::edit::{Step, Sysroot};
+use mountwarden_engines::ledger::{Ledger, NriRegistration};
 use mountwarden_engines::nri;
 use mountwarden_nri::control;
 
@@ -13,9 +13,9 @@ use super::units::{self, PLUGIN};
 
 /// Waits for it to connect, unless it or its engine is left for someone else to start.
 pub fn register(
-    root: &Root,
+    root: &Sysroot,
     ledger: &mut Ledger,
-    plugin: &Plugin,
+    plugin: &NriRegistration,
     verb: &str,
     timeout: Duration,
 ) -> Result<()> {
@@ -40,9 +40,12 @@ pub fn register(
     Err(anyhow!("{error:#}; read journalctl -t mountwarden -u mountwarden-nri"))
 }
 
-pub fn ensure_not_required(root: &Root, Plugin { engine, registration }: &Plugin) -> Result<()> {
+pub fn ensure_not_required(
+    root: &Sysroot,
+    NriRegistration { engine, registration }: &NriRegistration,
+) -> Result<()> {
     ensure!(
-        !nri::of(root, *engine, &registration.wiring).is_ok_and(|nri| nri.requires_plugin()),
+        !nri::of(root, *engine, &registration.wiring).is_ok_and(|nri| nri.requires_plugin),
         "{engine}'s config requires the plugin, and no container would start without it, so nothing \
          was changed. Take {} out of its required plugins, restart it, and run this again",
         nri::PLUGIN_NAME
@@ -57,7 +60,7 @@ pub fn removal(ledger: &Ledger) -> Vec<Step> {
     }
 }
 
-pub fn unregister(root: &Root, ledger: &mut Ledger) -> Result<()> {
+pub fn unregister(root: &Sysroot, ledger: &mut Ledger) -> Result<()> {
     ledger.plugin = None;
     ledger.save(root)?;
     if PLUGIN.is_in(&ledger.shared) && root.exists(PLUGIN.file()) {

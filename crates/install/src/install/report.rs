@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_node::paths::{AGENT, CLI};
 use mountwarden_nri::control;
@@ -16,7 +16,7 @@ use crate::coverage;
 
 impl Args {
     /// Says what is guarded now, or what that waits for.
-    fn report_state(&self, root: &Root, engine: Engine, plan: &Plan) -> Result<Outcome> {
+    fn report_state(&self, root: &Sysroot, engine: Engine, plan: &Plan) -> Result<Outcome> {
         let (mode, guarded) = (plan.policy.policy.mode.value, listed(plan.wiring.guarded()));
         let is_down =
             root.is_live && plan.wiring.socket.is_some() && plan.wiring.daemon().is_none();
@@ -54,22 +54,20 @@ impl Args {
 
     pub(super) fn report(
         &self,
-        root: &Root,
+        root: &Sysroot,
         ledger: &Ledger,
         engine: Engine,
         plan: &Plan,
     ) -> Result<Outcome> {
-        let mut gaps = coverage::of_config(root, engine, &plan.wiring, &plan.settings);
-        let mut outcome = Outcome::Fine;
-        if !self.target.dry_run {
-            outcome = self.report_state(root, engine, plan)?;
-            if root.is_live {
+        let is_done = !self.target.dry_run;
+        let outcome = if is_done { self.report_state(root, engine, plan)? } else { Outcome::Fine };
+        // Beside the shim, the gaps are the shim's, which doctor names.
+        let mut gaps = Vec::new();
+        if !(self.nri && ledger.engines.contains_key(&engine)) {
+            gaps = coverage::of_config(root, engine, &plan.wiring, &plan.settings);
+            if is_done && root.is_live {
                 gaps.extend(coverage::of_running(engine, &plan.wiring, &plan.settings)?);
             }
-        }
-        // Then the gaps are those of the shim, which doctor names.
-        if self.nri && ledger.engines.contains_key(&engine) {
-            gaps.clear();
         }
         for gap in gaps {
             output::line(output::paint(output::Tone::Caution, format!("Unguarded: {}", gap.what)))?;

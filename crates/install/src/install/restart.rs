@@ -46,7 +46,7 @@ impl Restart {
     pub fn run(&self, wiring: &Wiring, replaces: Option<Daemon>) -> Result<()> {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &self.command]);
-        let (status, printed) = subprocess::capture(&mut shell, None, self.timeout)?;
+        let (status, printed) = subprocess::capture(&mut shell, &[], self.timeout)?;
         ensure!(status.success(), "`{}` failed ({status}): {printed}", self.command);
 
         let is_back = || {

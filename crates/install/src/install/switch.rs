@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use mountwarden_console::output;
 use mountwarden_engines::daemon::Daemon;
-use mountwarden_engines::edit::{Root, Step, View};
+use mountwarden_engines::edit::{Step, Sysroot, View};
 use mountwarden_engines::ledger::{Ledger, Registration, either};
 use mountwarden_engines::{self as engines, Wiring, cri};
 use mountwarden_policy::Engine;
@@ -72,7 +72,7 @@ impl Switch {
         Ok(Self { engine, previous, next, steps, fallback, daemon, is_outdated, restart })
     }
 
-    pub fn show(&self, root: &Root) -> Result<()> {
+    pub fn show(&self, root: &Sysroot) -> Result<()> {
         self.steps.iter().try_for_each(|step| step.show(root))?;
         let announce = |restart: &Restart| output::line(format!("Would run: {}", restart.command));
         self.restart.iter().try_for_each(announce)
@@ -83,7 +83,7 @@ impl Switch {
         self.is_outdated && self.daemon.is_some() && self.restart.is_none()
     }
 
-    pub fn run(&self, root: &Root, ledger: &mut Ledger) -> Result<()> {
+    pub fn run(&self, root: &Sysroot, ledger: &mut Ledger) -> Result<()> {
         let mut interim = self.next.clone().or(self.previous.clone()).unwrap_or_default();
         let socket_only = Wiring { socket: interim.wiring.socket.clone(), ..Wiring::default() };
         let outdated = self.daemon.map(|daemon| daemon.0);
@@ -128,7 +128,7 @@ impl Switch {
         self.record(root, ledger, self.next.clone().map(|next| Registration { outdated, ..next }))
     }
 
-    fn fall_back(&self, root: &Root, ledger: &mut Ledger) -> Result<()> {
+    fn fall_back(&self, root: &Sysroot, ledger: &mut Ledger) -> Result<()> {
         let (registration, steps) = &self.fallback;
         (steps.iter().try_for_each(|step| step.apply(root)))
             .context("the old config could not be restored; run mountwarden uninstall")?;
@@ -137,7 +137,7 @@ impl Switch {
         Ok(())
     }
 
-    fn record(&self, root: &Root, ledger: &mut Ledger, now: Option<Registration>) -> Result<()> {
+    fn record(&self, root: &Sysroot, ledger: &mut Ledger, now: Option<Registration>) -> Result<()> {
         ledger.engines.remove(&self.engine);
         ledger.engines.extend(now.map(|registration| (self.engine, registration)));
         ledger.save(root)
@@ -145,7 +145,7 @@ impl Switch {
 }
 
 /// Names each text file that it changes.
-pub fn apply_and_report(step: &Step, root: &Root) -> Result<()> {
+pub fn apply_and_report(step: &Step, root: &Sysroot) -> Result<()> {
     let is_needed = step.is_needed(root);
     step.apply(root)?;
     match step {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::edit::{Root, Step, View};
+use mountwarden_engines::edit::{Step, Sysroot, View};
 use mountwarden_engines::ledger::{self, Ledger};
 use mountwarden_node::config::settings_file;
 use mountwarden_node::paths::{CLI, LAST_VALID_POLICY, LAST_VALID_SETTINGS, LIB_DIR};
@@ -98,7 +98,7 @@ pub struct Removal {
 }
 
 impl Removal {
-    pub fn plan(root: &Root, ledger: &Ledger, awaits_restart: bool) -> Self {
+    pub fn plan(root: &Sysroot, ledger: &Ledger, awaits_restart: bool) -> Self {
         let configs = callers::configs(root, ledger);
         let in_use = match configs.first() {
             Some(path) => {
@@ -109,7 +109,7 @@ impl Removal {
         Self { in_use, sockets: callers::sockets(ledger) }
     }
 
-    fn steps(&mut self, root: &Root, ledger: &Ledger) -> Result<Vec<Step>> {
+    fn steps(&mut self, root: &Sysroot, ledger: &Ledger) -> Result<Vec<Step>> {
         if self.in_use.is_none() && callers::has_containers(root, &self.sockets) {
             self.in_use = Some("containers that started under it still call it".into());
         }
@@ -139,7 +139,7 @@ impl Removal {
         Ok(steps)
     }
 
-    pub fn run(&mut self, root: &Root, ledger: &Ledger) -> Result<()> {
+    pub fn run(&mut self, root: &Sysroot, ledger: &Ledger) -> Result<()> {
         let steps = self.steps(root, ledger)?;
         if AGENT.is_in(&ledger.shared) && root.exists(AGENT.file()) {
             AGENT.systemctl(root, "stop");

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_engines::edit::{Change, Kind, Root, Step};
+use mountwarden_engines::edit::{Change, Kind, Step, Sysroot};
 use mountwarden_engines::home::DEFAULT_PREFIX;
 use mountwarden_engines::subprocess;
 use mountwarden_node::paths;
@@ -37,7 +37,7 @@ pub fn systemd_runs() -> bool {
 }
 
 /// The packaged unit for the metrics names the default prefix.
-pub fn metrics_drop_in(root: &Root) -> Option<Change> {
+pub fn metrics_drop_in(root: &Sysroot) -> Option<Change> {
     let unit = include_str!("../../../../config/systemd/mountwarden-metrics.service");
     let command = unit.lines().find(|line| line.starts_with("ExecStart="))?;
     (root.home.prefix.as_os_str() != DEFAULT_PREFIX).then(|| Change {
@@ -58,8 +58,8 @@ impl Unit {
     }
 
     /// `None` if the admin has put a unit of their own there, or masked it.
-    pub fn change(&self, root: &Root, changes: &[Change]) -> Option<Change> {
-        let is_free = root.entry(&self.file()).symlink_metadata().is_err();
+    pub fn change(&self, root: &Sysroot, changes: &[Change]) -> Option<Change> {
+        let is_free = root.symlink_metadata(&self.file()).is_err();
         let after = root.home.relocate(self.text);
         let change = Change { path: self.file(), kind: Kind::DropIn, before: None, after };
         (is_free || self.is_in(changes)).then_some(change)
@@ -70,7 +70,7 @@ impl Unit {
     }
 
     /// Whether it must restart after these steps.
-    pub fn is_outdated_by(&self, root: &Root, steps: &[Step]) -> bool {
+    pub fn is_outdated_by(&self, root: &Sysroot, steps: &[Step]) -> bool {
         let own = [self.file(), root.home.program(self.program)];
         steps.iter().any(|step| own.iter().any(|it| it == step.path()) && step.is_needed(root))
     }
@@ -84,7 +84,7 @@ impl Unit {
     }
 
     /// Tells systemd to start, restart or stop it. Whoever needs it running asks it afterwards.
-    pub fn systemctl(&self, root: &Root, verb: &str) {
+    pub fn systemctl(&self, root: &Sysroot, verb: &str) {
         let call = |args: &[&str]| subprocess::output(Command::new("systemctl").args(args));
         let run = || -> Result<_> { call(&["daemon-reload"]).and(call(&[verb, self.name])) };
         if root.is_live

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_engines as engines;
-use mountwarden_engines::edit::{Change, Root, Step, View};
+use mountwarden_engines::edit::{Change, Step, Sysroot, View};
 use mountwarden_engines::ledger::{Ledger, either};
 use mountwarden_engines::shims::{Runtimes, Shims};
 use mountwarden_node::paths::NODE_SETTINGS;
@@ -15,9 +15,9 @@ use super::node_files::{self, ValidPolicy};
 use super::switch::apply_and_report;
 use super::{remarks, report_missing_runtimes, units};
 use crate::detect::Node;
-use crate::programs;
+use crate::{installed, programs};
 
-pub fn run(root: &Root, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome> {
+pub fn run(root: &Sysroot, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome> {
     if !ledger.is_installed() {
         output::line("No engine calls mountwarden yet. To guard this node: mountwarden install")?;
         return Ok(Outcome::Fine);
@@ -64,12 +64,12 @@ fn is_settings(change: &Change) -> bool {
 
 /// Our change to `node.toml` in place of `old`, and the steps that make it.
 fn update_settings(
-    root: &Root,
+    root: &Sysroot,
     ledger: &Ledger,
     old: &[Change],
 ) -> Result<(Option<Change>, Vec<Step>)> {
     let (settings, view) = (node_files::settings(root)?, View::without(root, old)?);
-    let node = Node { root, engines: ledger.wirings(root, &settings) };
+    let node = Node::of(root, &installed::all(root, ledger, &settings));
     // A mistake in the policy must not stop a repair.
     let policy =
         ValidPolicy::read(root, true, false).map_or_else(|_| Policy::builtin(), |it| it.policy);
@@ -82,7 +82,7 @@ fn update_settings(
     Ok((change, steps))
 }
 
-fn moved_runtimes(root: &Root, ledger: &Ledger, settings: &Settings) -> Runtimes {
+fn moved_runtimes(root: &Sysroot, ledger: &Ledger, settings: &Settings) -> Runtimes {
     let mut shims = Shims::new(root, settings, &[]);
     let before = shims.runtimes.clone();
     // Each engine's config and PATH say where it would look itself. The standard directories serve

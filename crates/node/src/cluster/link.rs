@@ -15,14 +15,14 @@ pub const TIMEOUT: Duration = Duration::from_secs(4);
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    Happened(Happening),
+    Happened(PodEvent),
     LacksNamespace(String),
     LacksClaims(Pod),
 }
 
 /// What is to become an Event on a pod.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Happening {
+pub struct PodEvent {
     pub pod: Pod,
     pub reason: String,
     pub is_warning: bool,

@@ -15,7 +15,8 @@ use crate::state::stored;
 
 const FORMAT: u32 = 1;
 
-pub trait Record: Serialize + DeserializeOwned + PartialEq {
+/// What the node keeps of one kind of object in the cluster.
+pub trait Cached: Serialize + DeserializeOwned + PartialEq {
     const DIR: &str;
 
     fn dir() -> PathBuf {
@@ -75,7 +76,7 @@ pub struct Namespace {
     pub labels: Labels,
 }
 
-impl Record for Namespace {
+impl Cached for Namespace {
     const DIR: &str = "namespaces";
 }
 
@@ -86,7 +87,7 @@ pub struct Claims {
     pub host_paths: Vec<PathBuf>,
 }
 
-impl Record for Claims {
+impl Cached for Claims {
     const DIR: &str = "claims";
 }
 
@@ -96,7 +97,7 @@ pub fn is_object_name(name: &str) -> bool {
     (1..=253).contains(&name.len()) && !name.starts_with('.') && name.bytes().all(is_plain)
 }
 
-fn path_of<R: Record>(name: &str) -> Result<PathBuf> {
+fn path_of<R: Cached>(name: &str) -> Result<PathBuf> {
     ensure!(is_object_name(name), "no object in a cluster can have that name");
     Ok(R::dir().join(name))
 }

@@ -101,12 +101,10 @@ impl Store<'_> {
 
     /// The policy in force with all of its grants, and its files.
     pub fn in_force(&self) -> (Vec<Source>, Policy) {
-        let stored = || {
-            let sources = self.stored_sources().ok()??;
-            language::compile(&sources).ok().map(|compiled| (sources, compiled))
-        };
-        let found = self.compile().ok().or_else(stored);
-        found.map_or_else(|| (Vec::new(), Policy::builtin()), |(sources, it)| (sources, it.policy))
+        let stored = || Some((self.stored_sources().ok()??, self.last_valid().ok()??));
+        let compiled = || self.compile().ok().map(|(sources, it)| (sources, it.policy));
+        let current = self.cached(&Identity::Standalone).ok().and_then(|_| stored());
+        current.or_else(compiled).or_else(stored).unwrap_or_else(|| (Vec::new(), Policy::builtin()))
     }
 
     /// While it is held, a start that finds the files changed waits a moment before it reads them.

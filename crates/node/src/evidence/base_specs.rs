@@ -3,14 +3,15 @@
 //! A pod chooses its own handler, so the base spec of any handler counts for all.
 
 use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use mountwarden_policy::Settings;
 use mountwarden_policy::evidence::{Declared, DeclaredDevice};
-use mountwarden_policy::pattern::{clean, fits};
+use mountwarden_policy::pattern::clean;
 use mountwarden_policy::spec::{Linux, Mount, parse_json};
+use mountwarden_policy::text::quoted;
+use mountwarden_sources::imports;
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
@@ -47,25 +48,16 @@ fn named_in(configs: &[PathBuf], unread: &mut Vec<String>) -> BTreeSet<PathBuf> 
     let (mut pending, mut seen, mut base_specs) =
         (configs.to_vec(), BTreeSet::new(), BTreeSet::new());
     while let Some(pattern) = pending.pop() {
-        for path in expand(&pattern, unread).into_iter().filter(|path| seen.insert(path.clone())) {
+        let paths = imports::expand(&pattern, &mut |dir| super::list(CONFIG, dir, unread));
+        unread
+            .extend(paths.as_ref().err().map(|it| format!("{CONFIG} {}: {it}", quoted(&pattern))));
+        for path in paths.into_iter().flatten().filter(|path| seen.insert(path.clone())) {
             let config = super::read(CONFIG, &path, unread, parse).unwrap_or_default();
             pending.extend(config.imports.iter().map(|import| clean(path.with_file_name(import))));
             base_specs.extend(config.base_specs.into_iter().filter(|path| path.is_absolute()));
         }
     }
     base_specs
-}
-
-fn expand(pattern: &Path, unread: &mut Vec<String>) -> Vec<PathBuf> {
-    let has_wildcard = pattern.as_os_str().as_bytes().contains(&b'*');
-    let (true, Some(parent), Some(name)) = (has_wildcard, pattern.parent(), pattern.file_name())
-    else {
-        return vec![pattern.into()];
-    };
-    let dirs = expand(parent, unread);
-    let mut paths = Vec::from_iter(dirs.iter().flat_map(|dir| super::list(CONFIG, dir, unread)));
-    paths.retain(|path| fits(name.as_bytes(), path.file_name().unwrap_or_default().as_bytes()));
-    paths
 }
 
 fn parse(bytes: &[u8]) -> Result<Config> {

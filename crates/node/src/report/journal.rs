@@ -8,7 +8,7 @@ use mountwarden_policy::model::Allowance;
 use mountwarden_policy::text::{ascii_json, printable, shortened};
 use mountwarden_policy::{Identity, Keyword, Rule, Verdict};
 
-use crate::cluster::link::{self, Happening, Message};
+use crate::cluster::link::{self, Message, PodEvent};
 use crate::report::counters;
 use crate::state::record::Record;
 
@@ -153,7 +153,7 @@ impl<'a> Subject<'a> {
         if let Some((pod, (_, reason))) = pod.zip(Event::FOR_OWNERS.iter().find(|it| it.0 == event))
         {
             let (pod, reason, is_warning) = (pod.clone(), (*reason).into(), event != Event::HEALED);
-            link::tell(&Message::Happened(Happening { pod, reason, is_warning, message }));
+            link::tell(&Message::Happened(PodEvent { pod, reason, is_warning, message }));
         }
     }
 

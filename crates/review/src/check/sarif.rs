@@ -1,6 +1,5 @@
 //! Results as SARIF 2.1.0, which CI systems show beside the lines of a change.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use mountwarden_policy::language::writer;
 use mountwarden_policy::model::Allowance;
 use mountwarden_policy::text::{printable, quoted};
 use mountwarden_policy::{Decision, Identity, Keyword, Rule, Verdict};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -73,16 +73,12 @@ fn message(text: &str) -> Value {
     json!({"text": text})
 }
 
-/// A relative path stays so, for CI to find it in the checkout.
+/// A file's URI. A relative path stays so, for CI to find it in the checkout.
 fn uri(path: &Path) -> String {
-    let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
-    for &byte in path.strip_prefix(".").unwrap_or(path).as_os_str().as_bytes() {
-        match byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-            true => uri.push(byte.into()),
-            false => uri += &format!("%{byte:02X}"),
-        }
-    }
-    uri
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let bytes = path.strip_prefix(".").unwrap_or(path).as_os_str().as_encoded_bytes();
+    format!("{}{}", if path.is_absolute() { "file://" } else { "" }, percent_encode(bytes, ESCAPED))
 }
 
 fn rules() -> impl Iterator<Item = Value> {

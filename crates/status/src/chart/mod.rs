@@ -9,11 +9,12 @@ use std::fs;
 
 use anyhow::{Context, Result, anyhow};
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::edit::Root;
+use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_install::held::Held;
 use mountwarden_linux::files::if_present;
 use mountwarden_node::paths::{CLUSTER_DIR, LIB_DIR};
+use mountwarden_nri::control;
 use serde::de::DeserializeOwned;
 
 use crate::health::Daemons;
@@ -38,7 +39,8 @@ impl Command {
             Self::Prepare => files::recover().and_then(|()| settings::set(input()?))?,
             Self::Offer => output::json_line(&offer::consider(input()?)?)?,
             Self::Ready => {
-                let fault = Daemons::ask(&Ledger::read(&Root::live()?)?).fault();
+                let plugin = Ledger::read(&Sysroot::live()?)?.plugin;
+                let fault = Daemons::ask(plugin.map(|_| control::connected_to().is_ok())).fault();
                 fault.map_or(Ok(()), |fault| Err(anyhow!(fault)))?;
             }
             Self::Report => output::json_line(&report::of_node()?)?,
@@ -53,7 +55,7 @@ fn leave() -> Result<()> {
     settings::set(Default::default())?;
     Held::clear()?;
     if_present(fs::remove_dir_all(CLUSTER_DIR))?;
-    Root::live()?.remove_if_empty(LIB_DIR.as_ref());
+    Sysroot::live()?.remove_if_empty(LIB_DIR.as_ref());
     Ok(())
 }
 

@@ -12,11 +12,11 @@ use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::paths::{CONFIG_DIR, POLICY_DROP_INS};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::refusals::kubelet_has_pod;
+use mountwarden_policy::Policy;
 use mountwarden_policy::language::{Problem, Source};
 use mountwarden_policy::text::{listed, printable, shortened};
-use mountwarden_policy::{Policy, Verdict};
 use mountwarden_scan::command::refused_already;
-use mountwarden_scan::containers::{Judged, Scan, State};
+use mountwarden_scan::containers::{Scan, Scanned, State};
 use mountwarden_scan::stopped::slot_of;
 
 use super::files::{self, Files};
@@ -24,7 +24,7 @@ use super::files::{self, Files};
 const MAX_REASON_CHARS: usize = 900;
 const MAX_NAME_BYTES: usize = 255;
 
-/// Returns why it is held back, if it is.
+/// Takes the policy, or returns why it is held back.
 pub fn consider(offer: Offer) -> Result<Option<String>> {
     files::recover()?;
     let (old, earlier) = (files::on_node(), Held::read());
@@ -80,14 +80,16 @@ fn compile(new: &Files) -> Result<Policy, Vec<Problem>> {
     Ok(Store::of_node().compile_successor(&sources)?.policy)
 }
 
-/// `known` stood in the way of an earlier offer.
+/// The containers that `policy` would newly refuse. `known` stood in the way of an earlier offer.
 fn obstacles(policy: &Policy, known: &[Obstacle]) -> Result<Vec<Obstacle>> {
     let settings = settings_file::load().settings;
     let facts = Facts::new(&settings, Stage::Stopped);
     let all = Scan::of_node(policy, &settings, None)?.all;
+    if known.is_empty() && !all.iter().any(Scanned::is_denied) {
+        return Ok(Vec::new());
+    }
     let already = refused_already(&settings)?;
-    let refused = all.iter().filter(|one| one.decision.verdict == Verdict::Deny);
-    let obstacle = |one: &Judged| Obstacle {
+    let obstacle = |one: &Scanned| Obstacle {
         identity: one.identity.clone(),
         allowed: policy.allowance_on(&facts, &one.identity),
         description: format!(
@@ -97,13 +99,12 @@ fn obstacles(policy: &Policy, known: &[Obstacle]) -> Result<Vec<Obstacle>> {
         ),
     };
     let mut found =
-        Vec::from_iter(refused.filter(|one| !already.contains(&one.key())).map(obstacle));
+        Vec::from_iter(all.iter().filter(|one| one.is_newly_refused(&already)).map(obstacle));
 
     // After a reboot, an engine may have forgotten a container that its kubelet is about to start.
     let is_yet_to_start = |earlier: &&Obstacle| {
         let Some(slot) = slot_of(&earlier.identity) else { return false };
-        let has_been_tried =
-            |one: &Judged| one.key() == slot && !matches!(one.state, State::Finished);
+        let has_been_tried = |one: &Scanned| one.key() == slot && one.state != State::Finished;
         kubelet_has_pod(&slot.0, &settings)
             && !all.iter().any(has_been_tried)
             && !already.contains(&slot)

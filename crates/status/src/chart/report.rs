@@ -27,5 +27,5 @@ pub fn of_node() -> Result<Report> {
         gaps: gaps(Kind::Handler).chain(gaps(Kind::Pod)).map(|gap| gap.names.len()).sum(),
         reason: unguarded.or(held).or(health.stale.clone()).or(unready).unwrap_or_default(),
     };
-    Ok(Report { status, metrics: metrics::page(&health) })
+    Ok(Report { status, metrics: metrics::page(&health)? })
 }

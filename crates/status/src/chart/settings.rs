@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use mountwarden_engines::edit::{Root, TomlFile};
+use mountwarden_engines::edit::{Sysroot, TomlFile};
 use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_node::state::stored;
 use mountwarden_policy::Settings;
@@ -19,7 +19,7 @@ const REPLACED: &str = "/var/lib/mountwarden/replaced-settings.json";
 type Leaves = BTreeMap<String, Json>;
 
 pub fn set(values: Map<String, Json>) -> Result<()> {
-    let root = Root::live()?;
+    let root = Sysroot::live()?;
     let replaced: Leaves = stored::read_or_discard(REPLACED.as_ref())?.unwrap_or_default();
     let wanted = leaves(values);
     if wanted.is_empty() && replaced.is_empty() {
@@ -59,15 +59,9 @@ fn edited(text: &str, wanted: &Leaves, mut replaced: Leaves) -> Result<(String, 
     for (dotted, own) in &replaced {
         let (table, key) =
             dotted.split_once('.').map_or((None, &**dotted), |it| (Some(it.0), it.1));
-        match (wanted.get(dotted).unwrap_or(own), table) {
-            (Json::Null, None) => drop(file.document.remove(key)),
-            (Json::Null, Some(table)) => {
-                let table = file.document.get_mut(table).and_then(|it| it.as_table_like_mut());
-                table.and_then(|table| table.remove(key));
-            }
-            (value, _) => {
-                file.set(table.as_slice(), key, as_toml(value).context(dotted.clone())?)?
-            }
+        match wanted.get(dotted).unwrap_or(own) {
+            Json::Null => file.remove(table.as_slice(), key),
+            value => file.set(table.as_slice(), key, as_toml(value).context(dotted.clone())?)?,
         }
     }
     let text = file.text();

@@ -2,6 +2,7 @@
 //! that goes in or comes out is the one that the node would see.
 
 use std::fs::{self, File, Permissions};
+use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use mountwarden_linux::mount_table::join;
 use mountwarden_node::paths::LEDGER;
 use mountwarden_node::runtime::STANDARD_DIRS;
 use mountwarden_node::state::stored;
+use rustix::io::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -22,14 +24,14 @@ const MAX_BYTES: usize = 16 << 20;
 const LOCK: &str = "/run/mountwarden-install.lock";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Root {
+pub struct Sysroot {
     dir: PathBuf,
     /// Whether its engines run here, and may be asked and restarted.
     pub is_live: bool,
     pub home: Home,
 }
 
-impl Root {
+impl Sysroot {
     pub fn live() -> Result<Self> {
         ensure!(rustix::process::geteuid().is_root(), "this needs root; run it with sudo");
         Ok(Self::open("/".into(), true))
@@ -56,27 +58,37 @@ impl Root {
         Ok(file)
     }
 
-    /// Where `path` really is. A symlink, even an absolute one, stays within the tree.
-    pub fn real(&self, path: impl AsRef<Path>) -> PathBuf {
+    /// Where `path` really is. A symlink, even an absolute one, stays within the tree. Like the
+    /// kernel, it fails after 40 links: the rest could lead out.
+    pub fn real(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
         let within = |path: &Path| join(&self.dir, path.strip_prefix("/").unwrap_or(path));
-        let look = |path: &Path| Some(fs::read_link(within(path)).ok());
-        let (Ok(followed) | Err(followed)) = links::follow(path.as_ref(), look);
-        within(&followed)
+        let followed = links::follow(path.as_ref(), |path| Some(fs::read_link(within(path)).ok()));
+        followed.map(|path| within(&path)).map_err(|_| Errno::LOOP.into())
+    }
+
+    /// Whether both lead to one place, which need not exist.
+    pub fn is_same(&self, one: &Path, other: &Path) -> bool {
+        self.real(one).ok() == self.real(other).ok()
     }
 
     /// Like [`Self::real`], but a symlink at the end stands for itself.
-    pub fn entry(&self, path: &Path) -> PathBuf {
-        self.real(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default())
+    pub fn entry(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(self.real(path.parent().unwrap_or(path))?.join(path.file_name().unwrap_or_default()))
+    }
+
+    pub fn symlink_metadata(&self, path: &Path) -> io::Result<fs::Metadata> {
+        self.entry(path)?.symlink_metadata()
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
-        self.real(path).exists()
+        self.real(path).is_ok_and(|real| real.exists())
     }
 
-    /// Sorted.
+    /// A directory's entries, sorted.
     pub fn children(&self, dir: impl AsRef<Path>) -> Vec<PathBuf> {
         let named = |real: PathBuf| Some(dir.as_ref().join(real.file_name()?));
-        let mut paths: Vec<_> = files::children(self.real(&dir)).filter_map(named).collect();
+        let mut paths: Vec<_> =
+            self.real(&dir).into_iter().flat_map(files::children).filter_map(named).collect();
         paths.sort();
         paths
     }
@@ -88,12 +100,12 @@ impl Root {
     }
 
     pub fn has_program(&self, path: &Path) -> bool {
-        files::is_program(&self.real(path))
+        self.real(path).is_ok_and(|real| files::is_program(&real))
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
         let read = || {
-            let bytes = if_present(files::read_regular(&self.real(&path), MAX_BYTES))?;
+            let bytes = if_present(files::read_regular(&self.real(&path)?, MAX_BYTES))?;
             ensure!(bytes.as_ref().is_none_or(|bytes| bytes.len() <= MAX_BYTES), "it is too long");
             bytes.map(String::from_utf8).transpose().context("it is not UTF-8; save it as that")
         };
@@ -102,7 +114,7 @@ impl Root {
 
     /// Reads one of our own JSON files, and checks it for damage.
     pub fn load<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        let bytes = if_present(files::read_regular(&self.real(path), MAX_BYTES));
+        let bytes = if_present(self.real(path).and_then(|it| files::read_regular(&it, MAX_BYTES)));
         let read = || bytes?.map(|bytes| stored::parse(&bytes)).transpose();
         read().with_context(|| format!("reading {path}"))
     }
@@ -116,11 +128,11 @@ impl Root {
 
     /// Makes the file hold `text`, or not exist. One that is there keeps its mode and its owner.
     pub fn set(&self, path: &Path, text: Option<&str>, new_mode: u32) -> Result<()> {
-        self.sweep(&self.real(path));
+        let real = self.real(path).with_context(|| format!("writing {}", path.display()))?;
+        sweep(real.parent());
         match text {
             _ if self.read(path)?.as_deref() == text => Ok(()),
             Some(text) => {
-                let real = self.real(path);
                 let mode = real.metadata().map_or(new_mode, |old| old.mode() & 0o7777);
                 make_parents(&real)?;
                 files::replace(&real, text.as_bytes(), mode, Lifetime::Durable)
@@ -131,37 +143,33 @@ impl Root {
 
     /// Puts a program in the place of whatever is there.
     pub fn set_program(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let entry = self.entry(path);
-        self.sweep(&entry);
+        let entry = self.prepare(path)?;
         if self.holds_program(path, bytes) {
             return Ok(());
         }
-        make_parents(&entry)?;
         files::replace(&entry, bytes, 0o755, Lifetime::Durable)
     }
 
-    /// A link does not count.
+    /// Whether a program is at `path` itself. A link does not count.
     pub fn holds_any_program(&self, path: &Path) -> bool {
-        let file = self.entry(path).symlink_metadata();
-        file.is_ok_and(|file| file.is_file() && file.mode() & 0o100 != 0)
+        self.symlink_metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o100 != 0)
     }
 
     pub fn holds_program(&self, path: &Path, bytes: &[u8]) -> bool {
-        self.holds_any_program(path) && fs::read(self.entry(path)).is_ok_and(|held| held == bytes)
+        self.holds_any_program(path)
+            && self.entry(path).and_then(fs::read).is_ok_and(|held| held == bytes)
     }
 
     pub fn link_target(&self, path: &Path) -> Option<PathBuf> {
-        fs::read_link(self.entry(path)).ok()
+        self.entry(path).and_then(fs::read_link).ok()
     }
 
-    /// There is no moment at which `path` is missing.
+    /// Puts a link in the place of whatever is there, with no moment at which `path` is missing.
     pub fn set_link(&self, path: &Path, target: &Path) -> Result<()> {
         if self.link_target(path).as_deref() == Some(target) {
             return Ok(());
         }
-        let entry = self.entry(path);
-        make_parents(&entry)?;
-        self.sweep(&entry);
+        let entry = self.prepare(path)?;
         let next = entry.with_file_name(format!("{TEMPORARY_PREFIX}link"));
         (std::os::unix::fs::symlink(target, &next).and_then(|()| fs::rename(&next, &entry)))
             .with_context(|| format!("linking {} to {}", path.display(), target.display()))
@@ -169,26 +177,30 @@ impl Root {
 
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let removed = if_present(fs::remove_file(self.entry(path)));
+        let removed = if_present(self.entry(path).and_then(fs::remove_file));
         removed.map(drop).with_context(|| format!("removing {}", path.display()))
     }
 
     pub fn remove_if_empty(&self, dir: &Path) {
-        self.sweep(&self.real(dir).join("any"));
-        let _ = fs::remove_dir(self.entry(dir));
+        sweep(self.real(dir).ok().as_deref());
+        let _ = self.entry(dir).and_then(fs::remove_dir);
     }
 
-    /// Removes what a run that was killed left beside a file. CRI-O would read it as a drop-in.
-    fn sweep(&self, real: &Path) {
-        for sibling in files::children(real.parent().unwrap_or(real)) {
-            if files::is_temporary(&sibling) {
-                let _ = fs::remove_file(&sibling);
-            }
-        }
+    /// The real entry at `path`, in a directory that is ready for it.
+    fn prepare(&self, path: &Path) -> Result<PathBuf> {
+        let entry = self.entry(path).with_context(|| format!("writing {}", path.display()))?;
+        sweep(entry.parent());
+        make_parents(&entry).map(|()| entry)
     }
 }
 
-/// Whatever the umask, since rootless engines read these directories too.
+/// Removes what a run that was killed left in a directory. CRI-O would read it as a drop-in.
+fn sweep(dir: Option<&Path>) {
+    let left = dir.into_iter().flat_map(files::children).filter(|it| files::is_temporary(it));
+    left.for_each(|file| drop(fs::remove_file(file)));
+}
+
+/// Makes them 0755 whatever the umask, since rootless engines read these directories too.
 fn make_parents(real: &Path) -> Result<()> {
     let missing: Vec<_> = real.ancestors().skip(1).take_while(|dir| !dir.exists()).collect();
     missing.into_iter().rev().try_for_each(|dir| {
@@ -205,16 +217,27 @@ mod tests {
     #[test]
     fn no_link_leads_out_of_the_tree() {
         let dir = tempfile::tempdir().unwrap();
-        let root = Root::at(dir.path()).unwrap();
+        let root = Sysroot::at(dir.path()).unwrap();
         for (link, target) in [("absolute", "/etc"), ("climbing", "../../.."), ("loop", "loop")] {
             std::os::unix::fs::symlink(target, dir.path().join(link)).unwrap();
         }
         for (path, real) in
             [("/absolute/hosts", "etc/hosts"), ("/climbing/absolute/../usr", "usr"), ("/..", "")]
         {
-            assert_eq!(root.real(path), root.dir.join(real), "{path}");
+            assert_eq!(root.real(path).unwrap(), root.dir.join(real), "{path}");
         }
-        let error = fs::metadata(root.real("/loop/../absolute")).unwrap_err();
-        assert_eq!(error.raw_os_error(), Some(rustix::io::Errno::LOOP.raw_os_error()));
+        let error = root.real("/loop/../absolute").unwrap_err();
+        assert_eq!(error.raw_os_error(), Some(Errno::LOOP.raw_os_error()));
+    }
+
+    #[test]
+    fn the_41st_link_of_a_chain_is_not_left_to_the_kernel() {
+        let dir = tempfile::tempdir().unwrap();
+        for link in 0..=40 {
+            let target = if link < 40 { format!("{}", link + 1) } else { "/etc".into() };
+            std::os::unix::fs::symlink(target, dir.path().join(link.to_string())).unwrap();
+        }
+        let root = Sysroot::at(dir.path()).unwrap();
+        assert!(root.real("/1").is_ok() && root.read("/0/passwd").is_err());
     }
 }

@@ -1,12 +1,13 @@
 //! The fields of NRI's messages that the plugin uses. A container's arguments and environment are
-//! not among them, so they cannot reach a log.
+//! not among them, so they cannot reach a log. What is part of a spec serializes as a spec has it.
 
 use std::collections::BTreeMap;
 
 use prost::Message;
+use serde::Serialize;
 
 #[derive(Message)]
-pub(crate) struct RegisterPlugin {
+pub struct RegisterPlugin {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "2")]
@@ -22,20 +23,20 @@ pub struct Engine {
 }
 
 #[derive(Message)]
-pub(crate) struct Subscription {
+pub struct Subscription {
     /// A bit for each event.
     #[prost(int32, tag = "2")]
     pub events: i32,
 }
 
 #[derive(Message)]
-pub(crate) struct Synchronize {
+pub struct Synchronize {
     #[prost(bool, tag = "3")]
     pub more: bool,
 }
 
 #[derive(Message)]
-pub(crate) struct Synchronized {
+pub struct Synchronized {
     #[prost(bool, tag = "2")]
     pub more: bool,
 }
@@ -71,11 +72,12 @@ pub struct Container {
     pub linux: Option<Linux>,
 }
 
-#[derive(Message)]
+#[derive(Message, Serialize)]
 pub struct Mount {
     #[prost(string, tag = "1")]
     pub destination: String,
     #[prost(string, tag = "2")]
+    #[serde(rename = "type")]
     pub kind: String,
     #[prost(string, tag = "3")]
     pub source: String,
@@ -103,7 +105,7 @@ pub struct Hook {
     pub timeout_seconds: Option<i64>,
 }
 
-#[derive(Message)]
+#[derive(Message, Serialize)]
 pub struct Linux {
     #[prost(message, repeated, tag = "1")]
     pub namespaces: Vec<Namespace>,
@@ -112,22 +114,25 @@ pub struct Linux {
     #[prost(message, required, tag = "3")]
     pub resources: Resources,
     #[prost(string, tag = "5")]
+    #[serde(rename = "cgroupsPath")]
     pub cgroups_path: String,
 }
 
-#[derive(Message)]
+#[derive(Message, Serialize)]
 pub struct Namespace {
     #[prost(string, tag = "1")]
+    #[serde(rename = "type")]
     pub kind: String,
     #[prost(string, tag = "2")]
     pub path: String,
 }
 
-#[derive(Message)]
+#[derive(Message, Serialize)]
 pub struct Device {
     #[prost(string, tag = "1")]
     pub path: String,
     #[prost(string, tag = "2")]
+    #[serde(rename = "type")]
     pub kind: String,
     #[prost(int64, tag = "3")]
     pub major: i64,
@@ -135,17 +140,18 @@ pub struct Device {
     pub minor: i64,
 }
 
-#[derive(Message)]
+#[derive(Message, Serialize)]
 pub struct Resources {
     #[prost(message, repeated, tag = "7")]
     pub devices: Vec<DeviceRule>,
 }
 
-#[derive(Message)]
+#[derive(Message, Serialize)]
 pub struct DeviceRule {
     #[prost(bool, tag = "1")]
     pub allow: bool,
     #[prost(string, tag = "2")]
+    #[serde(rename = "type")]
     pub kind: String,
     #[prost(message, optional, tag = "3")]
     pub major: Option<i64>,
@@ -156,7 +162,7 @@ pub struct DeviceRule {
 }
 
 #[derive(Message)]
-pub(crate) struct Created {
+pub struct Created {
     #[prost(message, required, tag = "1")]
     pub adjustment: Adjustment,
 }

@@ -3,21 +3,19 @@
 //! It subscribes only to the creation of containers. So it cannot refuse a sandbox,
 //! after which containerd may be unable to restart.
 
-pub mod messages;
-mod wire;
-
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use messages::{
-    Adjustment, CreateContainer, Created, Engine, RegisterPlugin, Subscription, Synchronize,
-    Synchronized,
-};
 use prost::Message;
-use wire::{Assembler, Packet, Request, Response, Status};
+
+use crate::messages::{
+    CreateContainer, Created, Engine, RegisterPlugin, Subscription, Synchronize, Synchronized,
+};
+use crate::plugin::Plugin;
+use crate::wire::{self, Assembler, Packet, Request, Response, Status};
 
 const CREATE_CONTAINER_EVENT: i32 = 1 << 3;
 const VALIDATE_ADJUSTMENT_EVENT: i32 = 1 << 13;
@@ -29,21 +27,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 /// For the rest of a frame, and for a write.
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub trait Plugin {
-    /// Whether to have the engine ask again once it has made its changes. It fails a container if
-    /// that goes unanswered, which `required_plugins` alone does not for the first after a crash.
-    /// An engine too old for `required_plugins` rejects a plugin that wants this.
-    fn validates(&self, engine: &Engine) -> bool;
-
-    /// From now on, the engine announces each new container.
-    fn synchronized(&mut self, engine: &Engine);
-
-    /// An error refuses the container. After `timeout` the engine drops the plugin, and starts the
-    /// container without it. A request that cannot be decoded comes as an empty one.
-    fn create(&mut self, request: CreateContainer, timeout: Duration)
-    -> Result<Adjustment, String>;
-}
-
 pub struct Connection {
     socket: UnixStream,
     assembler: Assembler,
@@ -51,7 +34,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Plugins are called in the order of their `index`, which is two digits.
+    /// Connects and registers. Plugins are called in the order of their `index`, which is two digits.
     pub fn open(socket: &Path, name: &str, index: &str) -> io::Result<Self> {
         let mut socket = UnixStream::connect(socket)?;
         socket.set_read_timeout(Some(SOCKET_TIMEOUT))?;
@@ -68,8 +51,8 @@ impl Connection {
         Ok(Self { socket, assembler: Assembler::default(), engine: Engine::default() })
     }
 
-    /// For when the socket is readable. After an error, the connection is of no more use.
-    pub fn serve(&mut self, plugin: &mut impl Plugin) -> io::Result<()> {
+    /// Answers what a readable socket has. After an error, the connection is of no more use.
+    pub fn serve(&mut self, plugin: &mut Plugin) -> io::Result<()> {
         for Packet { channel, stream, kind, body } in self.assembler.read_frame(&mut self.socket)? {
             match (channel, kind) {
                 (wire::PLUGIN_CHANNEL, wire::REQUEST) => {
@@ -86,7 +69,7 @@ impl Connection {
         Ok(())
     }
 
-    fn answer(&mut self, stream: u32, call: &Request, plugin: &mut impl Plugin) -> io::Result<()> {
+    fn answer(&mut self, stream: u32, call: &Request, plugin: &mut Plugin) -> io::Result<()> {
         let (payload, mut is_synchronized) = (&*call.payload, false);
         let reply = match &*call.method {
             "Configure" => {
@@ -120,11 +103,12 @@ impl Connection {
     }
 }
 
-fn create(call: &Request, plugin: &mut impl Plugin) -> Result<Vec<u8>, String> {
+fn create(call: &Request, plugin: &mut Plugin) -> Result<Vec<u8>, String> {
     let timeout = match call.timeout_nanos {
         0 => DEFAULT_TIMEOUT,
         nanos => Duration::from_nanos(nanos),
     };
+    // What cannot be decoded is left to the hook.
     let request = CreateContainer::decode(&*call.payload).unwrap_or_default();
     let reply = Created { adjustment: plugin.create(request, timeout)? }.encode_to_vec();
     // Sending it could cost the connection, and the container would then start unjudged.
