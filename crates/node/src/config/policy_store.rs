@@ -19,6 +19,7 @@ use mountwarden_policy::{FINGERPRINT, Identity, Policy};
 use serde::{Deserialize, Serialize};
 
 use crate::config::policy_files;
+use crate::config::snapshot::snapshot;
 use crate::paths;
 use crate::report::journal::{Event, Subject};
 use crate::state::stored::{self, Damaged};
@@ -98,6 +99,14 @@ impl Store<'_> {
         }
     }
 
+    /// The policy in force with all of its grants, and its files.
+    pub fn in_force(&self) -> (Vec<Source>, Policy) {
+        let stored = || Some((self.stored_sources().ok()??, self.last_valid().ok()??));
+        let compiled = || self.compile().ok().map(|(sources, it)| (sources, it.policy));
+        let current = self.cached(&Identity::Standalone).ok().and_then(|_| stored());
+        current.or_else(compiled).or_else(stored).unwrap_or_else(|| (Vec::new(), Policy::builtin()))
+    }
+
     /// While it is held, a start that finds the files changed waits a moment before it reads them.
     pub fn lock(&self) -> Option<File> {
         let dir = File::open(self.file.parent()?).ok()?;
@@ -106,7 +115,7 @@ impl Store<'_> {
 
     /// The policy as its files are written now.
     pub fn compile(&self) -> Result<(Vec<Source>, Compiled), Vec<Problem>> {
-        let sources = policy_files::snapshot(self.config_dir).map_err(|problem| vec![problem])?;
+        let sources = snapshot(self.config_dir).map_err(|problem| vec![problem])?;
         let compiled = self.compile_successor(&sources)?;
         Ok((sources, compiled))
     }

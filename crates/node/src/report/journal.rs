@@ -5,10 +5,10 @@ use std::io;
 use std::os::unix::net::UnixDatagram;
 
 use mountwarden_policy::model::Allowance;
-use mountwarden_policy::text::{printable, shortened};
+use mountwarden_policy::text::{ascii_json, printable, shortened};
 use mountwarden_policy::{Identity, Keyword, Rule, Verdict};
 
-use crate::cluster::link::{self, Happening, Message};
+use crate::cluster::link::{self, Message, PodEvent};
 use crate::report::counters;
 use crate::state::record::Record;
 
@@ -153,7 +153,7 @@ impl<'a> Subject<'a> {
         if let Some((pod, (_, reason))) = pod.zip(Event::FOR_OWNERS.iter().find(|it| it.0 == event))
         {
             let (pod, reason, is_warning) = (pod.clone(), (*reason).into(), event != Event::HEALED);
-            link::tell(&Message::Happened(Happening { pod, reason, is_warning, message }));
+            link::tell(&Message::Happened(PodEvent { pod, reason, is_warning, message }));
         }
     }
 
@@ -172,18 +172,6 @@ impl<'a> Subject<'a> {
             .filter_map(|(name, value)| Some((name, printable(&shortened(value?, MAX_NAME_CHARS)))))
             .collect()
     }
-}
-
-/// The same JSON, with all that a terminal might act on written as an escape.
-pub fn ascii_json(json: &str) -> String {
-    let mut ascii = String::with_capacity(json.len());
-    for unit in json.encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte) if byte < 0x7f => ascii.push(byte.into()),
-            _ => ascii += &format!("\\u{unit:04x}"),
-        }
-    }
-    ascii
 }
 
 fn send(socket: &str, datagram: &str) -> io::Result<usize> {
