@@ -121,11 +121,13 @@ impl Queue {
     fn next(&self) -> Job {
         let mut jobs = self.lock();
         loop {
+            let now = Instant::now();
             let with_room = jobs.iter_mut().filter(|(job, it)| it.running < job.most_at_once());
-            let first =
-                with_room.filter_map(|(job, it)| Some((it.due?, job, it))).min_by_key(|it| it.0);
-            let left =
-                first.as_ref().map(|(due, ..)| due.saturating_duration_since(Instant::now()));
+            // What a survey has found does not wait for the rest of the survey.
+            let is_search = |job: &Job| matches!(job, Job::Heal(Task::Inspect(_)));
+            let first = (with_room.filter_map(|(job, it)| Some((it.due?, job, it))))
+                .min_by_key(|&(due, job, _)| (due.max(now), is_search(job), due));
+            let left = first.as_ref().map(|(due, ..)| due.saturating_duration_since(now));
             if let Some((_, job, progress)) = first.filter(|_| left == Some(Duration::ZERO)) {
                 (progress.due, progress.running) = (None, progress.running + 1);
                 return job.clone();

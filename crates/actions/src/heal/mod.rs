@@ -17,9 +17,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use container::ContainerMounts;
-use history::Sightings;
+use history::{Sightings, generation};
 use host::HostState;
 use mountwarden_linux::fd;
+use mountwarden_linux::mount_table::Device;
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::running::{self, Running};
 use mountwarden_policy::Identity;
@@ -45,7 +46,7 @@ pub enum Task {
     /// Heal the host's mount at this path in a pod's directory. One of its containers, if it has
     /// any, tells whose the pod is.
     Rebind(PathBuf, Option<Running>),
-    /// Name the containers that use the host's mount at this path, if it is dead or hung.
+    /// Ask the host's mount at this path whether it is dead or hung. A survey then names its users.
     Probe(PathBuf),
 }
 
@@ -66,6 +67,8 @@ pub struct Healer {
     history: Mutex<Arc<Sightings>>,
     /// As the last survey saw it. Each new mount brings another.
     surveyed: Mutex<Option<Arc<HostState>>>,
+    /// What the probes have found, with each file system's generation.
+    unwell: Mutex<HashMap<Device, (Option<u64>, Unwell)>>,
     /// The warnings given so far, by a directory that lasts as long as their subject.
     told: Mutex<HashMap<PathBuf, HashSet<String>>>,
 }
@@ -91,6 +94,7 @@ impl Healer {
         Self {
             history: Arc::new(Sightings::load()).into(),
             surveyed: None.into(),
+            unwell: Mutex::default(),
             told: Mutex::default(),
         }
     }
@@ -113,13 +117,14 @@ impl Healer {
             Task::Inspect(dir) => self.inspect(dir, queue)?,
             Task::Swap { dir, point } => return self.swap(&host()?, dir, point, queue),
             Task::Rebind(path, running) => return self.rebind(&host()?, path, running.as_ref()),
-            Task::Probe(path) => self.probe(path)?,
+            Task::Probe(path) => self.probe(path, queue)?,
         }
         Ok(Attempt::Done)
     }
 
     fn survey(&self, host: Arc<HostState>, queue: &dyn Fn(Task)) -> Result<()> {
         lock(&self.told).retain(|subject, _| subject.exists());
+        lock(&self.unwell).retain(|device, (then, _)| generation(*device) == *then);
         *lock(&self.surveyed) = Some(host.clone());
         let dirs = running::dirs(&host.mounts)?;
         dirs.iter().cloned().map(Task::Inspect).for_each(queue);
@@ -142,6 +147,16 @@ impl Healer {
     fn inspect(&self, dir: &Path, queue: &dyn Fn(Task)) -> Result<()> {
         let Some(host) = lock(&self.surveyed).clone() else { return Ok(()) };
         let Some(container) = ContainerMounts::read(dir, &host)? else { return Ok(()) };
+        let has_unwell = !lock(&self.unwell).is_empty();
+        for volume in container.volumes().take_while(|_| has_unwell) {
+            let Some(device) = volume.top.map(|top| top.device) else { continue };
+            let Some((_, unwell)) = lock(&self.unwell).get(&device).copied() else { continue };
+            let root = host.mounts.holding(&volume.source).filter(|it| it.device == device);
+            if let Some(root) = root.filter(|_| !is_observed(&container.bundle.identity)) {
+                let message = describe(&host, &root.mount_point, unwell);
+                self.warn_once(proc_dir(&container.running), container.subject(), message);
+            }
+        }
         for volume in container.volumes().filter(|it| container.cure(it, &host).is_some()) {
             queue(Task::Swap { dir: dir.into(), point: volume.point.into() });
         }
@@ -198,25 +213,18 @@ impl Healer {
         }
     }
 
-    fn probe(&self, path: &Path) -> Result<()> {
+    fn probe(&self, path: &Path, queue: &dyn Fn(Task)) -> Result<()> {
         // It may have been unmounted since.
         let Ok(mount) = probe::copy_of(path) else { return Ok(()) };
         let device = fd::place(&mount)?.device;
-        probe::check(&mount, |unwell| {
-            let host = &HostState::read(self.history())?;
-            for dir in running::dirs(&host.mounts)? {
-                let Ok(Some(container)) = ContainerMounts::read(&dir, host) else { continue };
-                let is_on_it =
-                    |it: &container::BindMount| it.top.is_some_and(|top| top.device == device);
-                for volume in container.volumes().filter(is_on_it) {
-                    let root = host.mounts.holding(&volume.source).filter(|it| it.device == device);
-                    if let Some(root) = root.filter(|_| !is_observed(&container.bundle.identity)) {
-                        let message = describe(host, &root.mount_point, unwell);
-                        self.warn_once(proc_dir(&container.running), container.subject(), message);
-                    }
+        probe::check(&mount, |unwell| match unwell {
+            None => drop(lock(&self.unwell).remove(&device)),
+            Some(unwell) => {
+                let now = (generation(device), unwell);
+                if lock(&self.unwell).insert(device, now) != Some(now) {
+                    queue(Task::Survey);
                 }
             }
-            Ok(())
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Unwell {
     Dead(Errno),
     Hung,
@@ -36,16 +36,17 @@ pub fn why_dead(mount: &OwnedFd) -> Option<Errno> {
     rustix::fs::fstatfs(mount).err().filter(|error| fatal.contains(error))
 }
 
-/// Calls `report` if the mount is unwell. It returns only with the mount's answer, so a hung one
-/// ties up one probe.
-pub fn check(mount: &OwnedFd, report: impl FnOnce(Unwell) -> Result<()>) -> Result<()> {
+/// Reports the mount's answer, and before that if it is slow to come. It returns only with the
+/// answer, so a hung mount ties up one probe.
+pub fn check(mount: &OwnedFd, report: impl Fn(Option<Unwell>)) -> Result<()> {
     let (answer, answered) = mpsc::channel();
     std::thread::scope(|scope| {
         std::thread::Builder::new().spawn_scoped(scope, move || answer.send(why_dead(mount)))?;
-        match answered.recv_timeout(TIMEOUT) {
-            Ok(Some(error)) => report(Unwell::Dead(error)),
-            Err(RecvTimeoutError::Timeout) => report(Unwell::Hung),
-            Ok(None) | Err(RecvTimeoutError::Disconnected) => Ok(()),
-        }
+        let error = answered.recv_timeout(TIMEOUT).or_else(|_| {
+            report(Some(Unwell::Hung));
+            answered.recv()
+        })?;
+        report(error.map(Unwell::Dead));
+        Ok(())
     })
 }

@@ -1,6 +1,7 @@
 //! Tells the changes of the host's mounts that may heal something from all the others.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,8 +14,8 @@ use super::{Healer, Task};
 
 pub struct MountWatch {
     healer: Arc<Healer>,
-    /// Each mount's id, device and generation, as of the last reading.
-    seen: HashSet<(u64, Device, Option<u64>, PathBuf)>,
+    /// Each mount's id, device, generation and mount point, as of the last reading.
+    seen: HashSet<(u64, Device, Option<u64>, OsString)>,
     /// One mount point for each file system that can hang.
     to_probe: HashMap<Device, PathBuf>,
     is_saved: bool,
@@ -28,13 +29,18 @@ impl MountWatch {
     /// Reads the host's table, and returns whether it has a mount that calls for a [`Task::Survey`].
     pub fn finds_new(&mut self) -> io::Result<bool> {
         let table = MountTable::of_host()?;
-        let covered = HashSet::<_>::from_iter(table.iter().map(|it| (it.parent, &it.mount_point)));
         let watched = Vec::from_iter(table.iter().filter(|mount| {
             (mount.can_hang() || is_csi_target(&mount.mount_point))
-                && !covered.contains(&(mount.id, &mount.mount_point))
+                && !table
+                    .at(&mount.mount_point)
+                    .any(|above| above.parent == mount.id && above != *mount)
         }));
-        let name = |it: &&Mount| (it.id, it.device, generation(it.device), it.mount_point.clone());
-        let now = HashSet::from_iter(watched.iter().map(name));
+        let mut generations = HashMap::new();
+        let now =
+            HashSet::from_iter(watched.iter().map(|Mount { id, device, mount_point, .. }| {
+                let generation = *generations.entry(*device).or_insert_with(|| generation(*device));
+                (*id, *device, generation, mount_point.into())
+            }));
         let has_new = !now.is_subset(&self.seen);
         if now != self.seen {
             self.seen = now;
