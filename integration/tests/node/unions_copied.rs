@@ -91,6 +91,19 @@ fn the_way_to_a_mount_within_a_union_has_the_images_mode_under_the_hook_too() {
 }
 
 #[test]
+fn a_copy_that_a_power_cut_has_emptied_is_made_again_and_one_that_the_pod_has_emptied_is_not() {
+    on_node(|node| {
+        let mut app = with_database(Bundle::new(node, Way::ShimRunc), POSTGRES);
+        app.run(": >/db/main/one; rm /db/main/two; touch /db/main/two").unwrap();
+        let (image, volume) = (format!("{}/db", app.rootfs()), app.empty_dir("db"));
+        sh(&format!(
+            ": >{volume}/readme; for file in readme main/two; do touch -r {image}/$file {volume}/$file; done"
+        ));
+        assert_eq!(app.run("cd /db; grep -r . .").unwrap(), "./readme:image");
+    });
+}
+
+#[test]
 fn hard_links_stay_and_count_once() {
     on_node(|node| {
         write("/etc/mountwarden/node.toml", "seed_max_size = '128KiB'");

@@ -25,7 +25,7 @@ use super::account::Account;
 use super::copy::Copier;
 use super::deletions::{self, Names, is_whiteout};
 use super::ownership::Ownership;
-use super::survey::Survey;
+use super::survey::{Survey, is_torn};
 use super::{marks, share};
 use crate::start::Start;
 
@@ -240,8 +240,12 @@ fn remove_abandoned_staging(volume: &OwnedFd) -> Result<()> {
 
 /// Moves a staged entry into place, and never overwrites. Returns whether the place was still free.
 fn move_in(staged: &OwnedFd, dir: &OwnedFd, name: &Path) -> io::Result<bool> {
-    match if_present(fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW))? {
+    let stat_in = |dir| fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW);
+    match if_present(stat_in(dir))? {
         Some(stat) if is_whiteout(&stat) => fs::unlinkat(dir, name, AtFlags::empty())?,
+        Some(stat) if is_torn(dir, name, &stat, &stat_in(staged)?) => {
+            return Ok(fs::renameat(staged, name, dir, name).map(|()| true)?);
+        }
         Some(_) => return Ok(false),
         None => {}
     }

@@ -5,12 +5,14 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use mountwarden_linux::fd::{self, ENTRY};
 use mountwarden_linux::files::if_present;
 use mountwarden_linux::tree::{self, MAX_DEPTH};
 use rustix::fs::{AtFlags, FileType, Stat, statat};
 
 use super::account::Amount;
 use super::deletions::is_whiteout;
+use super::ownership::Mark;
 
 pub const MAX_ENTRIES: usize = 100_000;
 
@@ -18,6 +20,18 @@ pub const MAX_ENTRIES: usize = 100_000;
 pub fn is_plain(stat: &Stat) -> bool {
     let kind = FileType::from_raw_mode(stat.st_mode);
     kind.is_file() || kind.is_dir() || kind.is_symlink()
+}
+
+/// Whether `name` is a copy whose last pages a power cut has lost. No copy is synced, and whatever
+/// the pod does to one changes its time.
+pub fn is_torn(dir: &OwnedFd, name: &Path, stat: &Stat, original: &Stat) -> bool {
+    let is_copy =
+        || fd::open_beneath(dir, name, ENTRY).is_ok_and(|it| Mark::of(&it, stat).is_some());
+    [stat, original].iter().all(|it| FileType::from_raw_mode(it.st_mode).is_file())
+        && (stat.st_mtime, stat.st_mtime_nsec) == (original.st_mtime, original.st_mtime_nsec)
+        && stat.st_size < original.st_size
+        && stat.st_size % 4096 == 0
+        && is_copy()
 }
 
 /// How much of an image one copy may take.
@@ -105,10 +119,12 @@ impl Survey {
             }
             let (name, path) = (entry.name(), path.join(entry.name()));
             let found = volume.map(|it| if_present(statat(it, name, AtFlags::SYMLINK_NOFOLLOW)));
-            let is_there = found.transpose()?.flatten().is_some_and(|stat| !is_whiteout(&stat));
+            let found = volume.zip(found.transpose()?.flatten());
+            let is_torn = found.is_some_and(|(dir, stat)| is_torn(dir, name, &stat, &entry.stat));
+            let is_there = !is_torn && found.is_some_and(|(_, stat)| !is_whiteout(&stat));
             if is_there {
                 self.present.push(path.clone());
-            } else if volume.is_some() && was_deleted(&path) {
+            } else if volume.is_some() && !is_torn && was_deleted(&path) {
                 self.deleted.push(path);
                 continue;
             } else if is_plain(&entry.stat) && self.budget.take(&path, &entry.stat) {
