@@ -377,3 +377,28 @@ fn every_container_heals_though_the_agent_is_killed_and_stopped_among_their_star
         }
     });
 }
+
+#[test]
+fn a_volume_stays_dead_where_an_overlay_or_a_place_for_fuse_inside_it_would_come_back_bare() {
+    on_node(|node| {
+        let (journal, _agent) = (Journal::start(node), node.start_agent());
+        node.grant("fuse = true");
+        write("/srv/storage/file", "whole");
+        let mut app = Bundle::new(node, Way::ShimRunc);
+        app.annotate("mountwarden/fuse", "app");
+        let [shared, logs] = ["shared", "logs"].map(|name| app.empty_dir(name));
+        let volume = app.csi_path("pv");
+        let driver = Driver::mount("/srv/storage", &volume);
+        app.bind(mount(&volume, "/data")).bind(mount(&shared, "/data/fuse"));
+        app.bind(mount(&volume, "/var")).bind(mount(&logs, "/var/log"));
+        app.annotate("mountwarden/union", "overlay").start("sleep 600").unwrap();
+
+        driver.crash_and_unmount();
+        let _driver = Driver::mount("/srv/storage", &volume);
+        journal.expect(&["cannot heal \"/var\"", "the union inside it"]);
+        journal.expect(&["cannot heal \"/data\"", "FUSE mounts inside it"]);
+        for path in ["/var/file", "/data/file"] {
+            assert_contains(&app.try_sh(&format!("cat {path}")).unwrap_err(), &["not connected"]);
+        }
+    });
+}

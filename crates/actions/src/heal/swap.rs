@@ -19,7 +19,6 @@ use mountwarden_policy::text::quoted;
 use super::container::{BindMount, ContainerMounts, Cure};
 use super::host::{HostState, first_alive, is_csi_target};
 use super::{Attempt, LOCK_TIMEOUT, probe};
-use crate::fuse::share;
 
 const WRITTEN_BENEATH: &str =
     "it started while its driver was away, and has written to the node's disk beneath the volume";
@@ -72,8 +71,9 @@ impl Swap<'_> {
             )
         };
         ensure!(!has_files()?, WRITTEN_BENEATH);
+        // Keeps the broker from mounting there meanwhile.
         let shares_fuse = record.filter(|it| it.fuse.is_some() || !it.borrowed.is_empty());
-        let pod = shares_fuse.map(|record| LockedPod::lock(&record.key)).transpose()?;
+        let _pod = shares_fuse.map(|record| LockedPod::lock(&record.key)).transpose()?;
         let is_there = volume.top.is_some_and(|top| container.is_half_swapped(top, bare.is_some()));
         // The one that is there may have died since, so it gets another look.
         if !self.replace(volume.top, (!is_there).then_some(&new))? || is_there {
@@ -84,8 +84,7 @@ impl Swap<'_> {
         if has_files()? {
             container.subject().log(Event::VOLUME_UNWELL, format!("{WRITTEN_BENEATH} at {point}"));
         }
-        // An emptyDir inside has come back without the pod's FUSE mounts.
-        pod.map_or(Ok(()), |pod| share::update_pod(&pod, None)).map(|()| Attempt::Healed)
+        Ok(Attempt::Healed)
     }
 
     fn ensure_as_made(&self) -> Result<()> {
@@ -143,6 +142,13 @@ impl Swap<'_> {
         ensure!(
             !overlays.any(|overlay| inside(&overlay.mount_point)),
             "the union inside it cannot be made again; restart the container"
+        );
+        // It would come back bare, and take the writes that are meant for the FUSE mount.
+        let shares_fuse = record.filter(|it| it.fuse.is_some() || !it.borrowed.is_empty());
+        let mut empty_dirs = shares_fuse.into_iter().flat_map(Record::empty_dirs);
+        ensure!(
+            !empty_dirs.any(|(bind, _)| inside(&bind.mount_point)),
+            "its pod's FUSE mounts inside it cannot be made again; restart the container"
         );
         let mut inner = Vec::new();
         for BindMount { bind, point, source, top: old, .. } in container.mounts_inside(volume.point)

@@ -124,8 +124,9 @@ impl Newcomer<'_> {
                 acl::allow(file, stat.st_uid, rights)?;
             }
         }
-        if (takes_over || mark.private_to.is_none()) && acl::allow(file, uid, rights)? || takes_over
-        {
+        let may_widen = takes_over || mark.private_to.is_none();
+        let is_widened = may_widen && acl::allow(file, uid, rights)?;
+        if takes_over || is_widened {
             mark.set(file);
         }
         Ok(())
