@@ -54,7 +54,8 @@ pub fn paint(tone: Tone, text: impl Display) -> String {
     }
 }
 
-/// A reader that has gone, such as `head`, is no error, and must not change the exit status.
+/// Prints a line. A reader that has gone, such as `head`, is no error, and must not change the exit
+/// status.
 pub fn line(text: impl Display) -> Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -35,7 +35,7 @@ pub struct Running {
     pub bundle: PathBuf,
 }
 
-/// Only root sees them.
+/// The running containers. Only root sees them.
 pub fn containers() -> Vec<Running> {
     let dirs = dirs(&MountTable::of_host().unwrap_or_default()).unwrap_or_default();
     let live = dirs.iter().filter_map(|dir| Running::in_dir(dir).ok()?).filter(Running::is_running);
@@ -105,7 +105,7 @@ impl Running {
         Ok(found.map(|(pid, bundle)| Self { id: id.into(), pid, bundle }))
     }
 
-    /// True unless it is seen not to.
+    /// Whether it runs: true unless it is seen not to.
     pub fn is_running(&self) -> bool {
         let unread = Process { pid: self.pid, started: 0 };
         Process::of(self.pid).map_or_else(|_| !unread.is_surely_gone(), Process::is_running)

@@ -16,7 +16,7 @@ pub fn is_enabled() -> bool {
     state.is_ok_and(|state| state.starts_with(b"Y")) && Path::new(SECURITY_DIR).exists()
 }
 
-/// Some engines put their version after the name.
+/// Whether a profile is loaded. Some engines put their version after the name.
 pub fn is_loaded(name: &str) -> bool {
     let all = std::fs::read_to_string(Path::new(SECURITY_DIR).join("profiles"));
     all.is_ok_and(|all| all.lines().any(|line| line.starts_with(name)))

@@ -8,23 +8,16 @@ use mountwarden_policy::Engine;
 use crate::daemon::Daemon;
 use crate::edit::Sysroot;
 
-/// They share their default hooks directories, so each gets one of its own.
-fn dir_below_prefix(engine: Engine) -> PathBuf {
-    format!("hooks.d/{engine}").into()
-}
-
+/// An engine's own directory of hooks. Their default ones are shared.
 pub fn hooks_dir(root: &Sysroot, engine: Engine) -> String {
-    root.home.prefix.join(dir_below_prefix(engine)).to_string_lossy().into()
+    format!("{}/hooks.d/{engine}", root.home.prefix.display())
 }
 
-pub fn hook_files(
-    engine: Engine,
-    create_runtime: &'static str,
-    poststop: &'static str,
-) -> Vec<(PathBuf, &'static str)> {
-    let path = |name| dir_below_prefix(engine).join(name);
-    vec![(path("mountwarden.json"), create_runtime), (path("mountwarden-poststop.json"), poststop)]
+/// An engine's files for that directory, as `config/` has them.
+macro_rules! hook_files {
+    ($($path:literal),+) => { &[$(($path, include_str!(concat!("../../../config/", $path)))),+] };
 }
+pub(crate) use hook_files;
 
 pub fn is_bundle(bundle: &Path) -> bool {
     bundle.ends_with("userdata")

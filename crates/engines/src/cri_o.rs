@@ -29,13 +29,10 @@ pub const ENGINE: Definition = Definition {
     unit_names: &["crio", "cri-o"],
     needs_kill_mode: false,
     wire,
-    hook_files: || {
-        conmon::hook_files(
-            Engine::CriO,
-            include_str!("../../../config/hooks.d/cri-o/mountwarden.json"),
-            include_str!("../../../config/hooks.d/cri-o/mountwarden-poststop.json"),
-        )
-    },
+    hook_files: conmon::hook_files!(
+        "hooks.d/cri-o/mountwarden.json",
+        "hooks.d/cri-o/mountwarden-poststop.json"
+    ),
     regenerated_by: |_, _| None,
     nri: Some(&NRI),
     // Its status does not show its handlers.

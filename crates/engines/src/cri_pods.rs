@@ -135,7 +135,7 @@ pub fn waiting_specs(socket: &Path) -> Vec<Box<RawValue>> {
         .collect()
 }
 
-/// With the namespaces that its pod shares with the node. `None` if it has been removed.
+/// A sandbox's status, and the namespaces that it shares with the node. `None` if it is gone.
 pub fn sandbox_info(socket: &Path, id: &str) -> Result<Option<(Info, BTreeSet<HostNamespace>)>> {
     let Some(SandboxReply { status, info }) = status(socket, "PodSandboxStatus", id)? else {
         return Ok(None);
@@ -147,7 +147,7 @@ pub fn sandbox_info(socket: &Path, id: &str) -> Result<Option<(Info, BTreeSet<Ho
     Ok(Some((parse(&info), shared.map(|(kind, _)| kind).collect())))
 }
 
-/// `None` if it has been removed.
+/// A container's verbose status. `None` if it has been removed.
 pub fn container_info(socket: &Path, id: &str) -> Result<Option<Info>> {
     Ok(status(socket, "ContainerStatus", id)?.map(|reply: StatusResponse| parse(&reply.info)))
 }
@@ -159,7 +159,7 @@ fn status<R: Message + Default>(socket: &Path, method: &str, id: &str) -> Result
     }
 }
 
-/// The CRI leaves its form to the engine. One that we cannot read has no spec.
+/// Parses a verbose status, whose form is up to the engine. One that we cannot read has no spec.
 fn parse(info: &HashMap<String, String>) -> Info {
     info.get("info").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }

@@ -54,7 +54,8 @@ struct CreateContainer {
     sandbox: Sandbox,
 }
 
-/// A lone string is encoded as a message's first field, which is each one's name.
+/// A container's config. A lone string is encoded as a message's first field, which is each one's
+/// name.
 #[derive(Message)]
 struct Container {
     #[prost(message, required, tag = "1")]
@@ -77,12 +78,12 @@ struct ContainerSecurity {
     namespaces: Namespaces,
 }
 
-/// With no containers.
+/// Asks for the pod with no containers.
 pub fn try_host_sandbox(socket: &Path, handler: &str, cgroup_parent: &str) -> Result<()> {
     in_sandbox(socket, handler, cgroup_parent, |_, _| Ok(()))
 }
 
-/// With one container, of the engine's own `pause` image.
+/// Asks for the pod with one container, of the engine's own `pause` image.
 pub fn try_host_container(socket: &Path, handler: &str, cgroup_parent: &str) -> Result<()> {
     in_sandbox(socket, handler, cgroup_parent, |id, sandbox| {
         let info = cri_pods::sandbox_info(socket, id)?.context("the sandbox was removed")?.0;

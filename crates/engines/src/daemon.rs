@@ -16,12 +16,12 @@ use crate::subprocess;
 pub struct Daemon(pub Process);
 
 impl Daemon {
-    /// Only those that root started: any user can give a process a name and a command line.
+    /// Root's processes of this name. Any user can give a process a name and a command line.
     pub fn named(name: &str) -> Vec<Self> {
         Self::of_any_user(name).into_iter().filter(|daemon| daemon.is_roots()).collect()
     }
 
-    /// A setuid program can have all of root's ids, and yet a user's name and arguments.
+    /// Whether root started it. A setuid program can have root's ids, and yet a user's arguments.
     fn is_roots(self) -> bool {
         let ids = self.0.dir().ok().flatten().and_then(|dir| Some(dir.status().ok()?("Uid")));
         let program = self.path("exe").metadata();
@@ -74,7 +74,7 @@ impl Daemon {
         value.filter(|value| !value.is_empty()).map(str::to_owned)
     }
 
-    /// From its environment. An empty one counts as none.
+    /// A variable of its environment. An empty one counts as none.
     pub fn variable(self, name: &str) -> Option<String> {
         let value = |entry: &String| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned());
         self.words("environ").iter().find_map(value).filter(|value| !value.is_empty())
@@ -85,7 +85,7 @@ impl Daemon {
         path.iter().flat_map(std::env::split_paths).filter(|dir| dir.is_absolute()).collect()
     }
 
-    /// In seconds since the epoch.
+    /// When it started, in seconds since the epoch.
     pub fn started_at(self) -> Option<i64> {
         const TICKS_PER_SECOND: u64 = 100;
         let stat = std::fs::read_to_string("/proc/stat").ok()?;
@@ -93,7 +93,7 @@ impl Daemon {
         (boot + self.0.started / TICKS_PER_SECOND).try_into().ok()
     }
 
-    /// An engine that was started by hand is in some other service's unit, which is not its own.
+    /// Its own unit. An engine that was started by hand is in some other service's.
     pub fn unit(self, names: &[&str]) -> Option<String> {
         let groups = self.words("cgroup");
         let units = groups.iter().filter_map(|line| line.rsplit('/').next());

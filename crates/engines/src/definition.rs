@@ -25,7 +25,7 @@ pub struct Definition {
     /// The changes to its config that put mountwarden in front of each handler.
     pub wire: fn(&View, &Request, &mut Shims) -> Result<Wiring>,
     /// Each file that it reads to find the hook, below the prefix, and the file's text.
-    pub hook_files: fn() -> Vec<(PathBuf, &'static str)>,
+    pub hook_files: &'static [(&'static str, &'static str)],
     /// What writes these files anew, so that our changes would not last.
     pub regenerated_by: fn(&Sysroot, &Wiring) -> Option<&'static str>,
     /// `None` for an engine that has no NRI.

@@ -24,14 +24,6 @@ impl Default for Home {
 }
 
 impl Home {
-    pub fn in_ledger(json: &str) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Ledger {
-            home: Home,
-        }
-        serde_json::from_str(json).ok().map(|Ledger { home }| home)
-    }
-
     pub fn is_default(&self) -> bool {
         *self == Self::default()
     }
@@ -61,7 +53,7 @@ impl Home {
         self.prefixes().any(|prefix| ours.iter().any(|ours| names(prefix, ours)))
     }
 
-    /// `is_in_use` keeps the present prefix as a former one.
+    /// Changes the prefix. `is_in_use` keeps the present prefix as a former one.
     pub fn move_to(&mut self, prefix: &Path, is_in_use: bool) {
         let old = std::mem::replace(&mut self.prefix, prefix.into());
         self.former.extend(is_in_use.then_some(old));
@@ -69,7 +61,7 @@ impl Home {
     }
 }
 
-/// It goes into JSON, unit files and a shell script as it is.
+/// Parses a prefix. It goes into JSON, unit files and a shell script as it is.
 pub fn parse_prefix(text: &str) -> Result<PathBuf, String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
     if !text.starts_with('/') || !text.chars().all(is_plain) {

@@ -115,13 +115,8 @@ impl Ledger {
     /// What a later uninstall needs to know, to remove a pass-through.
     pub fn without_shared(&self) -> Self {
         let (made_dirs, not_restarted) = (self.made_dirs.clone(), self.not_restarted.clone());
-        Self {
-            format: FORMAT,
-            made_dirs,
-            not_restarted,
-            home: self.home.clone(),
-            ..Self::default()
-        }
+        let home = self.home.clone();
+        Self { format: FORMAT, made_dirs, not_restarted, home, ..Self::default() }
     }
 
     /// Notes the directories that these steps, and the ledger itself, will make.

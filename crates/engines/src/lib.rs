@@ -182,7 +182,7 @@ pub fn present(root: &Sysroot) -> Vec<Engine> {
     Engine::ALL.iter().copied().filter(is_present).collect()
 }
 
-/// Sandboxes and virtual machines take other options, and a hook cannot see into them.
+/// Whether it works as runc does. Sandboxes and VMs take other options, and hide from a hook.
 fn is_runc_like(runtime: &Path) -> bool {
     let name = runtime.file_name().unwrap_or_default().to_string_lossy();
     !["runsc", "kata", "krun", "containerd-shim"].iter().any(|other| name.starts_with(other))

@@ -27,13 +27,10 @@ pub const ENGINE: Definition = Definition {
     unit_names: &[],
     needs_kill_mode: false,
     wire,
-    hook_files: || {
-        conmon::hook_files(
-            Engine::Podman,
-            include_str!("../../../config/hooks.d/podman/mountwarden.json"),
-            include_str!("../../../config/hooks.d/podman/mountwarden-poststop.json"),
-        )
-    },
+    hook_files: conmon::hook_files!(
+        "hooks.d/podman/mountwarden.json",
+        "hooks.d/podman/mountwarden-poststop.json"
+    ),
     regenerated_by: |_, _| None,
     nri: None,
     confirm,
@@ -135,7 +132,7 @@ fn confirm(wiring: &Wiring) -> Result<()> {
     Ok(())
 }
 
-/// A list replaces the one before it, unless it or an earlier one holds `{append = true}`.
+/// The hooks directories. A list replaces the last, unless one so far holds `{append = true}`.
 fn hooks_dirs(files: &[TomlFile]) -> Result<Vec<String>> {
     let (mut dirs, mut appends) = (Vec::new(), false);
     for file in files {

@@ -65,13 +65,14 @@ impl<'a> Shims<'a> {
         Self { root, previous, runtimes: recorded(root, settings) }
     }
 
-    /// With each one that has moved in its new place, as the shim would find it.
+    /// The runtimes, with each one that has moved in its new place, as the shim would find it.
     pub fn into_runtimes(mut self) -> Runtimes {
         self.runtimes.values_mut().for_each(|runtime| repair(self.root, runtime, [].into_iter()));
         self.runtimes
     }
 
-    /// `configured` is a path, or a name that the engine looks for in `search_path`.
+    /// A handler's guard. `configured` is a path, or a name that the engine looks for in
+    /// `search_path`.
     pub fn guard(
         &mut self,
         handler: &str,
@@ -118,7 +119,7 @@ impl<'a> Shims<'a> {
         Guard::Shim(path_of(self.root, &name))
     }
 
-    /// So that a runtime that the admin has since changed in `node.toml` stays changed.
+    /// The last install's guard, so that a runtime since changed in `node.toml` stays changed.
     fn as_before(&self, handler: &str, configured: &Path) -> Option<Guard> {
         let old =
             self.previous.iter().find(|old| old.name == handler && old.configured == configured)?;
@@ -130,7 +131,7 @@ impl<'a> Shims<'a> {
         (is_awaited || self.root.exists(runtime)).then(|| Guard::Shim(path_of(self.root, name)))
     }
 
-    /// crun behaves by the name that it is called by.
+    /// Whether two paths are one runtime. crun behaves by the name that it is called by.
     fn is_same(&self, one: &Path, other: &Path) -> bool {
         self.root.entry(one).ok() == self.root.entry(other).ok()
     }

@@ -37,7 +37,7 @@ pub fn read_regular(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     read_past(file, metadata.len(), limit)
 }
 
-/// Equal for two paths that lead to one file or one namespace.
+/// The device and inode: equal for two paths that lead to one file or one namespace.
 pub fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }

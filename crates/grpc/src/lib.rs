@@ -38,7 +38,7 @@ fn transport(cause: impl Into<Cause>) -> Error {
     Error::Transport(cause.into())
 }
 
-/// `method` is as in `runtime.v1.RuntimeService/Status`.
+/// Makes one call. `method` is as in `runtime.v1.RuntimeService/Status`.
 pub fn call<R: Message + Default>(
     socket: &Path,
     method: &str,

@@ -10,7 +10,7 @@ pub fn either(under_chart: impl Into<String>, otherwise: impl Into<String>) -> S
     if chart::is_on_node() { under_chart.into() } else { otherwise.into() }
 }
 
-/// For what an install would mend.
+/// How to mend what an install would mend.
 pub fn install(command: impl Into<String>) -> String {
     either(RESTART_POD, command)
 }
@@ -20,7 +20,7 @@ pub fn setting(key: &str) -> String {
     either(format!("the chart's value node.{key}"), format!("{key} in {NODE_SETTINGS}"))
 }
 
-/// `None` for a node that enforces already.
+/// The next step toward enforcing. `None` for a node that enforces already.
 pub fn toward_enforcing(Sourced { value, origin }: &Sourced<Mode>) -> Option<String> {
     let (next, later) = match value {
         Mode::Observe => (Mode::Audit, ", and later enforce"),

@@ -8,35 +8,22 @@ use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::Registration;
 use mountwarden_engines::{self as engines, Guard, Wiring};
 use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Rule, Settings};
+use mountwarden_policy::{Engine, Rule, Settings, keywords};
 use mountwarden_scan::containers;
 use mountwarden_scan::running::{self, Live};
 
 use crate::advice;
 use crate::installed::Installed;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Registration,
-    /// The engine's config will lose our changes.
-    Boot,
-    Handler,
-    Pod,
-    Rule,
-}
-
-impl Kind {
-    pub const ALL: [Self; 5] =
-        [Self::Registration, Self::Boot, Self::Handler, Self::Pod, Self::Rule];
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Registration => "registration",
-            Self::Boot => "boot",
-            Self::Handler => "handler",
-            Self::Pod => "pod",
-            Self::Rule => "rule",
-        }
+keywords! {
+    /// What a gap leaves unguarded.
+    Kind {
+        Registration = "registration",
+        /// The engine's config will lose our changes.
+        Boot = "boot",
+        Handler = "handler",
+        Pod = "pod",
+        Rule = "rule",
     }
 }
 

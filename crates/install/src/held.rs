@@ -33,7 +33,7 @@ impl Held {
         Self { format: FORMAT, reason, obstacles, is_invalid }
     }
 
-    /// One that cannot be read is made anew by the next offer.
+    /// Reads the note. One that cannot be read is made anew by the next offer.
     pub fn read() -> Option<Self> {
         stored::read_or_discard(PATH.as_ref()).ok()?.filter(|held: &Self| held.format == FORMAT)
     }

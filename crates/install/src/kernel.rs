@@ -13,7 +13,7 @@ pub fn name() -> String {
     format!("Linux {}", rustix::system::uname().release().to_string_lossy())
 }
 
-/// The error names the first thing that is missing.
+/// Tries each call. The error names the first thing that is missing.
 pub fn check() -> Result<()> {
     let lacks = |what: &str, since: &str| {
         format!("{} lacks {what}, which came in {since} and which mountwarden needs", name())

@@ -39,7 +39,7 @@ pub fn is_volatile(root: &Sysroot, path: &Path) -> bool {
         && nearest(root, path).is_ok_and(|real| statfs(real).is_ok_and(|it| it.f_type == TMPFS))
 }
 
-/// Under `--root`, owners and `noexec` are the build machine's, and say nothing of the node.
+/// Why a prefix is unfit. Under `--root`, owners and `noexec` are only the build machine's.
 fn fault(root: &Sysroot, prefix: &Path) -> Option<String> {
     let bin = prefix.join("bin");
     let Ok(real) = nearest(root, &bin) else { return Some("has too many symlinks".into()) };
@@ -64,7 +64,7 @@ fn fault(root: &Sysroot, prefix: &Path) -> Option<String> {
     Some(format!("is not root's alone: another user can write {}", open.display()))
 }
 
-/// The error names a prefix that would do.
+/// Fails for an unfit prefix. The error names a prefix that would do.
 pub fn check_prefix(root: &Sysroot, prefix: &Path) -> Result<()> {
     let Some(fault_here) = fault(root, prefix) else { return Ok(()) };
     let fit = PREFIXES.iter().map(Path::new).filter(|other| {

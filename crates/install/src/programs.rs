@@ -21,7 +21,7 @@ pub const PROGRAMS: [&str; 5] = [CLI, FUSERMOUNT, AGENT, HOOK, SHIM];
 const CLEANER: &str = "mountwarden-cleanup";
 const PASSING_HOOK: &str = include_str!("../../../config/pass-through-hook.sh");
 
-/// It shows damage, not an attack: whoever can write a program can write the ledger.
+/// A CRC-32. It shows damage, not an attack: whoever can write a program can write the ledger.
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc32fast::hash(bytes)
 }
@@ -93,7 +93,7 @@ pub fn links(root: &Sysroot, wiring: &Wiring) -> Vec<Step> {
 
 /// What an engine reads to find the hook.
 pub fn hook_files(home: &Home, engine: Engine) -> Vec<Step> {
-    let files = (engines::definition(engine).hook_files)().into_iter();
+    let files = engines::definition(engine).hook_files.iter();
     files
         .map(|(path, text)| Step::file(home.prefix.join(path), Some(home.relocate(text))))
         .collect()
@@ -128,7 +128,7 @@ fn is_passing_hook(bytes: &[u8]) -> bool {
     bytes.starts_with(head.as_bytes())
 }
 
-/// Only our own files: an admin may keep others there.
+/// Our own files in a prefix: an admin may keep others there.
 fn ours_in(root: &Sysroot, prefix: &Path) -> impl DoubleEndedIterator<Item = PathBuf> {
     root.children(prefix.join("bin")).into_iter().filter(|path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -145,10 +145,10 @@ pub fn removal(root: &Sysroot) -> Vec<Step> {
 }
 
 fn all_hook_files(prefix: &Path) -> impl Iterator<Item = PathBuf> {
-    engines::definitions().flat_map(|it| (it.hook_files)()).map(|(path, _)| prefix.join(path))
+    engines::definitions().flat_map(|it| it.hook_files).map(|(path, _)| prefix.join(path))
 }
 
-/// Those that are ours whoever made them. A prefix with another name may be the admin's.
+/// The directories that are ours whoever made them. A prefix of another name may be the admin's.
 pub fn dirs(home: &Home) -> Vec<PathBuf> {
     let mut dirs = Vec::new();
     for prefix in home.prefixes().filter(|prefix| prefix.ends_with(CLI)) {

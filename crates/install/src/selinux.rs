@@ -16,7 +16,7 @@ fn is_enforcing() -> bool {
     fs::read_to_string(format!("{SELINUXFS}/enforce")).is_ok_and(|mode| mode.trim() == "1")
 }
 
-/// For when the files are in place, and have their labels.
+/// Fails if SELinux denies the engine our files, which must be in place and labelled.
 pub fn check(root: &Sysroot, engine: Option<Daemon>) -> Result<()> {
     let Some(engine) = engine.filter(|_| root.is_live && is_enforcing()) else { return Ok(()) };
     let domain = engine.words("attr/current").swap_remove(0);

@@ -29,7 +29,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(320);
 /// Between two tries at a request.
 pub const PAUSE: Duration = Duration::from_secs(5);
 
-/// With the pod's own token.
+/// Makes a client with the pod's own token.
 pub fn connect() -> Result<Client> {
     let mut config = Config::incluster().context("reading the pod's token")?;
     let agent = concat!("mountwarden-kube/", env!("CARGO_PKG_VERSION"));
@@ -74,7 +74,7 @@ pub fn refusal(error: &anyhow::Error) -> Option<u16> {
     }
 }
 
-/// `collection` is a path, such as `/api/v1/namespaces`.
+/// Gets an object. `collection` is a path, such as `/api/v1/namespaces`.
 pub async fn find(client: &Client, collection: &str, name: &str) -> Result<Option<Value>> {
     match send(client, Request::new(collection).get(name, &GetParams::default())?).await {
         Err(error) if refusal(&error) == Some(404) => Ok(None),
@@ -109,14 +109,14 @@ where
         Self { events: start(), start, longest_pause, pause: Duration::ZERO, retry_at: None }
     }
 
-    /// A watch that has been resumed says nothing until something changes. So it is taken to work
-    /// once the last try has had the time to fail.
+    /// Whether it fails. A watch that has been resumed says nothing until something changes. So it
+    /// is taken to work once the last try has had the time to fail.
     pub fn is_failing(&self) -> bool {
         self.retry_at
             .is_some_and(|at| Instant::now() < at + CONNECT_TIMEOUT + Duration::from_secs(1))
     }
 
-    /// Nothing is lost if it is cancelled.
+    /// The next event. Nothing is lost if it is cancelled.
     pub async fn next(&mut self) -> Event<K> {
         loop {
             if let Some(at) = self.retry_at {

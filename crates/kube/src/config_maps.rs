@@ -33,7 +33,7 @@ impl ConfigMaps {
         Self { watch, known: BTreeMap::new(), being_listed: BTreeMap::new() }
     }
 
-    /// Nothing is lost if it is cancelled.
+    /// Waits for a change. Nothing is lost if it is cancelled.
     pub async fn changed(&mut self) {
         loop {
             match self.watch.next().await {
@@ -46,7 +46,8 @@ impl ConfigMaps {
         }
     }
 
-    /// `None` without the chart's ConfigMap: `helm uninstall` must not take a node's policy away.
+    /// The offer. `None` without the chart's ConfigMap: `helm uninstall` must not take a policy
+    /// away.
     pub fn offer(&self, node: Option<&str>, with_teams: bool) -> Option<Offer> {
         let mut offer = charts_offer(self.known.get(CHARTS)?, node)?;
         for (name, data) in self.known.iter().filter(|(name, _)| with_teams && *name != CHARTS) {
@@ -57,8 +58,9 @@ impl ConfigMaps {
     }
 }
 
-/// `kubectl create configmap` puts a file that is not UTF-8 under `binaryData`. Its stray bytes become
-/// NUL, which TOML allows nowhere, so that it is as invalid here as on a node's disk.
+/// A ConfigMap's name and files. `kubectl create configmap` puts a file that is not UTF-8 under
+/// `binaryData`. Its stray bytes become NUL, which TOML allows nowhere, so that it is as invalid
+/// here as on a node's disk.
 fn entry(map: ConfigMap) -> (String, Data) {
     let binary = map.binary_data.into_iter().flatten();
     let binary = binary.map(|(key, bytes)| {

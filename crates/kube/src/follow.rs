@@ -139,8 +139,8 @@ async fn observe(reports: &Reports, look_again: &Notify, status: watch::Sender<S
     }
 }
 
-/// A policy that is held back leaves the pod ready. A DaemonSet replaces all of its unready pods at
-/// once, whatever `maxUnavailable` says.
+/// The readiness probe. A policy that is held back leaves the pod ready. A DaemonSet replaces all of
+/// its unready pods at once, whatever `maxUnavailable` says.
 pub async fn check_ready() -> Result<()> {
     node::chart("ready", &()).await?;
     ensure!(

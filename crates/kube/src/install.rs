@@ -87,7 +87,7 @@ impl Install {
     }
 }
 
-/// A container that a label or a claim allows stands in no policy's way.
+/// Does `work` while the node learns of labels and claims, which may allow a container.
 async fn knowing_the_cluster(
     client: &Client,
     node: &str,

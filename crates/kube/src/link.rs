@@ -32,7 +32,7 @@ struct Shared {
     timed_out: Mutex<Option<Instant>>,
 }
 
-/// From now on, the node expects to be told of labels and claims.
+/// Opens the socket. From now on, the node expects to be told of labels and claims.
 pub async fn open(client: &Client, outbox: Outbox) -> Result<Link> {
     let listener = node::enter(|| {
         make_dirs(RUN_DIR, 0o700)?;
@@ -46,7 +46,7 @@ pub async fn open(client: &Client, outbox: Outbox) -> Result<Link> {
     Ok(Link { listener: listener.await?, shared: shared.into() })
 }
 
-/// For a pod with no token: a label that is removed would otherwise count for ever.
+/// Removes the records, for a pod with no token: a removed label would otherwise count for ever.
 pub async fn forget_records() -> Result<()> {
     node::enter(|| Ok(if_present(std::fs::remove_dir_all(CLUSTER_DIR)).map(drop)?)).await
 }
@@ -66,7 +66,7 @@ impl Link {
 }
 
 impl Shared {
-    /// The answer is the stream's end.
+    /// Handles one message. The answer is the stream's end.
     async fn answer(&self, mut stream: UnixStream) -> Result<()> {
         let mut json = Vec::new();
         timeout(TIMEOUT, (&mut stream).take(MAX_MESSAGE_BYTES).read_to_end(&mut json)).await??;
@@ -83,7 +83,7 @@ impl Shared {
         Ok(())
     }
 
-    /// While the API server is slow, nobody is kept waiting, but the record is still fetched.
+    /// Fetches a record. While the API server is slow, nobody is kept waiting for it.
     async fn fetch(
         &self,
         waiting: UnixStream,

@@ -50,7 +50,7 @@ impl Metrics {
         Ok(page)
     }
 
-    /// A port that is taken must not stop the policy from arriving.
+    /// Serves HTTP. A port that is taken must not stop the policy from arriving.
     pub async fn serve(self: Arc<Self>, address: SocketAddr) {
         let failure = || format!("Cannot serve metrics on {address}");
         repeat(api::PAUSE, async || self.clone().listen(address).await.with_context(failure)).await
@@ -109,7 +109,7 @@ fn textfile(dir: &Path) -> PathBuf {
     dir.join("mountwarden.prom")
 }
 
-/// node-exporter would serve the last figures for ever.
+/// Removes the file, whose last figures node-exporter would serve for ever.
 pub async fn remove_from(dir: &Path) -> Result<()> {
     let path = textfile(dir);
     node::enter(|| Ok(files::if_present(std::fs::remove_file(path)).map(drop)?)).await

@@ -72,8 +72,8 @@ async fn write(records: Vec<(String, Namespace)>) -> Result<()> {
     .await
 }
 
-/// For a start that is ahead of the watch. What the watch has written meanwhile is newer, or is
-/// followed by what is.
+/// Fetches one for a start that is ahead of the watch. What the watch has written meanwhile is
+/// newer, or is followed by what is.
 pub async fn fetch(client: &Client, name: String) -> Result<()> {
     let Some(object) = api::find(client, "/api/v1/namespaces", &name).await? else { return Ok(()) };
     let (_, record) = entry(serde_json::from_value(object)?);

@@ -25,7 +25,7 @@ fn is_shim(path: &Path) -> bool {
     path.is_symlink() && path.canonicalize().is_ok_and(|it| it.file_name().is_some_and(is_its_name))
 }
 
-/// A runtime that a package has moved is found by its name: without it, no pod can be stopped.
+/// A runtime, found by its name if a package has moved it: without it, no pod can be stopped.
 fn wherever_it_is(recorded: PathBuf) -> PathBuf {
     if files::is_program(&recorded) {
         return recorded;

@@ -41,7 +41,7 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    /// `None` if it is not installed.
+    /// Reads its registration. `None` if it is not installed.
     pub fn load() -> Result<Option<Self>> {
         let root = Sysroot::live()?;
         let Some(ledger::NriRegistration { engine, registration }) = Ledger::read(&root)?.plugin
@@ -153,7 +153,7 @@ impl Plugin {
     }
 }
 
-/// As the engine's files have them now, and as they would be without a shim.
+/// The handlers as the engine's files have them now, and as they would be without a shim.
 fn read_handlers() -> Option<Vec<Handler>> {
     let root = Sysroot::live().ok()?;
     let ledger = Ledger::read(&root).ok()?;

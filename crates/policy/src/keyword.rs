@@ -10,6 +10,7 @@ pub trait Keyword: Copy + 'static {
     }
 }
 
+#[macro_export]
 macro_rules! keywords {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$doc])*

@@ -71,7 +71,7 @@ fn print_json(Scanned { id, state, identity, decision, .. }: &Scanned) -> Result
         "pod": pod.and_then(|pod| pod.name.as_ref()),
         "container": pod.and_then(|pod| pod.container.as_ref()),
         "sandbox": identity.is_sandbox(),
-        "state": state.word(),
+        "state": state,
         "verdict": decision.verdict,
         "violations": decision.violations,
         "warnings": decision.warnings,

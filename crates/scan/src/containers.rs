@@ -10,27 +10,16 @@ use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_node::bundle::Bundle;
 use mountwarden_policy::text::listed;
-use mountwarden_policy::{Decision, Engine, Identity, Keyword, Policy, Settings, Verdict};
+use mountwarden_policy::{
+    Decision, Engine, Identity, Keyword, Policy, Settings, Verdict, keywords,
+};
 
 use crate::running::{self, Live};
 use crate::stopped::{Search, Slot, slot_of};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum State {
-    Running,
-    Finished,
-    /// At its last start, by the policy of that time.
-    Refused,
-}
-
-impl State {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Finished => "finished",
-            Self::Refused => "refused",
-        }
-    }
+keywords! {
+    /// How a container stands. One that was refused was so by the policy of that time.
+    State { Running = "running", Finished = "finished", Refused = "refused" }
 }
 
 /// A container, with its verdict if it started now.

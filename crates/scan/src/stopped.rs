@@ -161,8 +161,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// A spec joins its pod's namespaces by the sandbox's pid, which any process may have by now.
-/// This makes it say outright which are the node's.
+/// Makes a spec say outright which namespaces are the node's. It joins its pod's by the sandbox's
+/// pid, which any process may have by now.
 fn settle_namespaces(spec: &mut Spec, shared: &BTreeSet<HostNamespace>) {
     spec.linux.namespaces.retain_mut(|entry| {
         let Some(kind) = HostNamespace::from_word(&entry.kind) else { return true };

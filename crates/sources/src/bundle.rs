@@ -23,7 +23,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// `config` is relative to `dir`. `engine` is the one that the registration names, if any.
+    /// Reads the spec `config` in `dir`. `engine` is the one that the registration names, if any.
     pub fn read(
         dir: &Path,
         config: &Path,
@@ -50,7 +50,7 @@ impl Bundle {
         Ok(Self { dir, config, json, spec, identity, announced: false })
     }
 
-    /// For a container that has no bundle yet.
+    /// A stand-in, for a container that has no bundle yet.
     pub fn announced(json: Vec<u8>, engine: Option<Engine>, settings: &Settings) -> Result<Self> {
         let bundle = Self::parse("/".into(), CONFIG_NAME.into(), json, engine, settings)?;
         Ok(Self { announced: true, ..bundle })

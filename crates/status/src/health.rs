@@ -78,7 +78,7 @@ impl Health {
     }
 }
 
-/// It tells policies apart, and proves nothing: root on a node can report what it likes.
+/// A CRC-32 of a policy's files. It proves nothing: root on a node can report what it likes.
 fn hash(sources: &[Source]) -> String {
     let mut hasher = crc32fast::Hasher::new();
     for Source { name, bytes } in sources {

@@ -184,7 +184,7 @@ fn gaps(page: &mut Page, health: &Health) {
 
     let mut names = BTreeMap::<_, BTreeSet<_>>::new();
     for (engine, gaps) in &health.gaps {
-        for kind in Kind::ALL {
+        for &kind in Kind::ALL {
             let of_kind = gaps.iter().filter(|gap| gap.kind == kind).flat_map(|gap| &gap.names);
             names.entry((engine.word(), kind.word())).or_default().extend(of_kind);
         }

@@ -1,7 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const CRATES: &str = "cli console containers engines install nri review scan sources status";
+#[rustfmt::skip]
+const CRATES: [&str; 15] = [
+    "agent", "cel", "cli", "console", "containers", "engines", "install", "kube", "linux", "manifest",
+    "nri", "review", "scan", "sources", "status",
+];
 
 fn text_below(path: &Path) -> String {
     match std::fs::read_dir(path) {
@@ -43,7 +47,7 @@ fn in_circles(name: &str) -> BTreeMap<String, BTreeSet<String>> {
 
 #[test]
 fn no_modules_import_each_other() {
-    for name in CRATES.split(' ') {
+    for name in CRATES {
         let circles = in_circles(name);
         assert!(
             circles.is_empty(),

@@ -42,7 +42,7 @@ pub fn profiles(root: &Sysroot, wiring: &Wiring) -> Profiles {
     }
 }
 
-/// The plugin's name differs between config versions.
+/// A file's `disable_apparmor`. The plugin's name differs between config versions.
 fn disables(file: &TomlFile) -> Option<bool> {
     let plugins = file.get(&["plugins"]);
     plugins.as_object()?.values().filter_map(|plugin| plugin["disable_apparmor"].as_bool()).max()

@@ -54,7 +54,7 @@ impl Config {
         Self::new(files, merges_keys)
     }
 
-    /// For files that something else merges, before containerd reads the result.
+    /// A config from files that something else merges, before containerd reads the result.
     pub fn merging_keys(files: Vec<TomlFile>) -> Result<Self> {
         Self::new(files, true)
     }
@@ -107,21 +107,21 @@ impl Config {
         }
     }
 
-    /// Those that count, the winner first.
+    /// The sections that count, the winner first.
     fn sections(&self) -> impl Iterator<Item = Section<'_>> {
         let all = self.files.iter().rev().map(|file| Section(file, self.plugin_in(file)));
         all.filter(|Section(file, plugin)| file.item(&["plugins", plugin]).is_some())
             .take(if self.merges_keys { usize::MAX } else { 1 })
     }
 
-    /// `table` is below the plugin's `containerd`.
+    /// The value that wins. `table` is below the plugin's `containerd`.
     pub fn get<T: DeserializeOwned>(&self, table: &[&str], key: &str) -> Result<Option<T>> {
         let keys = [table, &[key]].concat();
         let winner = self.sections().find(|section| section.has(&keys));
         winner.map_or(Ok(None), |section| section.0.read(&section.keys(&keys)))
     }
 
-    /// containerd takes an empty string as none.
+    /// The text that wins. containerd takes an empty string as none.
     pub fn text(&self, table: &[&str], key: &str) -> Result<Option<String>> {
         let render = |text: String| {
             self.variables.iter().fold(text, |text, (name, value)| text.replace(name, value))
@@ -207,7 +207,7 @@ impl Config {
         imports_of(&self.files[0], None)
     }
 
-    /// From here on, changes go to this file, which is to be imported last.
+    /// Adds a file, to be imported last, that takes all changes from here on.
     pub fn add_drop_in(&mut self, path: &Path) -> Result<&mut TomlFile> {
         let mut file = new_drop_in(path)?;
         file.set(&[], "version", self.version)?;

@@ -53,7 +53,7 @@ impl Located {
         Self { main_config, distribution, daemon }
     }
 
-    /// A distribution's comes first: its node often has Docker's containerd as well.
+    /// Finds the kubelet's. A distribution's comes first: its node often has Docker's as well.
     pub fn find(root: &Sysroot, request: &Request) -> Result<Self> {
         let config_of = |daemon: Daemon| daemon.option(&["c", "config"]);
         let of_daemon =

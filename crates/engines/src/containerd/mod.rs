@@ -40,7 +40,7 @@ pub const ENGINE: Definition = Definition {
     unit_names: &["containerd", "k3s", "rke2", "k0s"],
     needs_kill_mode: true,
     wire,
-    hook_files: || vec![(base_spec::NAME.into(), base_spec::TEXT)],
+    hook_files: &[(base_spec::NAME, base_spec::TEXT)],
     regenerated_by: platforms::regenerated_by,
     nri: Some(&NRI),
     confirm,
@@ -213,7 +213,7 @@ fn runtime_records(root: &Sysroot) -> Vec<PathBuf> {
     bundles.iter().flat_map(|bundle| super::records_in(bundle)).collect()
 }
 
-/// The hook sees no sandbox.
+/// Asks for what the guard must refuse. The hook sees no sandbox.
 fn probe(wiring: &Wiring, handler: &Handler) -> Option<Result<()>> {
     // The systemd driver takes only a slice. To cgroupfs, that is a name like any other.
     const CGROUP: &str = "system.slice";

@@ -15,8 +15,8 @@ use mountwarden_node::paths::LEDGER;
 use mountwarden_node::runtime::STANDARD_DIRS;
 use mountwarden_node::state::stored;
 use rustix::io::Errno;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::home::Home;
 
@@ -47,7 +47,8 @@ impl Sysroot {
         let root = Self { dir, is_live, home: Home::default() };
         // Whoever needs the ledger reports what is wrong with it.
         let ledger = root.read(LEDGER).ok().flatten().unwrap_or_default();
-        Self { home: Home::in_ledger(&ledger).unwrap_or_default(), ..root }
+        let ledger: serde_json::Value = serde_json::from_str(&ledger).unwrap_or_default();
+        Self { home: Home::deserialize(&ledger["home"]).unwrap_or_default(), ..root }
     }
 
     /// Keeps other runs out until the file is closed.

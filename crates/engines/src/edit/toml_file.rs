@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
 use serde_json::Value as Json;
-use toml_edit::{DocumentMut, InlineTable, Item, Table, Value};
+use toml_edit::{DocumentMut, InlineTable, Item, Table};
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
@@ -110,18 +112,8 @@ impl TomlFile {
     }
 }
 
+/// An item without its formatting.
 pub(super) fn meaning(item: &Item) -> Json {
-    if let Some(table) = item.as_table_like() {
-        return table.iter().map(|(key, item)| (key, meaning(item))).collect();
-    }
-    match item {
-        Item::ArrayOfTables(all) => all.iter().map(|one| meaning(&one.clone().into())).collect(),
-        Item::Value(Value::Array(all)) => all.iter().map(|one| meaning(&one.into())).collect(),
-        Item::Value(Value::String(text)) => text.value().as_str().into(),
-        Item::Value(Value::Integer(number)) => (*number.value()).into(),
-        Item::Value(Value::Float(number)) => (*number.value()).into(),
-        Item::Value(Value::Boolean(flag)) => (*flag.value()).into(),
-        Item::Value(Value::Datetime(time)) => time.value().to_string().into(),
-        _ => Json::Null,
-    }
+    let value = item.clone().into_value().ok();
+    value.and_then(|it| Json::deserialize(it.into_deserializer()).ok()).unwrap_or_default()
 }

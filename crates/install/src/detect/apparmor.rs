@@ -17,8 +17,8 @@ fn profiles(node: &Node, engine: Engine, wiring: &Wiring) -> Profiles {
     }
 }
 
-/// An engine that is down changes nothing, unless it is new. Nor does any container: a tenant
-/// must not be able to turn the setting off.
+/// Why the setting must go. An engine that is down changes nothing, unless it is new. Nor does any
+/// container: a tenant must not be able to turn the setting off.
 pub fn reason_to_unset(node: &Node, added: Option<Engine>) -> Option<String> {
     node.engines.iter().find_map(|(&engine, wiring)| match profiles(node, engine, wiring) {
         Profiles::Always => None,

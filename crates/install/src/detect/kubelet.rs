@@ -15,7 +15,7 @@ const SOCKET_DIR: &str = "pod-resources";
 /// These have the kubelet built in, and take its options from files of their own.
 const EMBEDDING: [&str; 4] = ["k3s", "k3s-server", "k3s-agent", "kubelite"];
 
-/// Empty while no kubelet runs.
+/// The kubelets' roots. Empty while no kubelet runs.
 pub fn roots() -> Vec<PathBuf> {
     let plain = Daemon::named("kubelet").into_iter().filter_map(|kubelet| {
         let given = by_socket(kubelet).or_else(|| kubelet.option(&["root-dir", "root_dir"]));

@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mountwarden_engines::edit::{Sysroot, TomlFile};
+use mountwarden_engines::edit::{Sysroot, View};
 use mountwarden_engines::{self as engines, Wiring};
+use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Engine, Policy, Settings};
 use toml_edit::{Array, Value};
@@ -51,15 +52,16 @@ impl<'a> Node<'a> {
         Self { root, engines: installed.iter().map(now).collect() }
     }
 
-    /// `admins` is `node.toml` without our changes. `added` is an engine that is new to this run.
+    /// What to set, of the keys that the admin has not. `added` is an engine new to this run.
     pub fn updates(
         &self,
         settings: &Settings,
-        admins: &TomlFile,
+        view: &View,
         added: Option<Engine>,
         policy: &Policy,
     ) -> Result<Updates> {
-        let is_ours = |key| admins.item(&[key]).is_none();
+        let admins = view.toml(NODE_SETTINGS.as_ref())?;
+        let is_ours = |key| admins.as_ref().is_none_or(|it| it.item(&[key]).is_none());
         let (usual, mut updates) = (Settings::default(), Updates::default());
         let mut settings = settings.clone();
         if is_ours(CONTAINERD_CONFIG) {
@@ -133,7 +135,7 @@ impl<'a> Node<'a> {
         self.engines.iter().filter_map(of).collect()
     }
 
-    /// A symlink and its target are the same place.
+    /// What `listed` lacks of `found`. A symlink and its target are the same place.
     fn missing(&self, listed: &[PathBuf], mut found: Vec<PathBuf>) -> Vec<PathBuf> {
         found.retain(|new| listed.iter().all(|old| !self.root.is_same(old, new)));
         found
@@ -153,7 +155,7 @@ impl<'a> Node<'a> {
     }
 }
 
-/// `None` where the default will do.
+/// A list as a setting. `None` where the default will do.
 fn value(list: &[PathBuf], default: &[PathBuf]) -> Option<Value> {
     let text = |path: &PathBuf| path.to_string_lossy().into_owned();
     match list {

@@ -24,13 +24,12 @@ use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::home;
 use mountwarden_engines::ledger::Ledger;
 use mountwarden_node::paths::CLI;
+use mountwarden_policy::Engine;
 use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Settings};
 use mountwarden_scan::containers::{self, Scan};
 use plan::Plan;
 
-use crate::detect::{Node, Updates};
-use crate::{advice, integrity, kernel, places};
+use crate::{integrity, kernel, places};
 
 /// What `install` and `uninstall` work on.
 #[derive(clap::Args)]
@@ -49,7 +48,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// No other run starts until the lock is dropped.
+    /// Opens and locks the tree. No other run starts until the lock is dropped.
     fn open(&self) -> Result<(Sysroot, Option<File>)> {
         let root = self.root.as_deref().map_or_else(Sysroot::live, Sysroot::at)?;
         let lock = (!self.dry_run).then(|| root.lock()).transpose()?;
@@ -128,16 +127,8 @@ impl Args {
     }
 }
 
-/// What was not set and why, and each of the admin's own settings that does not fit the node.
-fn remarks(node: &Node, settings: &Settings, updates: Updates) -> Vec<String> {
-    let mismatches = node.mismatches(settings).into_iter();
-    let warnings =
-        mismatches.map(|it| format!("warning: {}; correct {}", it.what, advice::setting(it.key)));
-    updates.note.into_iter().chain(warnings).collect()
-}
-
-/// Those that could not be repaired. Another handler's may be yet to come, as a GPU operator's is,
-/// and a machine image may get any of them later.
+/// Names the runtimes that stay missing. Another handler's may be yet to come, as a GPU operator's
+/// is, and a machine image may get any of them later.
 fn report_missing_runtimes(root: &Sysroot, ledger: &Ledger) -> Result<Outcome> {
     let settings = node_files::settings(root).unwrap_or_default();
     let mut missing = integrity::runtimes(root, ledger, &settings);

@@ -15,7 +15,8 @@ use mountwarden_policy::language::{self, Source};
 use mountwarden_policy::model::Mode;
 use mountwarden_policy::{Policy, Settings};
 
-use crate::detect::Updates;
+use crate::advice;
+use crate::detect::{Mismatch, Node, Updates};
 
 pub const POLICY: &str = "/etc/mountwarden/policy.toml";
 const FIRST_POLICY: &str = include_str!("../../../../config/first-policy.toml");
@@ -29,9 +30,9 @@ pub struct ValidPolicy {
 }
 
 impl ValidPolicy {
-    /// A node that is guarded already keeps the built-in policy, rather than being opened.
-    /// `observe` never overrides a mode that the node has: that could loosen it, or take its
-    /// unions and FUSE from pods that rely on them.
+    /// Reads the policy, or makes a first one. A node that is guarded already keeps the built-in
+    /// policy, rather than being opened. `observe` never overrides a mode that the node has: that
+    /// could loosen it, or take its unions and FUSE from pods that rely on them.
     pub fn read(root: &Sysroot, is_guarded: bool, observe: bool) -> Result<Self> {
         let dir = root.real(CONFIG_DIR).context(CONFIG_DIR)?;
         let sources = match root.is_live {
@@ -82,28 +83,23 @@ pub fn settings(root: &Sysroot) -> Result<Settings> {
     if root.is_live {
         return Ok(settings_file::parse(NODE_SETTINGS.as_ref())?);
     }
-    let bytes = root.read(NODE_SETTINGS)?.unwrap_or_default().into();
-    Ok(Settings::parse(&Source { name: NODE_SETTINGS.into(), bytes })?)
+    parse(&root.read(NODE_SETTINGS)?.unwrap_or_default())
 }
 
-/// `node.toml` without our changes.
-pub fn admins_settings(view: &View) -> Result<TomlFile> {
-    let path = Path::new(NODE_SETTINGS);
-    TomlFile::parse(path, &view.read(path)?.unwrap_or_default())
-}
-
-/// Those that hold once `change` is made. With none, the file is the admin's alone.
-pub fn settings_after(view: &View, change: Option<&Change>) -> Result<Settings> {
-    let text = change.map_or(admins_settings(view)?.text(), |change| change.after.clone());
+fn parse(text: &str) -> Result<Settings> {
     Ok(Settings::parse(&Source { name: NODE_SETTINGS.into(), bytes: text.into() })?)
 }
 
+/// What an install or an upgrade makes of `node.toml`.
+pub struct Updated {
+    pub change: Option<Change>,
+    pub settings: Settings,
+    /// What was not set and why, and each of the admin's own settings that does not fit the node.
+    pub remarks: Vec<String>,
+}
+
 /// Adds the runtimes that `node.toml` lacks, corrects those that have moved, and makes `updates`.
-pub fn settings_change(
-    view: &View,
-    runtimes: &Runtimes,
-    updates: &Updates,
-) -> Result<Option<Change>> {
+pub fn update(node: &Node, view: &View, runtimes: &Runtimes, updates: Updates) -> Result<Updated> {
     let path = Path::new(NODE_SETTINGS);
     let mut file = TomlFile::parse(path, &view.root.read(path)?.unwrap_or_default())?;
     for (key, value) in &updates.values {
@@ -121,6 +117,10 @@ pub fn settings_change(
         }
     }
     let (before, after) = (view.read(path)?, file.text());
-    let is_a_change = before.as_deref().unwrap_or_default() != after;
-    Ok(is_a_change.then(|| Change { path: path.into(), kind: Kind::Toml, before, after }))
+    let (is_a_change, settings) = (before.as_deref().unwrap_or_default() != after, parse(&after)?);
+    let change = is_a_change.then(|| Change { path: path.into(), kind: Kind::Toml, before, after });
+    let warning =
+        |it: Mismatch| format!("warning: {}; correct {}", it.what, advice::setting(it.key));
+    let warnings = node.mismatches(&settings).into_iter().map(warning);
+    Ok(Updated { change, remarks: updates.note.into_iter().chain(warnings).collect(), settings })
 }

@@ -11,7 +11,7 @@ use mountwarden_engines::{self as engines, Guard, Request, Wiring, nri};
 use mountwarden_node::paths::SHIM;
 use mountwarden_policy::{Engine, Settings};
 
-use super::node_files::{self, ValidPolicy};
+use super::node_files::{self, Updated, ValidPolicy};
 use super::switch::{Switch, apply_and_report};
 use super::uninstall::Removal;
 use super::units::{self, AGENT, PLUGIN};
@@ -81,11 +81,9 @@ impl Plan {
             Vec::from_iter(policy.first.clone().or(default_files.rev().find(is_intact).cloned()));
         let mut node = Node::of(root, &installed::all(root, ledger, &settings));
         let added = node.engines.insert(engine, wiring.clone()).is_none().then_some(engine);
-        let admins = node_files::admins_settings(&shared_view)?;
-        let updates = node.updates(&settings, &admins, added, &policy.policy)?;
-        let change = node_files::settings_change(&shared_view, &shims.into_runtimes(), &updates)?;
-        let settings = node_files::settings_after(&shared_view, change.as_ref())?;
-        let mut remarks = super::remarks(&node, &settings, updates);
+        let updates = node.updates(&settings, &shared_view, added, &policy.policy)?;
+        let Updated { change, settings, mut remarks } =
+            node_files::update(&node, &shared_view, &shims.into_runtimes(), updates)?;
         remarks.extend(wiring.warning.map(|text| format!("warning: {text}")));
         if args.prefix.is_some() && places::is_volatile(root, &root.home.prefix) {
             remarks

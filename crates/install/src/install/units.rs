@@ -36,7 +36,7 @@ pub fn systemd_runs() -> bool {
     std::path::Path::new("/run/systemd/system").is_dir()
 }
 
-/// The packaged unit for the metrics names the default prefix.
+/// A drop-in for the metrics' packaged unit, which names the default prefix.
 pub fn metrics_drop_in(root: &Sysroot) -> Option<Change> {
     let unit = include_str!("../../../../config/systemd/mountwarden-metrics.service");
     let command = unit.lines().find(|line| line.starts_with("ExecStart="))?;
@@ -57,7 +57,7 @@ impl Unit {
         format!("{DIR}/multi-user.target.wants/{}", self.name).into()
     }
 
-    /// `None` if the admin has put a unit of their own there, or masked it.
+    /// The unit's file. `None` if the admin has put a unit of their own there, or masked it.
     pub fn change(&self, root: &Sysroot, changes: &[Change]) -> Option<Change> {
         let is_free = root.symlink_metadata(&self.file()).is_err();
         let after = root.home.relocate(self.text);

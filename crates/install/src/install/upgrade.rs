@@ -11,9 +11,9 @@ use mountwarden_engines::shims::{Runtimes, Shims};
 use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_policy::{Policy, Settings};
 
-use super::node_files::{self, ValidPolicy};
+use super::node_files::{self, Updated, ValidPolicy};
 use super::switch::apply_and_report;
-use super::{remarks, report_missing_runtimes, units};
+use super::{report_missing_runtimes, units};
 use crate::detect::Node;
 use crate::{installed, programs};
 
@@ -73,11 +73,10 @@ fn update_settings(
     // A mistake in the policy must not stop a repair.
     let policy =
         ValidPolicy::read(root, true, false).map_or_else(|_| Policy::builtin(), |it| it.policy);
-    let updates = node.updates(&settings, &node_files::admins_settings(&view)?, None, &policy)?;
+    let updates = node.updates(&settings, &view, None, &policy)?;
     let runtimes = moved_runtimes(root, ledger, &settings);
-    let change = node_files::settings_change(&view, &runtimes, &updates)?;
-    let settings = node_files::settings_after(&view, change.as_ref())?;
-    remarks(&node, &settings, updates).iter().for_each(output::note);
+    let Updated { change, remarks, .. } = node_files::update(&node, &view, &runtimes, updates)?;
+    remarks.iter().for_each(output::note);
     let steps = view.steps_to(change.as_slice());
     Ok((change, steps))
 }

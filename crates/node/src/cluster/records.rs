@@ -70,7 +70,7 @@ struct Stored<T> {
     record: T,
 }
 
-/// By the namespace's name.
+/// A namespace's labels, kept by its name.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Namespace {
     pub labels: Labels,
@@ -80,7 +80,7 @@ impl Cached for Namespace {
     const DIR: &str = "namespaces";
 }
 
-/// By the pod's uid. Neither a pod's volumes nor a bound claim can change, so it is written once.
+/// A pod's claims, kept by its uid. Neither its volumes nor a bound claim can change.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct Claims {
     /// Of the PersistentVolumes of type hostPath that are bound to them.
@@ -91,7 +91,7 @@ impl Cached for Claims {
     const DIR: &str = "claims";
 }
 
-/// A name comes from a spec, and must lead neither out of the directory nor to another URL.
+/// Whether a name from a spec is safe: it must not lead out of the directory or to another URL.
 pub fn is_object_name(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
     (1..=253).contains(&name.len()) && !name.starts_with('.') && name.bytes().all(is_plain)

@@ -107,7 +107,7 @@ impl Store<'_> {
         current.or_else(compiled).or_else(stored).unwrap_or_else(|| (Vec::new(), Policy::builtin()))
     }
 
-    /// While it is held, a start that finds the files changed waits a moment before it reads them.
+    /// Takes the lock, for which a start that finds the files changed waits a moment.
     pub fn lock(&self) -> Option<File> {
         let dir = File::open(self.file.parent()?).ok()?;
         files::lock(&dir, LOCK_TIMEOUT).ok().map(|()| dir)
@@ -120,7 +120,7 @@ impl Store<'_> {
         Ok((sources, compiled))
     }
 
-    /// An empty file is a valid policy, but one that has become empty is a failed write.
+    /// Compiles new files. An empty one is valid, but one that has become empty is a failed write.
     pub fn compile_successor(&self, sources: &[Source]) -> Result<Compiled, Vec<Problem>> {
         let mut emptied = Vec::from_iter(sources.iter().filter(|source| source.is_blank()));
         if !emptied.is_empty() {

@@ -8,8 +8,8 @@ use mountwarden_linux::sys;
 use mountwarden_policy::language::{MAX_FILE_BYTES, Problem, Source};
 use mountwarden_sources::policy_files::{list, problem, read_each};
 
-/// The first half of a policy is often a valid policy, so the node's own files are not read while
-/// they are open for writing. Where leases are not to be had, they are read as they are.
+/// Reads a file unless it is open for writing: the first half of a policy is often a valid policy.
+/// Where leases are not to be had, it is read as it is.
 fn read_finished(path: &Path) -> io::Result<Vec<u8>> {
     let (file, metadata) = Trust::RootOnly.open(path)?;
     if sys::take_read_lease(&file).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {

@@ -13,7 +13,7 @@ pub enum Form {
     Manifests,
 }
 
-/// `head` is the start of the file. What is neither gets the form whose error will help most.
+/// A file's form, by its `head`. What is neither gets the one whose error will help most.
 pub fn of(path: &Path, head: &[u8]) -> Form {
     by_keys(head).unwrap_or_else(|| {
         let is_yaml = path.extension().is_some_and(|it| it == "yaml" || it == "yml");
@@ -27,7 +27,7 @@ pub fn of(path: &Path, head: &[u8]) -> Form {
     })
 }
 
-/// By the first key of a JSON object that only one of the two has.
+/// The form, by the first key of a JSON object that only one of the two has.
 pub fn by_keys(head: &[u8]) -> Option<Form> {
     let mut form = None;
     let _ = serde_json::Deserializer::from_slice(head).deserialize_map(FirstKey(&mut form));

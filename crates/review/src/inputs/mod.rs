@@ -145,13 +145,13 @@ fn described(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { quoted(path) }
 }
 
-/// A directory of manifests may have an application's own `config.json`.
+/// Whether `config` is a bundle's. A directory of manifests may have an application's own.
 fn is_bundle(config: &Path) -> bool {
     config.with_file_name("rootfs").is_dir()
         || Opened::new(config).is_ok_and(|it| form::by_keys(&it.head) == Some(Form::Spec))
 }
 
-/// In order of name, and at any depth. Hidden names and links to directories are passed over.
+/// Finds them at any depth, in order of name. Hidden names and links to directories are skipped.
 fn find_manifests(dir: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     let entries = dir.read_dir().and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
     let mut entries = entries.with_context(|| format!("cannot read {}", quoted(dir)))?;

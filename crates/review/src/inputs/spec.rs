@@ -64,7 +64,7 @@ fn unwrap_inspection(json: Vec<u8>) -> Result<(Vec<u8>, Option<String>)> {
     }
 }
 
-/// Engines name a bundle for its container.
+/// The container's id. Engines name a bundle for its container.
 fn id_in_path(bundle: &Path) -> Option<&str> {
     let mut names = bundle.iter().rev().take(2).filter_map(|name| name.to_str());
     names.find(|name| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))

@@ -19,7 +19,7 @@ use mountwarden_policy::language::{MAX_FILE_BYTES, Source};
 const UNFINISHED: &str = "/etc/mountwarden/policy.d/chart-@unfinished.toml";
 const UNFINISHED_TEXT: &str = "\"the chart's files are being replaced\" = true\n";
 
-/// By their paths.
+/// Policy files, by their paths.
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 pub fn is_charts(path: &Path) -> bool {
@@ -27,7 +27,7 @@ pub fn is_charts(path: &Path) -> bool {
         && Owner::of(&path.to_string_lossy()) != Owner::Node
 }
 
-/// One that cannot be read counts as empty, and so is written anew.
+/// The chart's files. One that cannot be read counts as empty, and so is written anew.
 pub fn on_node() -> Files {
     let read = |path: PathBuf| {
         let bytes = files::Trust::RootOnly.read(&path, MAX_FILE_BYTES).unwrap_or_default();

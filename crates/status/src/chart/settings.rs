@@ -15,7 +15,7 @@ use toml_edit::Value;
 /// By key, what the node had in its place. `null` for nothing.
 const REPLACED: &str = "/var/lib/mountwarden/replaced-settings.json";
 
-/// Each by its dotted key, such as `handlers.nvidia`.
+/// Values, each by its dotted key, such as `handlers.nvidia`.
 type Leaves = BTreeMap<String, Json>;
 
 pub fn set(values: Map<String, Json>) -> Result<()> {
