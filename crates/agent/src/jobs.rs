@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use mountwarden_actions::collect::prune;
 use mountwarden_actions::fuse::{share, stuck};
-use mountwarden_actions::heal::{Healer, Outcome, Task, may_pass};
+use mountwarden_actions::heal::{Attempt, Healer, Task, may_pass};
 use mountwarden_actions::plan;
 use mountwarden_actions::threads::spawn;
 use mountwarden_node::report::journal::{Event, Subject};
@@ -43,7 +43,7 @@ impl Job {
         match self {
             Self::Heal(task) => {
                 let outcome = queue.healer.run(task, &|next| queue.push(Self::Heal(next)))?;
-                return Ok(outcome != Outcome::NotYet);
+                return Ok(outcome != Attempt::NotYet);
             }
             Self::FreeStuck(key) => stuck::free(key)?,
             // Locking would make the directory of a pod that has ended anew.
@@ -121,11 +121,13 @@ impl Queue {
     fn next(&self) -> Job {
         let mut jobs = self.lock();
         loop {
+            let now = Instant::now();
             let with_room = jobs.iter_mut().filter(|(job, it)| it.running < job.most_at_once());
-            let first =
-                with_room.filter_map(|(job, it)| Some((it.due?, job, it))).min_by_key(|it| it.0);
-            let left =
-                first.as_ref().map(|(due, ..)| due.saturating_duration_since(Instant::now()));
+            // What a survey has found does not wait for the rest of the survey.
+            let is_search = |job: &Job| matches!(job, Job::Heal(Task::Inspect(_)));
+            let first = (with_room.filter_map(|(job, it)| Some((it.due?, job, it))))
+                .min_by_key(|&(due, job, _)| (due.max(now), is_search(job), due));
+            let left = first.as_ref().map(|(due, ..)| due.saturating_duration_since(now));
             if let Some((_, job, progress)) = first.filter(|_| left == Some(Duration::ZERO)) {
                 (progress.due, progress.running) = (None, progress.running + 1);
                 return job.clone();

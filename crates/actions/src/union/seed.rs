@@ -25,7 +25,7 @@ use super::account::Account;
 use super::copy::Copier;
 use super::deletions::{self, Names, is_whiteout};
 use super::ownership::Ownership;
-use super::survey::Survey;
+use super::survey::{Survey, is_torn};
 use super::{marks, share};
 use crate::start::Start;
 
@@ -66,7 +66,7 @@ pub fn into_volume(start: &Start, union: &Union, content: &OwnedFd) -> Result<Se
     Ok(Seeded::Done)
 }
 
-/// For a container that has joined an overlay.
+/// Copies what the overlay that the container has joined lacks.
 pub fn through_overlay(start: &Start, union: &Union, content: &OwnedFd) -> Result<Seeded> {
     let volume = &start.view()?.root()?.open(&union.path, DIRECTORY)?;
     let upper = fd::open_exact(&union.bind.source, DIRECTORY)?;
@@ -229,7 +229,7 @@ impl Seeding<'_> {
     }
 }
 
-/// Waits for another pod that is seeding the same volume.
+/// Removes what a killed copy has left, or waits for another pod that is seeding the same volume.
 fn remove_abandoned_staging(volume: &OwnedFd) -> Result<()> {
     let _held = match tree::subdirectory(volume, STAGING.as_ref())?.map(File::from) {
         Some(staging) => files::lock(&staging, Duration::from_secs(5)).map(|()| Some(staging))?,
@@ -238,10 +238,14 @@ fn remove_abandoned_staging(volume: &OwnedFd) -> Result<()> {
     tree::remove(volume, STAGING.as_ref()).context("removing an old staging directory")
 }
 
-/// Never overwrites. Returns whether the place was still free.
+/// Moves a staged entry into place, and never overwrites. Returns whether the place was still free.
 fn move_in(staged: &OwnedFd, dir: &OwnedFd, name: &Path) -> io::Result<bool> {
-    match if_present(fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW))? {
+    let stat_in = |dir| fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW);
+    match if_present(stat_in(dir))? {
         Some(stat) if is_whiteout(&stat) => fs::unlinkat(dir, name, AtFlags::empty())?,
+        Some(stat) if is_torn(dir, name, &stat, &stat_in(staged)?) => {
+            return Ok(fs::renameat(staged, name, dir, name).map(|()| true)?);
+        }
         Some(_) => return Ok(false),
         None => {}
     }
