@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use mountwarden_linux::process::Process;
-pub use mountwarden_node::paths::LEDGER as PATH;
+use mountwarden_node::paths::LEDGER as PATH;
 use mountwarden_node::state::stored::{self, Damaged};
 use mountwarden_policy::{Engine, Settings};
 use serde::{Deserialize, Serialize};

@@ -12,9 +12,9 @@ pub mod cri_pods;
 mod cri_probe;
 pub mod daemon;
 pub mod definition;
-pub mod edit;
+mod edit;
 pub mod home;
-pub mod ledger;
+mod ledger;
 pub mod nri;
 mod podman;
 pub mod shims;
@@ -28,7 +28,8 @@ use mountwarden_policy::{Engine, Identity, Keyword};
 use serde::{Deserialize, Serialize};
 use shims::Shims;
 
-use crate::edit::{Change, Kind, Sysroot, TomlFile, View};
+pub use crate::edit::{Change, Kind, Step, Sysroot, TomlFile, View};
+pub use crate::ledger::{Ledger, NriRegistration, Registration, either};
 
 pub fn definition(engine: Engine) -> &'static Definition {
     match engine {

@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use mountwarden_engines::definition::{HiddenRule, USE_THE_SHIM};
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Registration;
-use mountwarden_engines::{self as engines, Guard, Wiring};
+use mountwarden_engines::{self as engines, Guard, Registration, Sysroot, Wiring};
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Rule, Settings, keywords};
 use mountwarden_scan::containers;

@@ -3,9 +3,7 @@
 use std::cell::OnceCell;
 
 use anyhow::Result;
-use mountwarden_engines::Wiring;
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::{Ledger, Registration};
+use mountwarden_engines::{Ledger, Registration, Sysroot, Wiring};
 use mountwarden_nri::control;
 use mountwarden_policy::{Engine, Settings};
 

@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Ledger;
-use mountwarden_engines::{Guard, shims};
+use mountwarden_engines::{Guard, Ledger, Sysroot, shims};
 use mountwarden_node::paths::{NODE_SETTINGS, SHIM};
 use mountwarden_policy::Settings;
 

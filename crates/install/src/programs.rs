@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_engines::edit::{Step, Sysroot};
 use mountwarden_engines::home::{DEFAULT_PREFIX, Home};
-use mountwarden_engines::ledger::Ledger;
-use mountwarden_engines::{self as engines, Wiring, shims};
+use mountwarden_engines::{self as engines, Ledger, Step, Sysroot, Wiring, shims};
 use mountwarden_node::paths::{self, AGENT, CLI, FUSERMOUNT, HOOK, SHIM};
 use mountwarden_policy::{Engine, Settings};
 

@@ -5,8 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Ledger;
+use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_linux::files::{self, if_present};
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::config::settings_file;

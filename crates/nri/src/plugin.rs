@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use mountwarden_engines::edit::Sysroot;
 use mountwarden_engines::home::Home;
-use mountwarden_engines::ledger::{self, Ledger};
-use mountwarden_engines::{Guard, Handler, daemon, nri, subprocess};
+use mountwarden_engines::{
+    Guard, Handler, Ledger, NriRegistration, Sysroot, daemon, nri, subprocess,
+};
 use mountwarden_node::paths::{
     CLI, EXIT_NOTHING_TO_UNDO, EXIT_REFUSED, HOOK, HOOK_TIMEOUT_SECONDS,
 };
@@ -44,8 +44,7 @@ impl Plugin {
     /// Reads its registration. `None` if it is not installed.
     pub fn load() -> Result<Option<Self>> {
         let root = Sysroot::live()?;
-        let Some(ledger::NriRegistration { engine, registration }) = Ledger::read(&root)?.plugin
-        else {
+        let Some(NriRegistration { engine, registration }) = Ledger::read(&root)?.plugin else {
             return Ok(None);
         };
         let nri = nri::of(&root, engine, &registration.wiring)?;
@@ -157,7 +156,7 @@ impl Plugin {
 fn read_handlers() -> Option<Vec<Handler>> {
     let root = Sysroot::live().ok()?;
     let ledger = Ledger::read(&root).ok()?;
-    let ledger::NriRegistration { engine, mut registration } = ledger.plugin.clone()?;
+    let NriRegistration { engine, mut registration } = ledger.plugin.clone()?;
     registration.wiring.changes = ledger.changes_of(engine).into();
     Some(registration.rewire(&root, engine, &Settings::default()).ok()?.handlers)
 }

@@ -5,9 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_engines as engines;
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Ledger;
+use mountwarden_engines::{self as engines, Ledger, Sysroot};
 use mountwarden_node::bundle::Bundle;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{

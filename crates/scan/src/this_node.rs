@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use mountwarden_engines::Sysroot;
 use mountwarden_engines::daemon::Daemon;
-use mountwarden_engines::edit::Sysroot;
 use mountwarden_linux::files::Trust;
 use mountwarden_node::config::policy_files::{self, Invalid};
 use mountwarden_node::config::policy_store::Store;

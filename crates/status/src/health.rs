@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Ledger;
+use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_install::coverage::{self, Gap};
 use mountwarden_install::detect::{self, Mismatch};
 use mountwarden_install::held::Held;

@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mountwarden_engines::edit::{Sysroot, View};
-use mountwarden_engines::{self as engines, Wiring};
+use mountwarden_engines::{self as engines, Sysroot, View, Wiring};
 use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_policy::text::quoted;
 use mountwarden_policy::{Engine, Policy, Settings};

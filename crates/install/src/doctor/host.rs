@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
-use mountwarden_engines::edit::Sysroot;
+use mountwarden_engines::Sysroot;
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::config::settings_file::Loaded;
 use mountwarden_node::facts::now;

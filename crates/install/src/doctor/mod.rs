@@ -9,8 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome, Tone};
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::home;
+use mountwarden_engines::{Sysroot, home};
 use mountwarden_node::config::settings_file;
 use serde::Serialize;
 

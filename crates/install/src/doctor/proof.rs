@@ -5,9 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use mountwarden_engines::definition::{PROBE_NAME, PROBE_NAMESPACE};
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Registration;
-use mountwarden_engines::{self as engines, Guard, Handler, subprocess};
+use mountwarden_engines::{self as engines, Guard, Handler, Registration, Sysroot, subprocess};
 use mountwarden_node::bundle::CONFIG_NAME;
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::facts::now;

@@ -3,10 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::{Ledger, Registration};
 use mountwarden_engines::nri::{self, WithoutPlugin};
-use mountwarden_engines::{self as engines, subprocess};
+use mountwarden_engines::{self as engines, Ledger, Registration, Sysroot, subprocess};
 use mountwarden_node::paths::HOOK;
 use mountwarden_policy::text::listed;
 use mountwarden_policy::{Engine, Settings};

@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
-use mountwarden_engines::edit::{Sysroot, View};
-use mountwarden_engines::ledger::Ledger;
 use mountwarden_engines::shims::Shims;
-use mountwarden_engines::{self as engines, Request, cri_pods};
+use mountwarden_engines::{self as engines, Ledger, Request, Sysroot, View, cri_pods};
 use mountwarden_policy::{Engine, Keyword};
 use mountwarden_scan::running;
 

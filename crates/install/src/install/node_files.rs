@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_engines::edit::{Change, Kind, Sysroot, TomlFile, View};
 use mountwarden_engines::shims::Runtimes;
+use mountwarden_engines::{Change, Kind, Sysroot, TomlFile, View};
 use mountwarden_linux::files::Trust;
 use mountwarden_node::config::policy_files::{self, Invalid};
 use mountwarden_node::config::policy_store::Store;

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use mountwarden_console::output;
-use mountwarden_engines::edit::{Change, Kind, Step, Sysroot, View};
-use mountwarden_engines::ledger::{self, Ledger, NriRegistration, Registration, either};
 use mountwarden_engines::shims::Shims;
-use mountwarden_engines::{self as engines, Guard, Request, Wiring, nri};
-use mountwarden_node::paths::SHIM;
+use mountwarden_engines::{
+    self as engines, Change, Guard, Kind, Ledger, NriRegistration, Registration, Request, Step,
+    Sysroot, View, Wiring, either, nri,
+};
+use mountwarden_node::paths::{LEDGER, SHIM};
 use mountwarden_policy::{Engine, Settings};
 
 use super::node_files::{self, Updated, ValidPolicy};
@@ -142,7 +143,7 @@ impl Plan {
                 steps.iter().filter(|it| it.is_needed(root)).map(|it| it.path().to_owned()),
             )
         };
-        let own = [needed(&self.preparation), vec![ledger::PATH.into()]].concat();
+        let own = [needed(&self.preparation), vec![LEDGER.into()]].concat();
         let to_nri = ". mountwarden install --nri needs no change to the engine's config";
         for (paths, advice) in [(own, ""), (needed(self.engine_steps()), to_nri)] {
             if let Some(path) = paths.iter().find(|path| places::is_read_only(root, path)) {

@@ -3,9 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use mountwarden_engines::edit::{Step, Sysroot};
-use mountwarden_engines::ledger::{Ledger, NriRegistration};
-use mountwarden_engines::nri;
+use mountwarden_engines::{Ledger, NriRegistration, Step, Sysroot, nri};
 use mountwarden_nri::control;
 
 use super::switch::apply_and_report;

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Ledger;
+use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_node::paths::{AGENT, CLI};
 use mountwarden_nri::control;
 use mountwarden_policy::Engine;

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, anyhow};
 use mountwarden_console::output;
 use mountwarden_engines::daemon::Daemon;
-use mountwarden_engines::edit::{Step, Sysroot, View};
-use mountwarden_engines::ledger::{Ledger, Registration, either};
-use mountwarden_engines::{self as engines, Wiring, cri};
+use mountwarden_engines::{
+    self as engines, Ledger, Registration, Step, Sysroot, View, Wiring, cri, either,
+};
 use mountwarden_policy::Engine;
 
 use super::restart::{Options, Restart};

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::edit::{Step, Sysroot, View};
-use mountwarden_engines::ledger::{self, Ledger};
+use mountwarden_engines::{Ledger, Step, Sysroot, View};
 use mountwarden_node::config::settings_file;
-use mountwarden_node::paths::{CLI, LAST_VALID_POLICY, LAST_VALID_SETTINGS, LIB_DIR};
+use mountwarden_node::paths::{CLI, LAST_VALID_POLICY, LAST_VALID_SETTINGS, LEDGER, LIB_DIR};
 use mountwarden_nri::control;
 use mountwarden_policy::Engine;
 use mountwarden_policy::text::listed;
@@ -80,8 +79,7 @@ impl Args {
             output::line(format!("mountwarden stays for {}.", listed(staying)))?;
         } else if target.dry_run {
             removal.steps(&root, &ledger)?.iter().try_for_each(|step| step.show(&root))?;
-        } else if leaving.is_empty() && !root.exists(root.home.bin()) && !root.exists(ledger::PATH)
-        {
+        } else if leaving.is_empty() && !root.exists(root.home.bin()) && !root.exists(LEDGER) {
             output::line("mountwarden is not installed.")?;
         } else {
             removal.run(&root, &ledger)?;
@@ -146,7 +144,7 @@ impl Removal {
         }
         steps.iter().try_for_each(|step| apply_and_report(step, root))?;
         if self.in_use.is_none() {
-            root.remove(ledger::PATH)?;
+            root.remove(LEDGER)?;
         } else {
             ledger.without_shared().save(root)?;
         }

@@ -5,9 +5,8 @@ use std::process::Command;
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_engines::edit::{Change, Kind, Step, Sysroot};
 use mountwarden_engines::home::DEFAULT_PREFIX;
-use mountwarden_engines::subprocess;
+use mountwarden_engines::{Change, Kind, Step, Sysroot, subprocess};
 use mountwarden_node::paths;
 
 const DIR: &str = "/etc/systemd/system";

@@ -4,10 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines as engines;
-use mountwarden_engines::edit::{Change, Step, Sysroot, View};
-use mountwarden_engines::ledger::{Ledger, either};
 use mountwarden_engines::shims::{Runtimes, Shims};
+use mountwarden_engines::{self as engines, Change, Ledger, Step, Sysroot, View, either};
 use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_policy::{Policy, Settings};
 

@@ -9,8 +9,7 @@ use std::fs;
 
 use anyhow::{Context, Result, anyhow};
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Ledger;
+use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_install::held::Held;
 use mountwarden_linux::files::if_present;
 use mountwarden_node::paths::{CLUSTER_DIR, LIB_DIR};

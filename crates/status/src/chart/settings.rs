@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use mountwarden_engines::edit::{Sysroot, TomlFile};
+use mountwarden_engines::{Sysroot, TomlFile};
 use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_node::state::stored;
 use mountwarden_policy::Settings;
