@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use mountwarden_linux::process::Process;
-pub use mountwarden_node::paths::LEDGER as PATH;
+use mountwarden_node::paths::LEDGER as PATH;
 use mountwarden_node::state::stored::{self, Damaged};
 use mountwarden_policy::{Engine, Settings};
 use serde::{Deserialize, Serialize};
@@ -115,13 +115,8 @@ impl Ledger {
     /// What a later uninstall needs to know, to remove a pass-through.
     pub fn without_shared(&self) -> Self {
         let (made_dirs, not_restarted) = (self.made_dirs.clone(), self.not_restarted.clone());
-        Self {
-            format: FORMAT,
-            made_dirs,
-            not_restarted,
-            home: self.home.clone(),
-            ..Self::default()
-        }
+        let home = self.home.clone();
+        Self { format: FORMAT, made_dirs, not_restarted, home, ..Self::default() }
     }
 
     /// Notes the directories that these steps, and the ledger itself, will make.

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Ledger;
+use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_policy::{Settings, Verdict};
 use mountwarden_review::policy::Choice;
@@ -71,7 +70,7 @@ fn print_json(Scanned { id, state, identity, decision, .. }: &Scanned) -> Result
         "pod": pod.and_then(|pod| pod.name.as_ref()),
         "container": pod.and_then(|pod| pod.container.as_ref()),
         "sandbox": identity.is_sandbox(),
-        "state": state.word(),
+        "state": state,
         "verdict": decision.verdict,
         "violations": decision.violations,
         "warnings": decision.warnings,

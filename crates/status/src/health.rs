@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_engines::edit::Sysroot;
-use mountwarden_engines::ledger::Ledger;
+use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_install::coverage::{self, Gap};
 use mountwarden_install::detect::{self, Mismatch};
 use mountwarden_install::held::Held;
@@ -78,7 +77,7 @@ impl Health {
     }
 }
 
-/// It tells policies apart, and proves nothing: root on a node can report what it likes.
+/// A CRC-32 of a policy's files. It proves nothing: root on a node can report what it likes.
 fn hash(sources: &[Source]) -> String {
     let mut hasher = crc32fast::Hasher::new();
     for Source { name, bytes } in sources {

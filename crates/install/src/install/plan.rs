@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use mountwarden_console::output;
-use mountwarden_engines::edit::{Change, Kind, Step, Sysroot, View};
-use mountwarden_engines::ledger::{self, Ledger, NriRegistration, Registration, either};
 use mountwarden_engines::shims::Shims;
-use mountwarden_engines::{self as engines, Guard, Request, Wiring, nri};
-use mountwarden_node::paths::SHIM;
+use mountwarden_engines::{
+    self as engines, Change, Guard, Kind, Ledger, NriRegistration, Registration, Request, Step,
+    Sysroot, View, Wiring, either, nri,
+};
+use mountwarden_node::paths::{LEDGER, SHIM};
 use mountwarden_policy::{Engine, Settings};
 
-use super::node_files::{self, ValidPolicy};
+use super::node_files::{self, Updated, ValidPolicy};
 use super::switch::{Switch, apply_and_report};
 use super::uninstall::Removal;
 use super::units::{self, AGENT, PLUGIN};
@@ -81,11 +82,9 @@ impl Plan {
             Vec::from_iter(policy.first.clone().or(default_files.rev().find(is_intact).cloned()));
         let mut node = Node::of(root, &installed::all(root, ledger, &settings));
         let added = node.engines.insert(engine, wiring.clone()).is_none().then_some(engine);
-        let admins = node_files::admins_settings(&shared_view)?;
-        let updates = node.updates(&settings, &admins, added, &policy.policy)?;
-        let change = node_files::settings_change(&shared_view, &shims.into_runtimes(), &updates)?;
-        let settings = node_files::settings_after(&shared_view, change.as_ref())?;
-        let mut remarks = super::remarks(&node, &settings, updates);
+        let updates = node.updates(&settings, &shared_view, added, &policy.policy)?;
+        let Updated { change, settings, mut remarks } =
+            node_files::update(&node, &shared_view, &shims.into_runtimes(), updates)?;
         remarks.extend(wiring.warning.map(|text| format!("warning: {text}")));
         if args.prefix.is_some() && places::is_volatile(root, &root.home.prefix) {
             remarks
@@ -144,7 +143,7 @@ impl Plan {
                 steps.iter().filter(|it| it.is_needed(root)).map(|it| it.path().to_owned()),
             )
         };
-        let own = [needed(&self.preparation), vec![ledger::PATH.into()]].concat();
+        let own = [needed(&self.preparation), vec![LEDGER.into()]].concat();
         let to_nri = ". mountwarden install --nri needs no change to the engine's config";
         for (paths, advice) in [(own, ""), (needed(self.engine_steps()), to_nri)] {
             if let Some(path) = paths.iter().find(|path| places::is_read_only(root, path)) {
