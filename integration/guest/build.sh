@@ -100,5 +100,5 @@ guest() {
 
 inputs=$(cd "$here" && find . -type f -print0 | sort -z | xargs -0 sha256sum ${kubelet:+"$kubelet"} | sha256sum)
 command=(guest)
-[[ $name != emulator ]] || command=(unpack_qemu qemu-system-x86,qemu-utils qemu-system-x86_64 qemu-img)
+[[ $name != emulator ]] || command=(unpack_qemu "qemu-system-x86 qemu-utils" qemu-system-x86_64 qemu-img)
 build_once "$cache/$name" "$inputs" "${command[@]}"
