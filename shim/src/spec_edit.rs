@@ -8,7 +8,7 @@ use anyhow::Result;
 use mountwarden_linux::files::{self, Lifetime};
 use mountwarden_node::bundle::Bundle;
 use mountwarden_node::paths;
-use mountwarden_policy::judged::Judged;
+use mountwarden_policy::shim_note::ShimNote;
 use mountwarden_policy::spec::Hook;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -42,7 +42,7 @@ impl<'a> Edit<'a> {
 
     /// It carries the note of what was judged.
     pub fn set_poststop_hook(&mut self, program: &Path) -> Result<()> {
-        let env = Vec::from_iter(Judged::of(&self.bundle.spec).to_variable());
+        let env = Vec::from_iter(ShimNote::of(&self.bundle.spec).to_variable());
         self.set_hook("poststop", program, json!({"args": [paths::HOOK, "poststop"], "env": env}))
     }
 

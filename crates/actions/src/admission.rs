@@ -17,7 +17,7 @@ use mountwarden_policy::plan::Step;
 use mountwarden_policy::spec::Process;
 use mountwarden_policy::text::printable;
 use mountwarden_policy::{
-    Container, Decision, Engine, Identity, Policy, Rule, Settings, Verdict, annotations, decide,
+    Container, Decision, Engine, Identity, Policy, Rule, Verdict, annotations, decide,
 };
 
 /// A container that is about to start.
@@ -38,7 +38,7 @@ pub struct Candidate<'a> {
 pub struct Judged<'a> {
     pub bundle: &'a Bundle,
     pub container: &'a Container<'a>,
-    pub facts: &'a Facts<'a>,
+    pub facts: &'a Facts,
     pub decision: &'a Decision,
     pub behind_shim: bool,
     /// Whether the journal has been told anything of it.
@@ -63,7 +63,7 @@ pub fn admit(
         Ok(bundle) => bundle,
         Err(error) => return Refused::unless_observing(error, id),
     };
-    let facts = Facts::new(&node.settings, stage);
+    let facts = Facts::new(stage);
     let request = Request { restoring, ..bundle.request(Some(id)) };
     let container = Container::new(request, &node.settings, &facts);
 
@@ -90,7 +90,7 @@ pub fn admit_announced(
     id: &str,
     engine: Option<Engine>,
 ) -> Result<NeedsPoststop, Refused> {
-    let facts = Facts::new(&node.settings, Stage::Starting).in_haste();
+    let facts = Facts::new(Stage::Starting).without_waiting();
     let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
     let mut report = Report::on(&bundle.identity, id, true);
     let decision = decide(&container, &report.policy(node));
@@ -115,7 +115,7 @@ pub fn admit_exec(
     if Rule::for_exec(&bundle.spec.process, process).is_empty() {
         return Ok(());
     }
-    let facts = Facts::new(&node.settings, Stage::Offline);
+    let facts = Facts::new(Stage::Offline);
     let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
     let mut report = Report::on(&bundle.identity, id, false);
     let decision = decide_exec(container, process, &report.policy(node));
@@ -124,11 +124,7 @@ pub fn admit_exec(
 
 /// What the policy in force allows a running container now.
 pub(crate) fn allowance(identity: &Identity) -> Allowance {
-    let settings = Settings::default();
-    Store::of_node()
-        .load(identity)
-        .policy
-        .allowance_on(&Facts::new(&settings, Stage::Offline), identity)
+    Store::of_node().load(identity).policy.allowance_on(&Facts::new(Stage::Offline), identity)
 }
 
 /// What the journal is told of one container.

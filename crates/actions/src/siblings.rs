@@ -21,7 +21,7 @@ pub struct Sibling {
 }
 
 pub fn of(start: &Start) -> Vec<Sibling> {
-    let Container { identity, settings, host, id, .. } = *start.container;
+    let Container { identity, settings, id, .. } = *start.container;
     let Some((uid, dir)) = identity.pod().and_then(|it| it.uid.as_ref()).zip(start.pod_dir())
     else {
         return Vec::new();
@@ -35,7 +35,8 @@ pub fn of(start: &Start) -> Vec<Sibling> {
         let bundle = other.read_bundle(settings).ok()?;
         let pod = bundle.identity.pod().filter(|pod| pod.uid.as_ref() == Some(uid))?;
         let name = pod.container.clone().filter(|_| other.id != id)?;
-        let container = Container::new(bundle.request(Some(&other.id)), settings, host);
+        let container =
+            Container::new(bundle.request(Some(&other.id)), settings, start.container.node()?);
         let user = held_back_user(&container, Some(&ProcDir::open(other.pid).ok()?)).ok()?;
         Some(Sibling { id: other.id.clone(), name, user, binds: container.binds })
     };

@@ -4,9 +4,9 @@
 //! such thing. Its expressions see `variables.spec`, the container `c`, a grant's record `g`, and
 //! the thing asked for, `x`.
 
-use mountwarden_policy::manifest::SYSTEM_LINKS;
+use mountwarden_policy::manifest::{SELINUX_TYPES, SYSTEM_LINKS};
 use mountwarden_policy::model::{HostNamespace, Policy, Profile, Propagation};
-use mountwarden_policy::rules::{RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, SELINUX_TYPES};
+use mountwarden_policy::rules::{Exemption, RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, Scope};
 use mountwarden_policy::{Keyword, Rule, annotations, capability};
 
 use crate::Variable;
@@ -26,44 +26,42 @@ pub struct Check {
     allows_one: Option<String>,
     /// While this holds for a container's `grants`, another rule says the same.
     pub superseded: Option<String>,
-    /// It applies under this profile, and under the tighter ones.
+    /// The rule's own, unless this part of it is for the restricted profile alone.
     loosest_profile: Profile,
 }
 
 impl Check {
-    fn new(rule: Rule, loosest_profile: Profile, field: &str, advice: &str) -> Self {
-        let words = match loosest_profile {
-            Profile::Restricted => vec![BASELINE_PROFILE, PRIVILEGED_PROFILE],
-            Profile::Baseline => vec![PRIVILEGED_PROFILE],
-            Profile::Privileged => Vec::new(),
-        };
-        let mut check = Self {
+    fn new(rule: Rule, field: &str, advice: &str) -> Self {
+        let reach = &rule.definition().reach;
+        let waiver = Rule::waivable().contains(&rule).then(|| rule.word());
+        Self {
             rule,
             field: field.into(),
             advice: advice.into(),
             pod_asks: None,
             container_asks: None,
-            words,
+            words: waiver.into_iter().chain(reach.exemption.map(|_| PRIVILEGED)).collect(),
             allows_one: None,
             superseded: None,
-            loosest_profile,
-        };
-        check.words.extend(Rule::waivable().contains(&rule).then(|| rule.word()));
-        check
+            loosest_profile: reach.loosest_profile,
+        }
+    }
+
+    fn only_restricted(self) -> Self {
+        Self { loosest_profile: Profile::Restricted, ..self }
     }
 
     fn pod(self, asks: impl Into<String>) -> Self {
-        Self { pod_asks: Some(asks.into()), ..self }
+        let is_judged = self.rule.definition().reach.scopes.contains(&Scope::PodFields);
+        Self { pod_asks: is_judged.then(|| asks.into()), ..self }
     }
 
     fn container(self, asks: impl Into<String>) -> Self {
-        Self { container_asks: Some(asks.into()), ..self }
-    }
-
-    /// For what the rule `privileged` has already said of a privileged container.
-    fn unprivileged_container(self, asks: impl AsRef<str>) -> Self {
-        self.container(format!("{IS_PRIVILEGED} ? [] : {}", asks.as_ref()))
-            .allowed_by(&[PRIVILEGED])
+        let asks = match self.rule.definition().reach.exemption {
+            Some(Exemption::Privileged) => format!("{IS_PRIVILEGED} ? [] : {}", asks.into()),
+            Some(Exemption::GrantedPrivileged) | None => asks.into(),
+        };
+        Self { container_asks: Some(asks), ..self }
     }
 
     fn allowed_by(mut self, words: &[&'static str]) -> Self {
@@ -86,9 +84,14 @@ impl Check {
 
     /// Whether the grant `g` allows `x`.
     pub fn allowed(&self) -> String {
-        let by_word = format!("sets.intersects(g.allows, {})", strings(&self.words));
+        let looser: &[_] = match self.loosest_profile {
+            Profile::Restricted => &[BASELINE_PROFILE, PRIVILEGED_PROFILE],
+            Profile::Baseline => &[PRIVILEGED_PROFILE],
+            Profile::Privileged => &[],
+        };
+        let words = strings(looser.iter().chain(&self.words));
+        let by_word = format!("sets.intersects(g.allows, {words})");
         match &self.allows_one {
-            _ if self.words.is_empty() => "false".into(),
             Some(condition) => format!("{by_word} || {condition}"),
             None => by_word,
         }
@@ -112,161 +115,138 @@ fn effective(field: &str) -> String {
     format!("{CONTAINER}.?{field}.or({POD}.?{field})")
 }
 
-/// The checks that apply under the policy's defaults. Grants only loosen those.
+/// The rules that a manifest can break under the policy's defaults. Grants only loosen those.
+pub fn rules_of(policy: &Policy) -> impl Iterator<Item = Rule> {
+    let applies = |rule: &Rule| policy.profile.value <= rule.definition().reach.loosest_profile;
+    Rule::in_scope(Scope::Manifests).into_iter().filter(applies)
+}
+
 pub fn of_policy(policy: &Policy) -> Vec<Check> {
-    let checks = Rule::ALL.iter().flat_map(|&rule| of_rule(rule, policy));
+    let checks = rules_of(policy).flat_map(|rule| of_rule(rule, policy));
     checks.filter(|check| policy.profile.value <= check.loosest_profile).collect()
 }
 
 fn of_rule(rule: Rule, policy: &Policy) -> Vec<Check> {
-    let baseline = |field, advice| Check::new(rule, Profile::Baseline, field, advice);
-    let restricted = |field, advice| Check::new(rule, Profile::Restricted, field, advice);
+    let check = |field, advice| Check::new(rule, field, advice);
     let network = HostNamespace::Network.word();
-    match rule {
-        Rule::Privileged => vec![
-            baseline(
-                "securityContext.privileged is true",
-                "ask only for the capabilities that it uses (FUSE needs only the pod annotation \
-                 mountwarden/fuse and a fuse grant), or for a grant of privileged",
-            )
-            .container(when(IS_PRIVILEGED))
-            .allowed_by(&[PRIVILEGED]),
-        ],
-        Rule::HostProcess => vec![
-            baseline(
-                "securityContext.windowsOptions.hostProcess is true",
-                "run it as an ordinary container, or ask for a grant of privileged",
-            )
-            .pod(when(format!("{POD}.?windowsOptions.?hostProcess.orValue(false)")))
-            .container(when(format!("{}.orValue(false)", effective("windowsOptions.?hostProcess"))))
-            .allowed_by(&[PRIVILEGED]),
-        ],
-        Rule::Capabilities => capabilities(),
-        Rule::AddedCapabilities => vec![
-            baseline(
-                "securityContext.capabilities.add has",
-                "remove that, since a container has it by default, or ask for a grant of \
-                 capabilities",
-            )
-            .unprivileged_container(format!(
-                "{ADDED}.filter(name, name.upperAscii() in {} && \
-                 (name != name.upperAscii() || name == 'NET_RAW'))",
-                strings(capability::ENGINE_DEFAULT)
-            ))
-            .allowed_by(&[capability::ALL])
-            .allowed_where(
-                "x.upperAscii() in g.allows || x.upperAscii() == 'NET_RAW' && 'NET_ADMIN' in g.allows",
-            )
-            .superseded_under_restricted(policy, "x.upperAscii() != 'NET_BIND_SERVICE'"),
-        ],
-        Rule::HostNamespaces => vec![
-            baseline(
-                "spec sets",
-                "use the pod's own namespace, or ask for a grant of host_namespaces",
-            )
-            .pod("variables.hostNamespaces")
-            .container("variables.hostNamespaces")
-            .allowed_where("x.substring(size('host')).lowerAscii() in g.allows"),
-        ],
-        Rule::HostPorts => vec![
-            baseline("ports has the hostPort", "use a Service, or ask to waive host-ports")
+    vec![match rule {
+        Rule::Privileged => check(
+            "securityContext.privileged is true",
+            "ask only for the capabilities that it uses (FUSE needs only the pod annotation \
+             mountwarden/fuse and a fuse grant), or for a grant of privileged",
+        )
+        .container(when(IS_PRIVILEGED)),
+        Rule::HostProcess => check(
+            "securityContext.windowsOptions.hostProcess is true",
+            "run it as an ordinary container, or ask for a grant of privileged",
+        )
+        .pod(when(format!("{POD}.?windowsOptions.?hostProcess.orValue(false)")))
+        .container(when(format!("{}.orValue(false)", effective("windowsOptions.?hostProcess")))),
+        Rule::Capabilities => return capabilities(),
+        Rule::AddedCapabilities => check(
+            "securityContext.capabilities.add has",
+            "remove that, since a container has it by default, or ask for a grant of capabilities",
+        )
+        .container(format!(
+            "{ADDED}.filter(name, name.upperAscii() in {} && \
+             (name != name.upperAscii() || name == 'NET_RAW'))",
+            strings(capability::ENGINE_DEFAULT)
+        ))
+        .allowed_by(&[capability::ALL])
+        .allowed_where(
+            "x.upperAscii() in g.allows || x.upperAscii() == 'NET_RAW' && 'NET_ADMIN' in g.allows",
+        )
+        .superseded_under_restricted(policy, "x.upperAscii() != 'NET_BIND_SERVICE'"),
+        Rule::HostNamespaces => {
+            check("spec sets", "use the pod's own namespace, or ask for a grant of host_namespaces")
+                .pod("variables.hostNamespaces")
+                .container("variables.hostNamespaces")
+                .allowed_where("x.substring(size('host')).lowerAscii() in g.allows")
+        }
+        Rule::HostPorts => {
+            check("ports has the hostPort", "use a Service, or ask to waive host-ports")
                 .container(format!(
                     "!has(c.ports) || {HOST_NETWORK} ? [] : \
-                     c.ports.map(port, port.?hostPort.orValue(0) != 0, string(port.hostPort))"
+                 c.ports.map(port, port.?hostPort.orValue(0) != 0, string(port.hostPort))"
                 ))
-                .allowed_by(&[network, PRIVILEGED]),
-        ],
-        Rule::ProbeHost => vec![
-            baseline("host is set in", "remove it to reach the pod itself, or ask to waive probe-host")
+                .allowed_by(&[network])
+        }
+        Rule::ProbeHost => {
+            check("host is set in", "remove it to reach the pod itself, or ask to waive probe-host")
                 .container(probe_hosts())
-                .allowed_by(&[network, PRIVILEGED]),
-        ],
-        Rule::HostPath => host_paths(),
+                .allowed_by(&[network])
+        }
+        Rule::HostPath => return host_paths(),
         Rule::UnmaskedProc => {
             let unmasked = format!("{CONTAINER}.?procMount.orValue('Default') != 'Default'");
             let field = "securityContext.procMount is not Default";
-            vec![
-                baseline(field, "keep the default, or set hostUsers: false")
-                    .unprivileged_container(when(format!("{unmasked} && !({USER_NAMESPACE})"))),
-                restricted(field, "keep the default, or ask to waive unmasked-proc")
-                    .unprivileged_container(when(format!("{unmasked} && {USER_NAMESPACE}"))),
-            ]
+            return vec![
+                check(field, "keep the default, or set hostUsers: false")
+                    .container(when(format!("{unmasked} && !({USER_NAMESPACE})"))),
+                check(field, "keep the default, or ask to waive unmasked-proc")
+                    .only_restricted()
+                    .container(when(format!("{unmasked} && {USER_NAMESPACE}"))),
+            ];
         }
-        Rule::Sysctls => vec![
-            baseline(
-                "spec.securityContext.sysctls sets",
-                "keep to Kubernetes' safe sysctls, or ask for a grant of sysctls",
-            )
-            .pod(format!(
-                "{POD}.?sysctls.orValue([]).map(sysctl, !(sysctl.name in {}), sysctl.name)",
-                strings(SAFE_SYSCTLS)
-            ))
-            .allowed_where("has(g.sysctls) && x.replace('/', '.').matches(g.sysctls[0])"),
-        ],
-        Rule::SecurityModule => security_modules(),
-        Rule::UnconfinedSeccomp => {
-            let unconfined = |kind| when(format!("!({kind}.orValue('Localhost') in {CONFINING})"));
-            vec![
-                baseline(
-                    "securityContext.seccompProfile is Unconfined",
-                    "use RuntimeDefault or a Localhost profile, or ask to waive unconfined-seccomp",
-                )
-                .pod(unconfined(format!("{POD}.?seccompProfile.?type")))
-                .container(unconfined(effective("seccompProfile.?type")))
-                .allowed_by(&[Rule::Seccomp.word(), Rule::SecurityModule.word(), PRIVILEGED])
-                .superseded_under_restricted(policy, "has(s.container.name)"),
-            ]
-        }
-        Rule::Propagation => propagation(policy.propagation.value),
-        Rule::Fuse => vec![
-            baseline(
-                "the annotation mountwarden/fuse asks for FUSE",
-                "remove it, or ask for a grant of fuse",
-            )
-            .container(when("'*' in variables.fuse || c.name in variables.fuse"))
-            .allowed_by(&[FUSE]),
-        ],
-        Rule::VolumeTypes => {
-            let unusual = is_unusual_volume();
-            vec![
-                restricted(
-                    "spec.volumes names its storage directly in",
-                    "use a persistentVolumeClaim, or ask to waive volume-types",
-                )
-                .pod(format!("variables.spec.?volumes.orValue([]).map(v, {unusual}, v.name)")),
-            ]
-        }
+        Rule::Sysctls => check(
+            "spec.securityContext.sysctls sets",
+            "keep to Kubernetes' safe sysctls, or ask for a grant of sysctls",
+        )
+        .pod(format!(
+            "{POD}.?sysctls.orValue([]).map(sysctl, !(sysctl.name in {}), sysctl.name)",
+            strings(SAFE_SYSCTLS)
+        ))
+        .allowed_where("has(g.sysctls) && x.replace('/', '.').matches(g.sysctls[0])"),
+        Rule::SecurityModule => return security_modules(),
+        Rule::UnconfinedSeccomp => check(
+            "securityContext.seccompProfile is Unconfined",
+            "use RuntimeDefault or a Localhost profile, or ask to waive unconfined-seccomp",
+        )
+        .pod(when(is_unconfined(format!("{POD}.?seccompProfile.?type"))))
+        .container(when(is_unconfined(effective("seccompProfile.?type"))))
+        .allowed_by(&[Rule::Seccomp.word(), Rule::SecurityModule.word()])
+        .superseded_under_restricted(policy, "has(s.container.name)"),
+        Rule::Propagation => return propagation(policy.propagation.value),
+        Rule::Fuse => check(
+            "the annotation mountwarden/fuse asks for FUSE",
+            "remove it, or ask for a grant of fuse",
+        )
+        .container(when("'*' in variables.fuse || c.name in variables.fuse"))
+        .allowed_by(&[FUSE]),
+        Rule::VolumeTypes => check(
+            "spec.volumes names its storage directly in",
+            "use a persistentVolumeClaim, or ask to waive volume-types",
+        )
+        .pod(format!("variables.spec.?volumes.orValue([]).map(v, {}, v.name)", unusual_volume())),
         Rule::RunAsRoot => {
             let root = |user, non_root| {
                 when(format!("({user}.orValue(1) == 0 || !{non_root}) && !({USER_NAMESPACE})"))
             };
-            vec![
-                restricted(
-                    "securityContext.runAsUser is 0, or runAsNonRoot is not true",
-                    "set runAsNonRoot: true with another user, or hostUsers: false",
-                )
-                .pod(root(format!("{POD}.?runAsUser"), format!("{POD}.?runAsNonRoot.orValue(true)")))
-                .container(root(effective("runAsUser"), effective("runAsNonRoot") + ".orValue(false)")),
-            ]
+            check(
+                "securityContext.runAsUser is 0, or runAsNonRoot is not true",
+                "set runAsNonRoot: true with another user, or hostUsers: false",
+            )
+            .pod(root(format!("{POD}.?runAsUser"), format!("{POD}.?runAsNonRoot.orValue(true)")))
+            .container(root(effective("runAsUser"), effective("runAsNonRoot") + ".orValue(false)"))
         }
-        Rule::PrivilegeEscalation => vec![
-            restricted("securityContext.allowPrivilegeEscalation is not false", "set it to false")
+        Rule::PrivilegeEscalation => {
+            check("securityContext.allowPrivilegeEscalation is not false", "set it to false")
                 .container(when(format!(
                     "{CONTAINER}.?allowPrivilegeEscalation.orValue(true) && !variables.windows"
                 )))
-                .allowed_by(&[PRIVILEGED]),
-        ],
-        Rule::Seccomp => vec![
-            restricted("securityContext.seccompProfile names no profile", "set it to RuntimeDefault")
-                .container(when(format!(
-                    "!({}.orValue('') in {CONFINING}) && !variables.windows",
-                    effective("seccompProfile.?type")
-                )))
-                .allowed_by(&[PRIVILEGED]),
-        ],
-        // Only a node can see these.
-        Rule::Devices | Rule::Restore | Rule::MountLeak => Vec::new(),
-    }
+        }
+        Rule::Seccomp => {
+            let kind = effective("seccompProfile.?type");
+            let lacks = format!("!({kind}.orValue('') in {CONFINING}) && !variables.windows");
+            check("securityContext.seccompProfile names no profile", "set it to RuntimeDefault")
+                .container(when(lacks))
+        }
+        Rule::Devices | Rule::Restore | Rule::MountLeak => unreachable!("only a node sees {rule}"),
+    }]
+}
+
+fn is_unconfined(profile_type: String) -> String {
+    format!("!({profile_type}.orValue('Localhost') in {CONFINING})")
 }
 
 fn capabilities() -> Vec<Check> {
@@ -277,15 +257,14 @@ fn capabilities() -> Vec<Check> {
         let body = with("added", &format!("{ADDED}.map(name, name.upperAscii())"), &body);
         format!("size({ADDED}) == 0 ? [] : {body}")
     };
-    let check = |profile, field, advice, asks: String| {
-        Check::new(Rule::Capabilities, profile, field, advice)
-            .unprivileged_container(asks)
+    let check = |field, advice, asks: String| {
+        Check::new(Rule::Capabilities, field, advice)
+            .container(asks)
             .allowed_by(&[capability::ALL])
             .allowed_where("x in g.allows")
     };
     vec![
         check(
-            Profile::Baseline,
             "securityContext.capabilities.add has",
             "drop that, or ask for a grant of capabilities",
             added(format!(
@@ -294,7 +273,6 @@ fn capabilities() -> Vec<Check> {
             )),
         ),
         check(
-            Profile::Restricted,
             "securityContext.capabilities leaves it",
             "drop ALL and add no more than NET_BIND_SERVICE, or ask for a grant of capabilities",
             format!(
@@ -302,7 +280,8 @@ fn capabilities() -> Vec<Check> {
                  !('ALL' in {CONTAINER}.?capabilities.?drop.orValue([])) ? {droppable} : {}",
                 added(format!("{droppable}.filter(name, name in added || 'ALL' in added)"))
             ),
-        ),
+        )
+        .only_restricted(),
     ]
 }
 
@@ -324,8 +303,8 @@ fn probe_hosts() -> String {
     format!("{HOST_NETWORK} ? [] : {}", each.join(" + "))
 }
 
-/// Of the volume `v`. The rule `host-path` judges a hostPath.
-pub fn is_unusual_volume() -> String {
+/// Whether the volume `v` is of a type that the rule `volume-types` refuses.
+pub fn unusual_volume() -> String {
     let usual = RESTRICTED_VOLUME_TYPES.iter();
     format!("!({})", Vec::from_iter(usual.map(|kind| format!("has(v.{kind})"))).join(" || "))
 }
@@ -366,7 +345,7 @@ fn host_paths() -> Vec<Check> {
     };
     let check = |field| {
         let advice = "use an emptyDir or a persistent volume, or ask for a grant of host_paths";
-        Check::new(Rule::HostPath, Profile::Baseline, field, advice)
+        Check::new(Rule::HostPath, field, advice)
     };
     let readable = format!("{} || {}", fits("reads"), fits("writes"));
     let unmounted = format!(
@@ -385,7 +364,7 @@ fn host_paths() -> Vec<Check> {
 fn security_modules() -> Vec<Check> {
     let check = |field| {
         let advice = "keep the engine's default, or ask to waive security-module";
-        Check::new(Rule::SecurityModule, Profile::Baseline, field, advice)
+        Check::new(Rule::SecurityModule, field, advice)
     };
     let selinux = |options: String| {
         when(format!(
@@ -394,9 +373,7 @@ fn security_modules() -> Vec<Check> {
             strings(SELINUX_TYPES)
         ))
     };
-    let unconfined = |context| {
-        format!("!({context}.?appArmorProfile.?type.orValue('Localhost') in {CONFINING})")
-    };
+    let unconfined = |context| is_unconfined(format!("{context}.?appArmorProfile.?type"));
     let annotation =
         "variables.annotations[?('container.apparmor.security.beta.kubernetes.io/' + c.name)]";
     let apparmor = format!(
@@ -411,37 +388,31 @@ fn security_modules() -> Vec<Check> {
             "securityContext.seLinuxOptions sets a user, a role or a type that is no container's",
         )
         .pod(selinux(format!("{POD}.?seLinuxOptions")))
-        .unprivileged_container(selinux(effective("seLinuxOptions"))),
+        .container(selinux(effective("seLinuxOptions"))),
         check("securityContext.appArmorProfile, or its annotation, is Unconfined")
             .pod(when(unconfined(POD)))
-            .unprivileged_container(when(apparmor)),
+            .container(when(apparmor)),
     ]
 }
 
+/// A check for each mode past `most`. What no grant can cure, the API server refuses itself.
 fn propagation(most: Propagation) -> Vec<Check> {
-    let check = |field, advice, condition: &str| {
-        Check::new(Rule::Propagation, Profile::Privileged, field, advice).container(format!(
-            "!has(c.volumeMounts) ? [] : \
-             c.volumeMounts.map(m, has(m.mountPropagation) && {condition}, m.mountPath)"
-        ))
-    };
     let advice = "lower it (CSI healing and a FUSE sidecar need none), or ask for a grant of \
                   propagation";
-    let [host_to_container, bidirectional] =
-        [Propagation::HostToContainer, Propagation::Bidirectional].map(Keyword::word);
-    // What no grant can cure, the API server refuses itself.
-    let mut checks = Vec::new();
-    if most < Propagation::HostToContainer {
-        let field = "mountPropagation is HostToContainer on";
-        let check = check(field, advice, "m.mountPropagation == 'HostToContainer'");
-        checks.push(check.allowed_by(&[host_to_container, bidirectional]));
-    }
-    if most < Propagation::Bidirectional {
-        let field = "mountPropagation is Bidirectional on";
-        let check = check(field, advice, "m.mountPropagation == 'Bidirectional'");
-        checks.push(check.allowed_by(&[bidirectional]));
-    }
-    checks
+    let check = |(mode, name): (Propagation, &str)| {
+        let wide_enough = Propagation::ALL.iter().filter(|&&it| it >= mode).map(|it| it.word());
+        Check::new(Rule::Propagation, &format!("mountPropagation is {name} on"), advice)
+            .container(format!(
+                "!has(c.volumeMounts) ? [] : c.volumeMounts.map(m, \
+                 has(m.mountPropagation) && m.mountPropagation == '{name}', m.mountPath)"
+            ))
+            .allowed_by(&Vec::from_iter(wide_enough))
+    };
+    let modes = [
+        (Propagation::HostToContainer, "HostToContainer"),
+        (Propagation::Bidirectional, "Bidirectional"),
+    ];
+    modes.into_iter().filter(|&(mode, _)| mode > most).map(check).collect()
 }
 
 /// What the checks work out once for a pod.

@@ -150,7 +150,7 @@ fn parts<'a>(
     parts.into_iter().enumerate().map(literal).collect()
 }
 
-/// `namespace` is the pattern that is left to try, where the index does not settle it.
+/// A grant as a map. `namespace` is the pattern left to try, where the index does not settle it.
 fn record(grant: &Grant, namespace: Option<&str>) -> String {
     // Every field is named, so that a new one cannot be missed.
     let Grant { name, matches, expires, allows } = grant;

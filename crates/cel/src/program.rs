@@ -87,8 +87,8 @@ impl Program<'_> {
         format!("variables.asking.map(s, {each})\n.filter(s, s.asks != variables.nothing)")
     }
 
-    /// Where one side of `||` holds, CEL overlooks an error on the other. So a pod that is too large
-    /// to judge is refused only where it is enforced on.
+    /// The verdict. Where one side of `||` holds, CEL overlooks an error on the other. So a pod that
+    /// is too large to judge is refused only where it is enforced on.
     fn passes(&self) -> String {
         let passes = "variables.isExempt || size(variables.unmet) == 0";
         match self.action {
@@ -100,7 +100,7 @@ impl Program<'_> {
         }
     }
 
-    /// It is evaluated for every request, whether that passes or not.
+    /// The message's expression. It is evaluated for every request, whether that passes or not.
     pub fn message(&self) -> String {
         let texts = |text: fn(&Check) -> String| strings(self.checks.iter().map(text));
         let fields = texts(|check| format!("[{}] {}", check.rule.word(), check.field));

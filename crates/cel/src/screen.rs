@@ -7,48 +7,48 @@
 use std::collections::BTreeSet;
 
 use mountwarden_policy::model::{Mode, Policy, Profile};
-use mountwarden_policy::{Keyword, Rule, annotations};
+use mountwarden_policy::{Rule, annotations};
 
 use crate::Action;
+use crate::checks::{probes_with_a_host, rules_of, unusual_volume};
 use crate::syntax::{names_regex, string};
 
 const MAX_NAMESPACES_CHARS: usize = 10_000;
 
-/// A long list is a sign in itself, so that this look never runs out of its budget.
+/// Whether an item meets the condition. A long list does, so that this never runs out of budget.
 fn any(list: &str, item: &str, condition: &str) -> String {
     format!("has({list}) && (size({list}) > 64 || {list}.exists({item}, {condition}))")
 }
 
-#[derive(Default)]
-struct Signs {
-    pod: Vec<String>,
-    container: Vec<String>,
-    /// In the `securityContext` of the pod or of a container, which `$` stands for.
-    context: Vec<&'static str>,
-}
-
-impl Signs {
-    fn add(&mut self, rule: Rule, is_restricted: bool) {
-        let Self { pod, container, context } = self;
-        let annotation = |condition: &str| any("object.metadata.annotations", "key", condition);
-        let effective = |field| {
-            format!("c.?securityContext.?{field}.or(object.spec.?securityContext.?{field})")
-        };
+/// The signs in a pod, and those in its container `c`.
+fn signs(policy: &Policy) -> (Vec<String>, Vec<String>) {
+    // `context` is for the `securityContext` of either, which `$` stands for.
+    let (mut pod, mut container, mut context) = (Vec::new(), Vec::new(), Vec::new());
+    let is_restricted = policy.profile.value == Profile::Restricted;
+    let annotation = |condition: &str| any("object.metadata.annotations", "key", condition);
+    let effective =
+        |field| format!("c.?securityContext.?{field}.or(object.spec.?securityContext.?{field})");
+    for rule in rules_of(policy) {
         match rule {
             Rule::Privileged => context.push("has($.privileged) && $.privileged"),
             Rule::HostProcess => context.push("has($.windowsOptions)"),
-            Rule::Capabilities => container.extend(is_restricted.then(|| {
-                "c.?securityContext.?capabilities.?drop.orValue([]) != ['ALL']".into()
-            })),
+            Rule::Capabilities => {
+                container.extend(is_restricted.then(|| {
+                    "c.?securityContext.?capabilities.?drop.orValue([]) != ['ALL']".into()
+                }))
+            }
             // This is the sign for what `capabilities` finds in that list, too.
             Rule::AddedCapabilities => context.push(
-                "has($.capabilities) && has($.capabilities.add) && $.capabilities.add != ['NET_BIND_SERVICE']",
+                "has($.capabilities) && has($.capabilities.add) && \
+                 $.capabilities.add != ['NET_BIND_SERVICE']",
             ),
             Rule::HostNamespaces => {
-                pod.extend(["Network", "PID", "IPC"].map(|kind| format!("has(object.spec.host{kind})")));
+                pod.extend(
+                    ["Network", "PID", "IPC"].map(|kind| format!("has(object.spec.host{kind})")),
+                );
             }
             Rule::HostPorts => container.push(any("c.ports", "port", "has(port.hostPort)")),
-            Rule::ProbeHost => container.push(crate::checks::probes_with_a_host().map(|(_, sign)| sign).join(" || ")),
+            Rule::ProbeHost => container.push(probes_with_a_host().map(|it| it.1).join(" || ")),
             Rule::HostPath => pod.push(any("object.spec.volumes", "v", "has(v.hostPath)")),
             Rule::UnmaskedProc => context.push("has($.procMount)"),
             Rule::Sysctls => context.push("has($.sysctls)"),
@@ -59,12 +59,11 @@ impl Signs {
             Rule::UnconfinedSeccomp => {
                 context.push("has($.seccompProfile) && $.seccompProfile.type != 'RuntimeDefault'");
             }
-            Rule::Propagation => container.push(any("c.volumeMounts", "m", "has(m.mountPropagation)")),
-            Rule::Fuse => pod.push(annotation(&format!("key == {}", string(annotations::FUSE)))),
-            Rule::VolumeTypes | Rule::RunAsRoot | Rule::PrivilegeEscalation | Rule::Seccomp if !is_restricted => {}
-            Rule::VolumeTypes => {
-                pod.push(any("object.spec.volumes", "v", &crate::checks::is_unusual_volume()));
+            Rule::Propagation => {
+                container.push(any("c.volumeMounts", "m", "has(m.mountPropagation)"))
             }
+            Rule::Fuse => pod.push(annotation(&format!("key == {}", string(annotations::FUSE)))),
+            Rule::VolumeTypes => pod.push(any("object.spec.volumes", "v", &unusual_volume())),
             Rule::RunAsRoot => {
                 context.push("$.?runAsUser.orValue(1) == 0 || !$.?runAsNonRoot.orValue(true)");
                 container.push(format!("!{}.hasValue()", effective("runAsNonRoot")));
@@ -73,22 +72,20 @@ impl Signs {
                 container.push("c.?securityContext.?allowPrivilegeEscalation.orValue(true)".into());
             }
             Rule::Seccomp => container.push(format!("!{}.hasValue()", effective("seccompProfile"))),
-            Rule::Devices | Rule::Restore | Rule::MountLeak => {}
+            Rule::Devices | Rule::Restore | Rule::MountLeak => unreachable!("only a node sees it"),
         }
     }
+    if !context.is_empty() {
+        let context = format!("has($) && ({})", context.join(" ||\n"));
+        container.push(context.replace('$', "c.securityContext"));
+        pod.push(context.replace('$', "object.spec.securityContext"));
+    }
+    (pod, container)
 }
 
-/// False only where the policy for `action` would find nothing.
+/// The match condition, which is false only where the policy for `action` would find nothing.
 pub fn match_condition(policy: &Policy, action: Action) -> String {
-    let mut signs = Signs::default();
-    Rule::ALL.iter().for_each(|&rule| signs.add(rule, policy.profile.value == Profile::Restricted));
-    let Signs { mut pod, mut container, context } = signs;
-    let context = |owner: &str| {
-        format!("has($) && ({})", context.join(" ||\n"))
-            .replace('$', &format!("{owner}.securityContext"))
-    };
-    container.push(context("c"));
-    pod.push(context("object.spec"));
+    let (mut pod, container) = signs(policy);
     for list in crate::request::CONTAINER_LISTS {
         pod.push(any(&format!("object.spec.{list}"), "c", &container.join(" ||\n")));
     }

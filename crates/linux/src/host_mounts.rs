@@ -47,6 +47,15 @@ impl HostMounts {
         names.try_fold(top, |dir, name| self.open_in(&dir, name.as_ref()))
     }
 
+    /// As [`Self::open`], but where the cache gives up it goes on from the path's open `parent`.
+    pub fn open_from(&self, parent: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+        let cached = fd::open_cached(path, fd::ENTRY);
+        match path.file_name() {
+            Some(name) if fd::gave_up(&cached) => self.open_in(parent, name.as_ref()),
+            _ => cached,
+        }
+    }
+
     fn open_in(&self, dir: &OwnedFd, name: &Path) -> io::Result<OwnedFd> {
         let asked = || self.ask(|| statmount::mount_of(dir));
         if !is_on_a_disk(dir) && asked().is_none_or(|mount| mount.can_hang()) {

@@ -7,20 +7,20 @@ use mountwarden_policy::pattern::{clean, dotted};
 use mountwarden_policy::rules::RESTRICTED_VOLUME_TYPES;
 use mountwarden_policy::{Rule, annotations, capability};
 
-use crate::field::{Place, Set};
+use crate::field::{Position, Set};
 use crate::forecast::{Subject, host_bind};
 use crate::pod::Source;
 
-fn at<T>(setting: Option<&Set<T>>) -> Option<Place> {
+fn at<T>(setting: Option<&Set<T>>) -> Option<Position> {
     setting.map(|set| set.place.clone())
 }
 
-/// The first one, where several break the rule. `needs` tells those that no grant covers.
-pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Place {
+/// The first field that breaks the rule. `needs` tells those that no grant covers.
+pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Position {
     let Subject { pod, container } = subject;
     let around = container.map_or(&pod.place, |container| &container.place);
     let missing =
-        |key: &str| Some(Place { line: around.line, field: format!("{}.{key}", around.field) });
+        |key: &str| Some(Position { line: around.line, field: format!("{}.{key}", around.field) });
     let place = match rule {
         Rule::Privileged => container.and_then(|it| at(it.privileged.as_ref())),
         Rule::HostProcess => at(subject.effective(|it| &it.host_process)),
@@ -51,7 +51,7 @@ pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Place {
             let mounts = subject.mounts().map(|(mount, _)| mount);
             let propagating = mounts.filter(|it| it.value.propagation > Propagation::None);
             let widest = propagating.min_by_key(|it| std::cmp::Reverse(it.value.propagation));
-            at(widest).map(|it| Place { field: it.field + ".mountPropagation", ..it })
+            at(widest).map(|it| Position { field: it.field + ".mountPropagation", ..it })
         }
         Rule::Fuse => at(pod.annotations.get(annotations::FUSE)),
         Rule::VolumeTypes => at(pod.volumes.values().find(|volume| {
@@ -68,7 +68,7 @@ pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Place {
     place.unwrap_or_else(|| around.clone())
 }
 
-fn host_path(subject: Subject, needs: &Allowance) -> Option<Place> {
+fn host_path(subject: Subject, needs: &Allowance) -> Option<Position> {
     let is_needed = |path: &Path| needs.host_paths.iter().any(|it| Path::new(&it.path) == path);
     if subject.container.is_none() {
         return at(subject

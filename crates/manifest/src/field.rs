@@ -9,8 +9,9 @@ use crate::text::UNRENDERED;
 
 pub type Read<T> = Result<T, Error>;
 
+/// A field of a manifest, and its line.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Place {
+pub struct Position {
     pub line: usize,
     /// As `spec.containers[0].image`.
     pub field: String,
@@ -19,7 +20,7 @@ pub struct Place {
 /// A value, and where it was set.
 pub struct Set<T> {
     pub value: T,
-    pub place: Place,
+    pub place: Position,
 }
 
 #[derive(Clone, Copy)]
@@ -53,8 +54,8 @@ impl<'a> Field<'a> {
         self.node.is_some()
     }
 
-    pub fn place(&self) -> Place {
-        Place { line: self.line, field: self.to_string() }
+    pub fn place(&self) -> Position {
+        Position { line: self.line, field: self.to_string() }
     }
 
     pub fn wrong<T>(&self, cause: impl fmt::Display) -> Read<T> {
@@ -82,7 +83,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// kubectl refuses a key in the wrong case, and other clients drop it. Neither is what it says.
+    /// The field under `key`. The wrong case is an error: kubectl refuses it, others drop it.
     pub fn get(&'a self, key: &'a str) -> Read<Self> {
         let mut found = None;
         for (name, node) in self.mapping()?.iter().filter(|(it, _)| it.eq_ignore_ascii_case(key)) {
@@ -112,7 +113,7 @@ impl<'a> Field<'a> {
         Ok(items.iter().enumerate().map(|(index, node)| self.child(Step::Index(index), Some(node))))
     }
 
-    /// Empty where it is not set.
+    /// Its text, which is empty where it is not set.
     pub fn text(&self) -> Read<String> {
         match self.node.map(|node| &node.value) {
             None => Ok(String::new()),
@@ -150,7 +151,7 @@ impl<'a> Field<'a> {
         Set { value, place: self.place() }
     }
 
-    /// `None` where it is not set.
+    /// Its value with its position, if it is set.
     pub fn setting<T>(&self, read: impl FnOnce(&Self) -> Read<Option<T>>) -> Read<Option<Set<T>>> {
         let value = if self.is_set() { read(self)? } else { None };
         Ok(value.map(|value| self.set_to(value)))

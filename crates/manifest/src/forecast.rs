@@ -8,7 +8,7 @@ use mountwarden_policy::capability;
 use mountwarden_policy::manifest::{Forecast, Manifest, follow_system_links};
 use mountwarden_policy::model::Propagation;
 use mountwarden_policy::pattern::clean;
-use mountwarden_policy::spec::{self, Root, Seccomp, Spec};
+use mountwarden_policy::spec::{self, Linux, Process, Seccomp, Spec, User};
 use mountwarden_policy::text::file_name;
 
 use crate::field::Set;
@@ -19,6 +19,14 @@ pub const UID: &str = "UID";
 const POD_DIR: &str = "/var/lib/kubelet/pods/UID";
 /// The kubelet mounts these read-only, whatever the pod asks.
 const ALWAYS_READ_ONLY: [&str; 5] = ["configMap", "downwardAPI", "image", "projected", "secret"];
+const UNMOUNTED: Mount = Mount {
+    volume: String::new(),
+    path: String::new(),
+    sub_path: Some(String::new()),
+    read_only: true,
+    recursive_read_only: false,
+    propagation: Propagation::None,
+};
 
 pub fn value<T: Copy>(setting: Option<&Set<T>>) -> Option<T> {
     setting.map(|set| set.value)
@@ -52,13 +60,14 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// Each with its volume, unless something is yet to add that.
+    /// Its mounts, each with its volume, unless something is yet to add that.
     pub fn mounts(self) -> impl Iterator<Item = (&'a Set<Mount>, Option<&'a Set<Source>>)> {
         let mounts = self.container.into_iter().flat_map(|container| &container.mounts);
         mounts.map(move |mount| (mount, self.pod.volumes.get(&mount.value.volume)))
     }
 
-    /// No node sees these, and an ephemeral container could mount them later.
+    /// The hostPath volumes that no container mounts. No node sees these, and an ephemeral
+    /// container could mount them later.
     pub fn unmounted_host_paths(self) -> impl Iterator<Item = (&'a Set<Source>, &'a str)> {
         let mounts = self.pod.containers.iter().flat_map(|container| &container.mounts);
         let mounted = BTreeSet::from_iter(mounts.map(|mount| &mount.value.volume));
@@ -68,100 +77,107 @@ impl<'a> Subject<'a> {
         })
     }
 
+    /// What a node would find. It names every field that a rule can read, so none can be missed.
     pub fn forecast(self) -> Forecast {
-        let mut forecast = self.shared_fields();
-        match self.container {
-            Some(container) => self.add_container(container, &mut forecast),
-            None => self.add_pod(&mut forecast),
-        }
-        forecast
-    }
-
-    fn shared_fields(self) -> Forecast {
-        let annotations = self.pod.annotations.iter();
-        let mut spec = Spec {
-            root: Root { path: PathBuf::new() },
-            process: Default::default(),
-            mounts: Vec::new(),
-            annotations: annotations.map(|(key, set)| (key.clone(), set.value.clone())).collect(),
-            hooks: Default::default(),
-            linux: Default::default(),
-        };
-        // The rules ask only whether it is root. `may_run_as_root` is for an image's user.
-        spec.process.user.uid = u32::from(value(self.effective(|it| &it.user)) != Some(0));
-        let unconfined_seccomp = value(self.effective(|it| &it.unconfined_seccomp));
-        // A Windows pod cannot ask for seccomp, and is not held to it.
-        if unconfined_seccomp == Some(false) || self.pod.windows {
-            let seccomp: &mut Seccomp = spec.linux.seccomp.insert(Seccomp::default());
-            seccomp.default_action = "SCMP_ACT_ERRNO".into();
-        }
-        let non_root = value(self.effective(|it| &it.non_root));
-        let selinux = self.effective(|it| &it.selinux);
-        Forecast {
-            spec,
-            capabilities: BTreeSet::new(),
-            privileged: false,
-            user_namespace: self.pod.user_namespace,
-            host_namespaces: self.pod.host_namespaces.iter().map(|set| set.value).collect(),
-            binds: Vec::new(),
-            pod_dir: POD_DIR.into(),
-            manifest: Manifest {
-                windows: self.pod.windows,
-                host_process: value(self.effective(|it| &it.host_process)) == Some(true),
-                selinux: selinux.map(|set| set.value.clone()).unwrap_or_default(),
-                unconfined_apparmor: self.unconfined_apparmor().is_some(),
-                unconfined_seccomp: unconfined_seccomp == Some(true),
-                // A pod may leave this to its containers.
-                may_run_as_root: !non_root.unwrap_or(self.container.is_none()),
-                ..Manifest::default()
-            },
-        }
-    }
-
-    fn add_pod(self, forecast: &mut Forecast) {
-        let sysctls = self.pod.sysctls.iter();
-        forecast.spec.linux.sysctl =
-            sysctls.map(|it| (it.value.clone(), Default::default())).collect();
-        let types = self.pod.volumes.values().filter_map(|volume| match &volume.value {
-            Source::Other(kind) => Some(kind.clone()),
+        let Self { pod, container } = self;
+        let is_true = |setting: Option<&Set<bool>>| value(setting) == Some(true);
+        let types = pod.volumes.values().filter_map(|volume| match &volume.value {
+            Source::Other(kind) if container.is_none() => Some(kind.clone()),
             _ => None,
         });
-        forecast.manifest.volume_types = types.collect();
-        let unmounted = Mount {
-            volume: String::new(),
-            path: String::new(),
-            sub_path: Some(String::new()),
-            read_only: true,
-            recursive_read_only: false,
-            propagation: Propagation::None,
+        let selinux = self.effective(|it| &it.selinux);
+        let manifest = Manifest {
+            windows: pod.windows,
+            host_process: is_true(self.effective(|it| &it.host_process)),
+            added_capabilities: self.values(|it| &it.added),
+            drops_all: container.is_some_and(|it| it.drops_all),
+            host_ports: self.values(|it| &it.host_ports),
+            probe_hosts: self.values(|it| &it.probe_hosts),
+            unmasks_proc: is_true(container.and_then(|it| it.unmasks_proc.as_ref())),
+            selinux: selinux.map(|set| set.value.clone()).unwrap_or_default(),
+            unconfined_apparmor: self.unconfined_apparmor().is_some(),
+            unconfined_seccomp: is_true(self.effective(|it| &it.unconfined_seccomp)),
+            volume_types: types.collect(),
+            // A pod may leave this to its containers.
+            may_run_as_root: !value(self.effective(|it| &it.non_root))
+                .unwrap_or(container.is_none()),
         };
-        forecast.binds.extend(self.unmounted_host_paths().map(|(_, it)| host_bind(it, &unmounted)));
+        let binds = self.binds();
+        Forecast {
+            spec: self.spec(&binds),
+            capabilities: container.map(capabilities).unwrap_or_default(),
+            privileged: is_true(container.and_then(|it| it.privileged.as_ref())),
+            user_namespace: pod.user_namespace,
+            host_namespaces: pod.host_namespaces.iter().map(|set| set.value).collect(),
+            binds,
+            pod_dir: POD_DIR.into(),
+            manifest,
+        }
     }
 
-    fn add_container(self, container: &Container, forecast: &mut Forecast) {
-        forecast.privileged = value(container.privileged.as_ref()) == Some(true);
-        forecast.capabilities = capabilities(container);
-        forecast.spec.process.no_new_privileges =
-            value(container.may_escalate.as_ref()) == Some(false) || self.pod.windows;
-        let manifest = &mut forecast.manifest;
-        manifest.added_capabilities = container.added.iter().map(|it| it.value.clone()).collect();
-        manifest.drops_all = container.drops_all;
-        manifest.host_ports = container.host_ports.iter().map(|it| it.value).collect();
-        manifest.probe_hosts = container.probe_hosts.iter().map(|it| it.value.clone()).collect();
-        manifest.unmasks_proc = value(container.unmasks_proc.as_ref()) == Some(true);
-        for (Set { value: mount, .. }, volume) in self.mounts() {
-            let bind = match volume.map(|volume| &volume.value) {
-                Some(Source::HostPath(path)) => host_bind(path, mount),
-                source => own_bind(source, mount),
-            };
-            forecast.spec.mounts.push(in_spec(&bind, mount));
-            forecast.binds.push(bind);
+    fn values<T: Clone, C: FromIterator<T>>(self, of: fn(&Container) -> &Vec<Set<T>>) -> C {
+        self.container.into_iter().flat_map(of).map(|set| set.value.clone()).collect()
+    }
+
+    fn binds(self) -> Vec<Bind> {
+        if self.container.is_none() {
+            return self.unmounted_host_paths().map(|(_, it)| host_bind(it, &UNMOUNTED)).collect();
+        }
+        let binds = self.mounts().map(|(mount, volume)| match volume.map(|it| &it.value) {
+            Some(Source::HostPath(path)) => host_bind(path, &mount.value),
+            source => own_bind(source, &mount.value),
+        });
+        binds.collect()
+    }
+
+    /// The spec. What is left empty, no manifest shows or [`Forecast`] says outright.
+    fn spec(self, binds: &[Bind]) -> Spec {
+        let Self { pod, container } = self;
+        // The rules ask only whether it is root. `may_run_as_root` is for an image's user.
+        let uid = u32::from(value(self.effective(|it| &it.user)) != Some(0));
+        // A Windows pod can ask for neither of these, and is held to neither.
+        let no_new_privileges = container
+            .is_some_and(|it| pod.windows || value(it.may_escalate.as_ref()) == Some(false));
+        let is_confined =
+            pod.windows || value(self.effective(|it| &it.unconfined_seccomp)) == Some(false);
+        let sysctls = pod.sysctls.iter().filter(|_| container.is_none());
+        let annotations = pod.annotations.iter();
+        Spec {
+            root: Default::default(),
+            process: Process {
+                user: User { uid, gid: 0, additional_gids: Vec::new() },
+                capabilities: Default::default(),
+                no_new_privileges,
+                apparmor_profile: String::new(),
+                selinux_label: String::new(),
+            },
+            mounts: self
+                .mounts()
+                .zip(binds)
+                .map(|((it, _), bind)| in_spec(bind, &it.value))
+                .collect(),
+            annotations: annotations.map(|(key, set)| (key.clone(), set.value.clone())).collect(),
+            hooks: Default::default(),
+            linux: Linux {
+                namespaces: Vec::new(),
+                uid_mappings: Vec::new(),
+                devices: Vec::new(),
+                resources: Default::default(),
+                sysctl: sysctls.map(|it| (it.value.clone(), Default::default())).collect(),
+                masked_paths: Vec::new(),
+                readonly_paths: Vec::new(),
+                rootfs_propagation: String::new(),
+                cgroups_path: String::new(),
+                mount_label: String::new(),
+                seccomp: is_confined
+                    .then(|| Seccomp { default_action: "SCMP_ACT_ERRNO".into(), syscalls: None }),
+            },
         }
     }
 }
 
-/// As in the Pod Security Standards, nothing but `drop: [ALL]` takes the defaults away, and no
-/// `drop` takes away what is added.
+/// A container's capabilities. As in the Pod Security Standards, nothing but `drop: [ALL]` takes
+/// the defaults away, and no `drop` takes away what is added.
 fn capabilities(container: &Container) -> BTreeSet<String> {
     let mut names =
         BTreeSet::from_iter(container.added.iter().map(|it| it.value.to_ascii_uppercase()));

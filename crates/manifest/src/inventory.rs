@@ -1,9 +1,9 @@
 //! The objects of all inputs, each cut down to what bears on a verdict.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::rc::Rc;
 
+use derive_more::Display;
 use mountwarden_policy::labels::{Labels, NAME_LABEL};
 use mountwarden_policy::text::{printable, quoted, shortened};
 use mountwarden_yaml::{Error, Node, Value};
@@ -13,6 +13,7 @@ use crate::storage::Storage;
 use crate::workload::{Kind, Workload};
 use crate::{MAX_BYTES, text};
 
+#[derive(Default)]
 pub struct Inventory {
     /// For the objects that name none.
     namespace: String,
@@ -27,16 +28,12 @@ pub struct Inventory {
     pub(crate) namespaces: BTreeMap<String, Labels>,
 }
 
+#[derive(Display)]
+#[display("{file}:{line}: {message}")]
 pub struct Remark {
     pub file: Rc<str>,
     pub line: usize,
     pub message: String,
-}
-
-impl fmt::Display for Remark {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}:{}: {}", self.file, self.line, self.message)
-    }
 }
 
 /// An object's API group and kind.
@@ -44,18 +41,10 @@ type Type<'a> = (&'a str, &'a str);
 
 impl Inventory {
     pub fn new(namespace: &str) -> Self {
-        Self {
-            namespace: namespace.into(),
-            workloads: Vec::new(),
-            errors: Vec::new(),
-            unjudged: Vec::new(),
-            skipped: 0,
-            storage: Storage::default(),
-            namespaces: BTreeMap::new(),
-        }
+        Self { namespace: namespace.into(), ..Self::default() }
     }
 
-    /// A wrong object costs only itself. Broken YAML costs the rest of its file.
+    /// Reads one input. A wrong object costs only itself. Broken YAML costs the rest of its file.
     pub fn read(&mut self, file: &str, bytes: &[u8]) {
         let file = Rc::from(file);
         let read = match bytes.len() > MAX_BYTES {

@@ -1,5 +1,6 @@
 //! Has each container of a workload's pods judged.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use mountwarden_policy::manifest::Forecast;
@@ -12,22 +13,21 @@ use mountwarden_policy::{
 
 use crate::any_node::AnyNode;
 use crate::forecast::{Subject, UID, host_bind, value};
-use crate::judgement::{Judgement, Note, fits_pod};
+use crate::judgement::{Judgement, fits_pod};
 use crate::pod::Source;
-use crate::storage::Storage;
-use crate::{Inventory, Place, Workload};
+use crate::{Inventory, Workload};
 
 pub struct Judge<'a> {
     inventory: &'a Inventory,
     policy: &'a Policy,
     settings: &'a Settings,
     node: AnyNode<'a>,
-    /// By kind, namespace and name.
-    controllers: BTreeMap<[&'a str; 3], &'a Workload>,
+    /// By kind, namespace and name, each with its judgement once a pod has been compared with it.
+    controllers: BTreeMap<[&'a str; 3], (&'a Workload, OnceCell<Judgement<'a>>)>,
 }
 
 impl<'a> Judge<'a> {
-    /// `now` is in seconds since the epoch.
+    /// A judge for the time `now`, in seconds since the epoch.
     pub fn new(
         inventory: &'a Inventory,
         policy: &'a Policy,
@@ -36,14 +36,9 @@ impl<'a> Judge<'a> {
     ) -> Self {
         let controllers = inventory.workloads.iter().filter(|it| it.kind != "Pod");
         let controllers =
-            controllers.map(|it| ([it.kind, &*it.namespace, &*it.name], it)).collect();
-        Self {
-            inventory,
-            policy,
-            settings,
-            node: AnyNode { now, namespaces: &inventory.namespaces },
-            controllers,
-        }
+            controllers.map(|it| ([it.kind, &*it.namespace, &*it.name], (it, OnceCell::new())));
+        let node = AnyNode { now, namespaces: &inventory.namespaces };
+        Self { inventory, policy, settings, node, controllers: controllers.collect() }
     }
 
     pub fn all(&self) -> impl Iterator<Item = Judgement<'a>> {
@@ -52,8 +47,10 @@ impl<'a> Judge<'a> {
 
     /// Whether its owner's judgement says all that this one does. An injected sidecar, a debug
     /// container or an older revision can make a pod differ.
-    pub fn repeats_its_owner(&self, own: &Judgement) -> bool {
-        own.owner.map(|owner| self.judge(owner)).is_some_and(|owner| {
+    pub fn repeats_its_owner(&self, own: &Judgement<'a>) -> bool {
+        let owner =
+            own.owner.and_then(|it| self.controllers.get(&[it.kind, &it.namespace, &it.name]));
+        owner.map(|(owner, judged)| judged.get_or_init(|| self.judge(owner))).is_some_and(|owner| {
             own.findings.iter().all(|it| owner.findings.iter().any(|other| other.says(it)))
                 && (own.warnings.iter())
                     .all(|it| owner.warnings.iter().any(|other| other.message == it.message))
@@ -62,7 +59,7 @@ impl<'a> Judge<'a> {
 
     fn judge(&self, workload: &'a Workload) -> Judgement<'a> {
         let in_input = |(kind, name): &'a (String, String)| {
-            self.controllers.get(&[&**kind, &*workload.namespace, &**name]).copied()
+            self.controllers.get(&[&**kind, &*workload.namespace, &**name]).map(|it| it.0)
         };
         let mut judgement = Judgement {
             workload,
@@ -78,12 +75,6 @@ impl<'a> Judge<'a> {
             grant.value.matches.namespace_patterns().any(|it| fits(it, &workload.namespace))
         }));
         let policy = self.narrowed(&in_namespace, &all_names);
-        let context = Context {
-            policy: &policy,
-            settings: self.settings,
-            node: &self.node,
-            storage: &self.inventory.storage,
-        };
         let in_force =
             in_namespace.iter().map(|it| &it.value).filter(|it| !it.has_expired(self.node.now));
         let by_name = Vec::from_iter(in_force.filter(|grant| !grant.matches.pod.is_empty()));
@@ -100,15 +91,15 @@ impl<'a> Judge<'a> {
             let identities =
                 Vec::from_iter(distinct.iter().map(|it| identity(workload, it, subject)));
             for (index, identity) in identities.iter().enumerate() {
-                let mut decision = context.decide(&forecast, identity);
+                let mut decision = self.decide(&forecast, identity, &policy);
                 if index == 0 && container.is_some() {
                     let own = decision.warnings.extract_if(.., |it| it.idle_annotation.is_some());
                     idle.push(own.collect());
                 }
                 judgement.absorb(subject, decision, index == 0);
             }
-            context.note_what_depends(&mut judgement, subject, &identities[0]);
-            context.note_claims(&mut judgement, subject, &mut forecast, &identities);
+            self.note_what_depends(&mut judgement, subject, &identities[0], &policy);
+            self.note_claims(&mut judgement, subject, &mut forecast, &identities, &policy);
         }
         judgement.note_idle_annotations(idle);
         if !judgement.findings.is_empty() {
@@ -120,7 +111,7 @@ impl<'a> Judge<'a> {
         judgement
     }
 
-    /// Each decision goes through every grant, so those for other pods are left out beforehand.
+    /// The policy without the grants for other pods, since each decision goes through every grant.
     fn narrowed(&self, grants: &[&Sourced<Grant>], pods: &[String]) -> Policy {
         let Policy { mode, profile, propagation, union_paths, unions, grants: _ } = self.policy;
         let may_match = |grant: &Grant| {
@@ -135,29 +126,20 @@ impl<'a> Judge<'a> {
             unions: unions.clone(),
         }
     }
-}
 
-/// What one workload is judged in.
-struct Context<'a> {
-    policy: &'a Policy,
-    settings: &'a Settings,
-    node: &'a AnyNode<'a>,
-    storage: &'a Storage,
-}
-
-impl Context<'_> {
-    fn decide(&self, forecast: &Forecast, identity: &Identity) -> Decision {
-        decide(&Container::of_manifest(forecast, identity, self.settings, self.node), self.policy)
+    fn decide(&self, forecast: &Forecast, identity: &Identity, policy: &Policy) -> Decision {
+        decide(&Container::of_manifest(forecast, identity, self.settings, &self.node), policy)
     }
 
-    fn note_what_depends<'a>(
+    fn note_what_depends(
         &self,
         judgement: &mut Judgement<'a>,
         subject: Subject<'a>,
         identity: &Identity,
+        policy: &Policy,
     ) {
         let Some(container) = subject.container else { return };
-        let policy = self.policy.for_labels(identity, self.node).policy;
+        let policy = policy.for_labels(identity, &self.node).policy;
         let allowance = policy.allowance_for(identity, self.node.now);
         if allowance.is_unrestricted() {
             return;
@@ -173,12 +155,12 @@ impl Context<'_> {
             && !is_broken(Rule::HostPath)
         {
             let message = "the node judges a host path by where its symlinks lead there";
-            notes.push(note(subject, &volume.place, Rule::HostPath, message.into()));
+            notes.push(subject.note(&volume.place, Some(Rule::HostPath), message.into()));
         }
         if let Some(place) = &container.devices {
             let message = "the node allows the devices and mounts that it has on record for this \
                            container, and judges any others";
-            notes.push(note(subject, place, Rule::Devices, message.into()));
+            notes.push(subject.note(place, Some(Rule::Devices), message.into()));
         }
         if let Some(non_root) = subject.effective(|it| &it.non_root).filter(|it| it.value)
             && allowance.is_restricted()
@@ -186,7 +168,7 @@ impl Context<'_> {
         {
             let message =
                 "without runAsUser, it starts only if the image's user is a number, and not 0";
-            notes.push(note(subject, &non_root.place, Rule::RunAsRoot, message.into()));
+            notes.push(subject.note(&non_root.place, Some(Rule::RunAsRoot), message.into()));
         }
         let mut grants = policy.grants_for(identity);
         if let Some(grant) =
@@ -197,27 +179,26 @@ impl Context<'_> {
                 quoted(&grant.name),
                 quoted(container.image.as_deref().unwrap_or_default())
             );
-            notes.push(Note {
-                rule: None,
-                ..note(subject, &container.place, Rule::Devices, message)
-            });
+            notes.push(subject.note(&container.place, None, message));
         }
         judgement.depends.extend(notes);
     }
 
-    /// The admin made a PersistentVolume, so a claim breaks no rule. But a node sees only the bind,
-    /// unless the cluster tells it of the claim.
-    fn note_claims<'a>(
+    /// Notes the claims that lead to a host path. The admin made their volumes, so they break no
+    /// rule. But a node sees only the bind, unless the cluster tells it of the claim.
+    fn note_claims(
         &self,
         judgement: &mut Judgement<'a>,
         subject: Subject<'a>,
         forecast: &mut Forecast,
         identities: &[Identity],
+        policy: &Policy,
     ) {
         let Workload { namespace, name, .. } = judgement.workload;
         for (mount, volume) in subject.mounts().filter_map(|(mount, it)| Some((&mount.value, it?)))
         {
-            let paths = self.storage.host_paths(namespace, name, &mount.volume, &volume.value);
+            let paths =
+                self.inventory.storage.host_paths(namespace, name, &mount.volume, &volume.value);
             if paths.is_empty() {
                 continue;
             }
@@ -225,7 +206,7 @@ impl Context<'_> {
             if let Source::Claim { read_only: true, .. } = volume.value {
                 forecast.binds.iter_mut().for_each(|bind| bind.read_only = true);
             }
-            let mut decisions = identities.iter().map(|identity| self.decide(forecast, identity));
+            let mut decisions = identities.iter().map(|it| self.decide(forecast, it, policy));
             if decisions.any(|it| it.violations.iter().any(|it| it.rule == Rule::HostPath)) {
                 let message = format!(
                     "{} claims a PersistentVolume that is the host's {}. A node knows that under \
@@ -233,15 +214,10 @@ impl Context<'_> {
                     quoted(&mount.volume),
                     listed(paths.iter().map(quoted)),
                 );
-                judgement.depends.push(note(subject, &volume.place, Rule::HostPath, message));
+                judgement.depends.push(subject.note(&volume.place, Some(Rule::HostPath), message));
             }
         }
     }
-}
-
-fn note<'a>(subject: Subject<'a>, place: &Place, rule: Rule, message: String) -> Note<'a> {
-    let container = subject.container.map(|container| container.name.as_str());
-    Note { container, place: place.clone(), rule: Some(rule), message }
 }
 
 fn identity(workload: &Workload, pod: &str, subject: Subject) -> Identity {

@@ -10,7 +10,7 @@ use mountwarden_policy::{Decision, Rule, Verdict};
 use crate::field::Set;
 use crate::forecast::Subject;
 use crate::pod::Source;
-use crate::{Place, Workload, blame, names};
+use crate::{Position, Workload, blame, names};
 
 pub struct Judgement<'a> {
     pub workload: &'a Workload,
@@ -29,7 +29,7 @@ pub struct Judgement<'a> {
 pub struct Finding<'a> {
     /// `None` for the pod's own fields.
     pub container: Option<&'a str>,
-    pub place: Place,
+    pub place: Position,
     pub verdict: Verdict,
     pub violation: Violation,
 }
@@ -37,9 +37,15 @@ pub struct Finding<'a> {
 #[derive(PartialEq)]
 pub struct Note<'a> {
     pub container: Option<&'a str>,
-    pub place: Place,
+    pub place: Position,
     pub rule: Option<Rule>,
     pub message: String,
+}
+
+impl<'a> Subject<'a> {
+    pub(crate) fn note(self, place: &Position, rule: Option<Rule>, message: String) -> Note<'a> {
+        Note { container: self.container.map(|it| &*it.name), place: place.clone(), rule, message }
+    }
 }
 
 impl Finding<'_> {
@@ -52,7 +58,7 @@ impl Finding<'_> {
 }
 
 impl<'a> Judgement<'a> {
-    /// The plan and the warnings are those of the workload's first pod.
+    /// Adds a decision. The plan and the warnings are those of the workload's first pod.
     pub(crate) fn absorb(&mut self, subject: Subject<'a>, decision: Decision, is_first_pod: bool) {
         let Decision { verdict, violations, warnings, plan, .. } = decision;
         let container = subject.container.map(|container| container.name.as_str());
@@ -68,26 +74,23 @@ impl<'a> Judgement<'a> {
         self.warnings.extend(plan.steps.iter().filter_map(|step| note_size_limit(subject, step)));
         self.plan.extend(plan.steps.into_iter().filter(Step::supplies).map(|it| (&*own.name, it)));
         self.warnings.extend(warnings.into_iter().map(|warning| {
-            let blamed =
-                warning.rule.map(|rule| blame::place(subject, rule, &Allowance::default()));
-            let place = blamed.unwrap_or_else(|| subject.pod.place.clone());
-            Note { container, place, rule: warning.rule, message: warning.message }
+            let blamed = warning.rule.map(|it| blame::place(subject, it, &Allowance::default()));
+            subject.note(
+                blamed.as_ref().unwrap_or(&subject.pod.place),
+                warning.rule,
+                warning.message,
+            )
         }));
     }
 
-    /// `idle` has each container's warnings. What serves even one container gets none.
+    /// Warns of the annotations that are idle for every container, given each one's warnings.
     pub(crate) fn note_idle_annotations(&mut self, idle: Vec<Vec<Warning>>) {
         let for_all = idle.into_iter().reduce(|mut so_far, next| {
             so_far.retain(|it| next.contains(it));
             so_far
         });
         let Workload { pod, misplaced, .. } = self.workload;
-        let note = |place: &Place, message| Note {
-            container: None,
-            place: place.clone(),
-            rule: None,
-            message,
-        };
+        let note = |place, message| Subject { pod, container: None }.note(place, None, message);
         for Warning { idle_annotation, message, .. } in for_all.unwrap_or_default() {
             let set = idle_annotation.and_then(|key| pod.annotations.get(&key));
             self.warnings.push(note(set.map_or(&pod.place, |set| &set.place), message));
@@ -108,7 +111,7 @@ impl<'a> Judgement<'a> {
                     quoted(&grant.name),
                     quoted(names::shown(missed))
                 );
-                let place = Place { line: self.workload.line, field: "metadata.name".into() };
+                let place = Position { line: self.workload.line, field: "metadata.name".into() };
                 self.warnings.push(Note { container: None, place, rule: None, message });
             }
         }
@@ -140,21 +143,20 @@ impl<'a> Judgement<'a> {
     }
 }
 
-/// A node cannot see the limit. A log directory is small, and every pod has its union.
+/// The warning that a copy counts against a `sizeLimit`, which a node cannot see. A log directory
+/// gets none: it is small, and every pod has its union.
 fn note_size_limit<'a>(subject: Subject<'a>, step: &Step) -> Option<Note<'a>> {
     let Step::Union(union) = step else { return None };
     let mut mounts = subject.mounts().filter(|(mount, _)| clean(&mount.value.path) == union.path);
     let volume =
         mounts.next()?.1.filter(|it| matches!(it.value, Source::EmptyDir { evicts: true }))?;
-    (union.strategy == Strategy::Auto && !union.refills).then(|| Note {
-        container: subject.container.map(|container| container.name.as_str()),
-        place: volume.place.clone(),
-        rule: None,
-        message: format!(
+    (union.strategy == Strategy::Auto && !union.refills).then(|| {
+        let message = format!(
             "the image's files in {} are copied, and count against this emptyDir's sizeLimit: \
              leave room for them, or set mountwarden/union: overlay",
             quoted(&union.path)
-        ),
+        );
+        subject.note(&volume.place, None, message)
     })
 }
 

@@ -19,7 +19,7 @@ mod storage;
 mod text;
 mod workload;
 
-pub use field::Place;
+pub use field::Position;
 pub use inventory::{Inventory, Remark};
 pub use judge::Judge;
 pub use judgement::{Finding, Judgement, Note};

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use mountwarden_policy::annotations;
 use mountwarden_policy::manifest::SeLinux;
 use mountwarden_policy::model::{HostNamespace, Propagation};
 use mountwarden_policy::spec::MAX_MOUNTS;
 use mountwarden_policy::text::quoted;
 
-use crate::field::{Field, Place, Read, Set};
+use crate::field::{Field, Position, Read, Set};
 use crate::{MAX_CONTAINERS, image};
 
 const APPARMOR_PREFIX: &str = "container.apparmor.security.beta.kubernetes.io/";
-const OWN_PREFIX: &str = "mountwarden/";
 
 pub struct Pod {
-    pub place: Place,
+    pub place: Position,
     /// Those that ask something of mountwarden.
     pub annotations: BTreeMap<String, Set<String>>,
     /// By container, whether its AppArmor annotation leaves it unconfined.
@@ -58,7 +58,7 @@ pub struct Container {
     pub name: String,
     pub image: Option<String>,
     /// Its `securityContext`, whether or not it has one.
-    pub place: Place,
+    pub place: Position,
     pub security: Security,
     pub privileged: Option<Set<bool>>,
     pub may_escalate: Option<Set<bool>>,
@@ -69,7 +69,7 @@ pub struct Container {
     pub probe_hosts: Vec<Set<String>>,
     pub mounts: Vec<Set<Mount>>,
     /// Where it asks for a device plugin's resource, or for a claimed device.
-    pub devices: Option<Place>,
+    pub devices: Option<Position>,
 }
 
 pub struct Mount {
@@ -83,7 +83,7 @@ pub struct Mount {
 }
 
 impl Pod {
-    /// `template` has `metadata` and `spec`.
+    /// Reads an object or a template that has `metadata` and `spec`.
     pub fn read(template: &Field) -> Read<Self> {
         let (metadata, spec) = (template.get("metadata")?, template.get("spec")?);
         let (mut annotations, mut apparmor_annotations) = (BTreeMap::new(), BTreeMap::new());
@@ -93,7 +93,7 @@ impl Pod {
                 let confines = matches!(&*profile, "" | "runtime/default")
                     || profile.starts_with("localhost/");
                 apparmor_annotations.insert(container.into(), field.set_to(!confines));
-            } else if key.starts_with(OWN_PREFIX) {
+            } else if key.starts_with(annotations::PREFIX) {
                 annotations.insert(key.into(), field.set_to(field.text()?));
             }
         }
@@ -248,7 +248,7 @@ fn probe_hosts(container: &Field) -> Read<Vec<Set<String>>> {
     Ok(hosts)
 }
 
-fn devices(resources: &Field) -> Read<Option<Place>> {
+fn devices(resources: &Field) -> Read<Option<Position>> {
     let (claims, limits) = (resources.get("claims")?, resources.get("limits")?);
     let extended = limits.entries()?.find(|(name, _)| name.contains('/')).map(|(_, limit)| limit);
     Ok(extended.or(claims.items()?.next()).map(|field| field.place()))

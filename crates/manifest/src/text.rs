@@ -21,7 +21,7 @@ pub fn read_objects(bytes: &[u8], found: &mut dyn FnMut(Node)) -> Result<(), Err
     Ok(())
 }
 
-/// PowerShell writes UTF-16.
+/// The text of UTF-8, or of the UTF-16 that PowerShell writes.
 fn decoded(bytes: &[u8]) -> Cow<'_, str> {
     let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
         [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
@@ -36,7 +36,7 @@ fn decoded(bytes: &[u8]) -> Cow<'_, str> {
     String::from_utf16_lossy(&Vec::from_iter(units)).into()
 }
 
-/// For kubectl these end a line, and so a comment. Files that were joined keep their marks.
+/// The text with `\n` for all that ends a line for kubectl, and without joined files' marks.
 fn with_plain_line_breaks(mut text: Cow<str>) -> Cow<str> {
     if text.is_ascii() {
         return text;
@@ -49,7 +49,7 @@ fn with_plain_line_breaks(mut text: Cow<str>) -> Cow<str> {
     text
 }
 
-/// JSON objects may follow each other with nothing between them, which is no YAML.
+/// The objects of a JSON stream. They may follow each other directly, which is no YAML.
 fn json_values(text: &str) -> Option<Vec<&str>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut parts, mut start) = (Vec::new(), 0);
@@ -61,7 +61,7 @@ fn json_values(text: &str) -> Option<Vec<&str>> {
     text[start..].trim().is_empty().then_some(parts)
 }
 
-/// A parser notices a template's action at its line, or a few lines on.
+/// The error for a template's action, which a parser notices at its line or a few lines on.
 fn blame_template(error: Error, text: &str) -> Error {
     const LINES_BACK: usize = 3;
     let before =
@@ -74,7 +74,7 @@ fn blame_template(error: Error, text: &str) -> Error {
     action.map_or(error, |(line, _)| Error { line, cause: UNRENDERED.into() })
 }
 
-/// For a tab in the indentation, the parser names the value before it.
+/// The error for a tab in the indentation, where the parser names the value before it.
 fn blame_tab(error: Error, text: &str) -> Error {
     let mut lines = (1..).zip(text.lines()).skip(error.line.saturating_sub(1));
     match lines.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t')) {

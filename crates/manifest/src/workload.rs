@@ -1,8 +1,8 @@
 //! The kinds of object that make pods.
 
-use std::fmt;
 use std::rc::Rc;
 
+use derive_more::Display;
 use mountwarden_policy::annotations::PREFIX;
 use mountwarden_policy::text::quoted;
 
@@ -12,6 +12,8 @@ use crate::pod::{Pod, Source};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
+#[derive(Display)]
+#[display("{kind} {}", quoted(format!("{namespace}/{}", self.name())))]
 pub struct Workload {
     pub file: Rc<str>,
     pub line: usize,
@@ -156,14 +158,8 @@ impl Workload {
     }
 }
 
-impl fmt::Display for Workload {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} {}", self.kind, quoted(format!("{}/{}", self.namespace, self.name())))
-    }
-}
-
 fn name_as_knative_does(pod: &mut Pod) {
-    let is_init = |place: &crate::Place| place.field.contains(".initContainers[");
+    let is_init = |place: &crate::Position| place.field.contains(".initContainers[");
     let are_several = pod.containers.iter().filter(|it| !is_init(&it.place)).count() > 1;
     let (mut init, mut main) = (0.., 0..);
     for container in pod.containers.iter_mut().filter(|it| it.name.is_empty()) {

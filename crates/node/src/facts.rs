@@ -8,22 +8,21 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use mountwarden_linux::host_mounts::HostMounts;
 use mountwarden_linux::{acl, fd, files};
-use mountwarden_policy::evidence::{Declared, Record};
-use mountwarden_policy::host::DeviceNumber;
 pub use mountwarden_policy::host::Stage;
+use mountwarden_policy::host::{Declared, ImageLinks, Injector};
 use mountwarden_policy::identity::Pod;
 use mountwarden_policy::labels::Labels;
 use mountwarden_policy::model::HostNamespace;
+use mountwarden_policy::spec::DeviceNumber;
 use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Host, Settings};
+use mountwarden_policy::{Host, NodeFacts, Settings};
 use rustix::fs::{major, minor};
 
 use crate::cluster::link::{self, Message};
-use crate::cluster::records::{self, Claims, Namespace};
+use crate::cluster::records::{Cached, Claims, Namespace};
 use crate::{evidence, symlinks};
 
-pub struct Facts<'a> {
-    settings: &'a Settings,
+pub struct Facts {
     stage: Stage,
     mounts: HostMounts,
     may_wait: bool,
@@ -34,14 +33,14 @@ pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64)
 }
 
-impl<'a> Facts<'a> {
-    pub fn new(settings: &'a Settings, stage: Stage) -> Self {
+impl Facts {
+    pub fn new(stage: Stage) -> Self {
         let (may_wait, lacks_record) = (stage != Stage::Offline, Cell::new(false));
-        Self { settings, stage, mounts: HostMounts::default(), may_wait, lacks_record }
+        Self { stage, mounts: HostMounts::default(), may_wait, lacks_record }
     }
 
-    /// For a caller that has no time to wait for a record of the cluster's.
-    pub fn in_haste(self) -> Self {
+    /// Facts that do not wait for a record of the cluster's to arrive.
+    pub fn without_waiting(self) -> Self {
         Self { may_wait: false, ..self }
     }
 
@@ -50,13 +49,8 @@ impl<'a> Facts<'a> {
         self.lacks_record.get()
     }
 
-    /// `what` names the record in the error.
-    fn of_cluster<R: records::Cached>(
-        &self,
-        what: &str,
-        name: &str,
-        lack: Message,
-    ) -> Result<R, String> {
+    /// A record of the cluster's, which an error calls `what`.
+    fn of_cluster<R: Cached>(&self, what: &str, name: &str, lack: Message) -> Result<R, String> {
         let mut record = R::read(name);
         if self.may_wait && !matches!(record, Ok(Some(_))) {
             link::tell_and_wait(&lack);
@@ -73,22 +67,9 @@ impl<'a> Facts<'a> {
     }
 }
 
-fn is_device(path: &Path, number: DeviceNumber) -> bool {
-    fs::metadata(path).is_ok_and(|file| {
-        let kind = file.file_type();
-        (if number.block { kind.is_block_device() } else { kind.is_char_device() })
-            && (major(file.rdev()).into(), minor(file.rdev()).into())
-                == (number.major, number.minor)
-    })
-}
-
-impl Host for Facts<'_> {
+impl Host for Facts {
     fn now(&self) -> i64 {
         now()
-    }
-
-    fn stage(&self) -> Stage {
-        self.stage
     }
 
     fn resolve(&self, path: &Path) -> PathBuf {
@@ -97,6 +78,21 @@ impl Host for Facts<'_> {
 
     fn follow_system_links(&self, path: &Path) -> PathBuf {
         symlinks::follow_system_links(path)
+    }
+
+    fn namespace_labels(&self, namespace: &str) -> Result<Labels, String> {
+        if !Namespace::are_kept() {
+            return Err("only the Helm chart, with apiAccess, tells a node of labels".into());
+        }
+        let what = format!("the labels of namespace {}", quoted(namespace));
+        let lack = Message::LacksNamespace(namespace.into());
+        self.of_cluster(&what, namespace, lack).map(|Namespace { labels }| labels)
+    }
+}
+
+impl NodeFacts for Facts {
+    fn stage(&self) -> Stage {
+        self.stage
     }
 
     fn read_link(&self, path: &Path) -> Result<PathBuf, String> {
@@ -145,44 +141,43 @@ impl Host for Facts<'_> {
         };
         let known = (self.stage != Stage::Offline).then(kernels_name).flatten();
         // The spec's name is the container's choice, so it counts only where the host agrees.
-        let claimed = claimed
-            .filter(|path| known.is_none() || path.starts_with("/dev") && is_device(path, number));
+        let is_it = |path: &Path| path.starts_with("/dev") && self.device_at(path) == Some(number);
+        let claimed = claimed.filter(|path| known.is_none() || is_it(path));
         known.into_iter().chain(claimed.map(Path::to_owned)).collect()
     }
 
-    fn is_device(&self, path: &Path, number: DeviceNumber) -> bool {
-        is_device(path, number)
+    fn device_at(&self, path: &Path) -> Option<DeviceNumber> {
+        let file = fs::metadata(path).ok()?;
+        let (block, major, minor) = (
+            file.file_type().is_block_device(),
+            major(file.rdev()).into(),
+            minor(file.rdev()).into(),
+        );
+        (block || file.file_type().is_char_device()).then_some(DeviceNumber { block, major, minor })
     }
 
     fn is_block_volume(&self, pod_dir: &Path, number: DeviceNumber) -> bool {
         let mut links = files::children(pod_dir.join("volumeDevices")).flat_map(files::children);
-        number.block && links.any(|link| is_device(&link, number))
+        number.block && links.any(|link| self.device_at(&link) == Some(number))
     }
 
-    fn declared(&self, record: Record, pod: Option<&Pod>) -> Declared {
-        evidence::declared(record, pod, self.settings)
-    }
-
-    fn namespace_labels(&self, namespace: &str) -> Result<Labels, String> {
-        if !<Namespace as records::Cached>::are_kept() {
-            return Err("only the Helm chart, with apiAccess, tells a node of labels".into());
-        }
-        let what = format!("the labels of namespace {}", quoted(namespace));
-        let lack = Message::LacksNamespace(namespace.into());
-        self.of_cluster(&what, namespace, lack).map(|Namespace { labels }| labels)
+    fn declared(&self, by: Injector, pod: Option<&Pod>, settings: &Settings) -> Declared {
+        evidence::declared(by, pod, settings)
     }
 
     fn claimed_paths(&self, pod: &Pod) -> Option<Result<Vec<PathBuf>, String>> {
-        let uid = pod.uid.as_deref().filter(|_| <Claims as records::Cached>::are_kept())?;
+        let uid = pod.uid.as_deref().filter(|_| Claims::are_kept())?;
         let claims = self.of_cluster("the pod's claims", uid, Message::LacksClaims(pod.clone()));
         Some(claims.map(|Claims { host_paths }| host_paths))
     }
 
-    fn resolve_in_image(&self, rootfs: &Path, path: &Path) -> Option<PathBuf> {
+    fn image_links(&self, rootfs: &Path) -> Option<ImageLinks<'_>> {
         let rootfs = rootfs.canonicalize().ok()?;
-        let found = fd::Root::image(&rootfs).ok()?.open(path, fd::HANDLE).ok()?;
-        let on_host = fd::proc_path(&found).read_link().ok()?;
-        Some(Path::new("/").join(on_host.strip_prefix(rootfs).ok()?))
+        let image = fd::Root::image(&rootfs).ok()?;
+        Some(Box::new(move |path| {
+            let on_host = fd::proc_path(&image.open(path, fd::HANDLE).ok()?).read_link().ok()?;
+            Some(Path::new("/").join(on_host.strip_prefix(&rootfs).ok()?))
+        }))
     }
 
     fn has_container(&self, pod_dir: &Path, name: &str) -> bool {
@@ -220,7 +215,7 @@ mod tests {
         }
         let settings = Settings::default();
         let mounts = MountTable::parse(mountinfo.as_bytes()).unwrap().into();
-        let facts = Facts { mounts, ..Facts::new(&settings, Stage::Starting) };
+        let facts = Facts { mounts, ..Facts::new(Stage::Starting) };
         let spec = br#"{
             "root": {"path": "rootfs"},
             "annotations": {"io.kubernetes.cri.sandbox-namespace": "kube-system"},

@@ -1,6 +1,8 @@
 //! Follows a host path's symlinks without ever waiting on a FUSE daemon or a file server.
 
+use std::cell::Cell;
 use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
 use mountwarden_linux::host_mounts::HostMounts;
@@ -11,21 +13,30 @@ use rustix::fs::FileType;
 /// Whoever can make a link directly in one of these already owns the node.
 const SYSTEM_DIRS: &[&str] = &["/", "/etc", "/opt", "/usr", "/usr/local", "/var", "/var/lib"];
 
-/// Stops at what does not exist, and inside a file system that can hang, and takes the rest as it
-/// is spelled.
+/// The path with its links followed. From what does not exist, or is inside a file system that can
+/// hang, the rest stays as it is spelled.
 pub fn resolve(path: &Path, mounts: &HostMounts) -> PathBuf {
     let climbs = path.components().any(|part| part == Component::ParentDir);
     let failure = || fd::open_cached(path, fd::HANDLE).err().map(|error| error.kind());
     if !climbs && matches!(failure(), None | Some(ErrorKind::NotFound)) {
         return clean(path);
     }
+    let previous = Cell::new(None::<(PathBuf, OwnedFd)>);
     let (Ok(followed) | Err(followed)) = links::follow(path, |candidate| {
-        let found = mounts.open(candidate).ok()?;
-        match fd::cached_stat(&found) {
-            Ok((FileType::Symlink, _)) if mounts.can_hang(&found) => None,
-            Ok((FileType::Symlink, _)) => links::target(&found).ok()?.map(Some),
-            _ => Some(None),
+        let found = match previous.take().filter(|(dir, _)| candidate.parent() == Some(dir)) {
+            Some((_, dir)) => mounts.open_from(&dir, candidate),
+            None => mounts.open(candidate),
+        };
+        let found = found.ok()?;
+        if matches!(fd::cached_stat(&found), Ok((FileType::Symlink, _))) {
+            return if mounts.can_hang(&found) {
+                None
+            } else {
+                links::target(&found).ok()?.map(Some)
+            };
         }
+        previous.set(Some((candidate.to_owned(), found)));
+        Some(None)
     });
     clean(followed)
 }

@@ -10,7 +10,7 @@ pub const UNION_PATHS: &str = "mountwarden/union-paths";
 pub const FUSE: &str = "mountwarden/fuse";
 pub const KEYS: [&str; 3] = [FUSE, UNION, UNION_PATHS];
 
-/// Of an annotation that is a list with commas.
+/// The items of an annotation that is a list with commas.
 pub(crate) fn items<'a>(container: &Container<'a>, key: &str) -> impl Iterator<Item = &'a str> {
     let items = container.annotation(key).unwrap_or_default().split(',');
     items.map(str::trim).filter(|item| !item.is_empty())

@@ -1,11 +1,9 @@
 //! A bind, and whose its source is.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::model::Propagation;
 use crate::pattern::clean;
-use crate::spec::Mount;
-use crate::{Host, kubelet};
 
 #[derive(Clone, Debug)]
 pub struct Bind {
@@ -29,7 +27,7 @@ pub enum Class {
     Provided,
     /// Bound by the engine from inside the container's own root or one of its image volumes.
     InImage,
-    /// It needs a grant, or [evidence](crate::evidence) of who asked for it.
+    /// It needs a grant, or evidence of who asked for it.
     HostPath,
     /// A subPath of a host path, with each path by which the host knows that directory.
     HostSubPath(Vec<PathBuf>),
@@ -51,25 +49,6 @@ pub enum VolumeKind {
 }
 
 impl Bind {
-    /// As far as the kubelet's directories tell. The engines have their say afterwards.
-    pub(crate) fn new(mount: &Mount, bundle: &Path, pod_dirs: &[PathBuf], host: &dyn Host) -> Self {
-        let requested = bundle.join(&mount.source);
-        let source = host.resolve(&requested);
-        // What `..` climbs out of is no part of the source, and could become a link all the same.
-        let climbs = requested.components().any(|part| part == Component::ParentDir);
-        Self {
-            indirect: climbs
-                || source != requested && source != host.follow_system_links(&requested),
-            class: kubelet::class(&source, pod_dirs, host),
-            read_only: mount.is_read_only(),
-            id_mapped: mount.is_id_mapped(),
-            propagation: mount.propagation(),
-            destination: clean(&mount.destination),
-            requested,
-            source,
-        }
-    }
-
     /// Whether a tenant could make the runtime mount something other than what was judged.
     pub fn is_swappable(&self) -> bool {
         match self.class {

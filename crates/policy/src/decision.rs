@@ -1,12 +1,11 @@
 //! The one function that decides, and what it returns.
 
 use crate::model::{Allowance, Mode, Policy, timestamp};
-use crate::plan::Plan;
-use crate::rules::{Violation, Warning};
+use crate::plan::{Plan, Step};
+use crate::rules::{Violation, Warning, leak_warning};
 use crate::text::{listed, quoted};
-use crate::{Container, Identity, Rule};
-
-keywords! { Verdict { Allow = "allow", Audit = "audit", Deny = "deny" } }
+use crate::union_paths::Choice;
+use crate::{Container, Identity, Rule, Verdict, idle_annotations};
 
 #[derive(Debug)]
 pub struct Decision {
@@ -29,13 +28,18 @@ pub fn decide(container: &Container, policy: &Policy) -> Decision {
     if container.identity.is_sandbox() {
         return decision;
     }
-    decision.warnings = rules.iter().filter_map(|rule| rule.warn(container)).collect();
+    decision.warnings = Vec::from_iter(leak_warning(container));
+    let choice = Choice::of(container, policy);
     if decision.verdict == Verdict::Deny {
         decision.plan = Plan::for_refused(container);
     } else if decision.mode != Mode::Observe && !container.restoring {
-        decision.plan = Plan::for_admitted(container, policy, &allowance, &mut decision.warnings);
+        decision.plan =
+            Plan::for_admitted(container, policy, &allowance, &choice, &mut decision.warnings);
     }
-    decision.warnings.extend(crate::idle_annotations::warnings(container, policy, &decision));
+    let Decision { verdict, mode, plan, warnings, .. } = &mut decision;
+    let lacks_union =
+        *verdict != Verdict::Deny && !plan.steps.iter().any(|it| matches!(it, Step::Union(_)));
+    warnings.extend(idle_annotations::warnings(container, policy, *mode, &choice, lacks_union));
     decision
 }
 
@@ -51,10 +55,7 @@ impl Decision {
         for violation in &mut violations {
             mention_expired_grants(violation, container, policy, allowance);
         }
-        Self::of(violations, allowance.mode.unwrap_or(Mode::Enforce))
-    }
-
-    pub(crate) fn of(violations: Vec<Violation>, mode: Mode) -> Self {
+        let mode = allowance.mode.unwrap_or(Mode::Enforce);
         let verdict = match mode {
             _ if violations.is_empty() => Verdict::Allow,
             Mode::Audit | Mode::Observe => Verdict::Audit,

@@ -1,17 +1,42 @@
-//! The questions that a decision may ask about the node.
+//! The questions that a decision may ask. Each is asked only when a container calls for it. None
+//! has a default answer, since one that was forgotten could allow something.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::evidence::{Declared, Record};
+use crate::Settings;
 use crate::identity::Pod;
-use crate::labels::Labels;
 use crate::model::HostNamespace;
+use crate::spec::{DeviceNumber, Mount};
 
+pub type Labels = BTreeMap<String, String>;
+/// A function from a path to where an image's links lead it, if the image has anything there.
+pub type ImageLinks<'a> = Box<dyn Fn(&Path) -> Option<PathBuf> + 'a>;
+
+/// A part of the node that adds mounts and devices to containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DeviceNumber {
-    pub block: bool,
-    pub major: i64,
-    pub minor: i64,
+pub enum Injector {
+    /// The kubelet's checkpoint of what device plugins allocated.
+    DevicePlugins,
+    Cdi,
+    /// containerd's `base_runtime_spec`.
+    BaseSpecs,
+}
+
+/// What one injector is on record as adding to one container.
+#[derive(Debug, Default)]
+pub struct Declared {
+    pub mounts: Vec<Mount>,
+    pub devices: Vec<DeclaredDevice>,
+    /// Each part that could not be read and so declares nothing, with the cause.
+    pub unread: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct DeclaredDevice {
+    pub host_path: PathBuf,
+    /// Of `rwm`. Empty for all.
+    pub access: String,
 }
 
 /// How far a spec has come on this node.
@@ -27,19 +52,24 @@ pub enum Stage {
     Stopped,
 }
 
-/// Each question is asked only when a spec calls for it. None has a default answer, since one that
-/// was forgotten could allow something.
+/// What every caller can tell, with a node or without.
 pub trait Host {
     /// Seconds since the epoch.
     fn now(&self) -> i64;
-
-    fn stage(&self) -> Stage;
 
     /// The path with its symlinks followed, as far as it exists.
     fn resolve(&self, path: &Path) -> PathBuf;
 
     /// The path with only those symlinks followed that no tenant can have made, such as `/var/run`.
     fn follow_system_links(&self, path: &Path) -> PathBuf;
+
+    /// A namespace's labels, or why they are not known.
+    fn namespace_labels(&self, namespace: &str) -> Result<Labels, String>;
+}
+
+/// What only a node can tell. It is never asked about a manifest.
+pub trait NodeFacts: Host {
+    fn stage(&self) -> Stage;
 
     /// What a link in a bundle says, or why it cannot be read.
     fn read_link(&self, path: &Path) -> Result<PathBuf, String>;
@@ -57,24 +87,21 @@ pub trait Host {
     /// What the node calls a device that a spec calls `claimed`.
     fn device_paths(&self, number: DeviceNumber, claimed: Option<&Path>) -> Vec<PathBuf>;
 
-    /// Whether `path` leads to this device.
-    fn is_device(&self, path: &Path, number: DeviceNumber) -> bool;
+    /// The device that `path` leads to.
+    fn device_at(&self, path: &Path) -> Option<DeviceNumber>;
 
     /// Whether the kubelet attached this device as a block volume of the pod in `pod_dir`.
     fn is_block_volume(&self, pod_dir: &Path, number: DeviceNumber) -> bool;
 
-    /// What a record says is added to this container of a pod, or to one that is in no pod.
-    fn declared(&self, record: Record, pod: Option<&Pod>) -> Declared;
-
-    /// A namespace's labels, or why they are not known.
-    fn namespace_labels(&self, namespace: &str) -> Result<Labels, String>;
+    /// What an injector adds to this container of a pod, or to one that is in no pod.
+    fn declared(&self, by: Injector, pod: Option<&Pod>, settings: &Settings) -> Declared;
 
     /// The paths of the hostPath PersistentVolumes that are bound to the pod's claims, or why they
     /// are not known. `None` where nothing keeps a record of them.
     fn claimed_paths(&self, pod: &Pod) -> Option<Result<Vec<PathBuf>, String>>;
 
-    /// Where the links of the image at `rootfs` lead `path`. `None` if it has nothing there.
-    fn resolve_in_image(&self, rootfs: &Path, path: &Path) -> Option<PathBuf>;
+    /// The links of the image at `rootfs`, if it can be opened.
+    fn image_links(&self, rootfs: &Path) -> Option<ImageLinks<'_>>;
 
     /// Whether the kubelet has prepared a container of this name for the pod in `pod_dir`.
     fn has_container(&self, pod_dir: &Path, name: &str) -> bool;

@@ -3,20 +3,23 @@
 use std::fmt;
 use std::path::Path;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-use crate::engines::MANAGER_KEY;
+use crate::engines::{Fields, MANAGER_KEY};
 use crate::spec::Annotations;
 use crate::text::quoted;
 use crate::{Engine, Keyword};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Identity {
     Pod(Pod),
     /// In no pod: podman's and ctr's containers.
+    #[display("a standalone container")]
     Standalone,
     /// Its keys contradict each other, so some are forged. It earns nothing.
+    #[display("a container whose identity annotations contradict each other, so no grant applies")]
     Disputed,
 }
 
@@ -30,19 +33,6 @@ pub struct Pod {
     pub image: Option<String>,
     pub sandbox_id: Option<String>,
     pub is_sandbox: bool,
-}
-
-/// What an engine says of a pod's container: the annotations' keys, or their values.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Fields<T> {
-    pub namespace: T,
-    pub pod: T,
-    pub uid: T,
-    pub container: T,
-    pub image: T,
-    pub sandbox_id: T,
-    /// `sandbox` or `container`.
-    pub kind: T,
 }
 
 type Claim<'a> = Fields<Option<&'a str>>;
@@ -71,7 +61,7 @@ impl<T: Copy> Fields<T> {
 }
 
 impl Claim<'_> {
-    /// An engine always sets these two.
+    /// Whether it has the two keys that an engine always sets.
     fn is_complete(&self) -> bool {
         self.namespace.is_some() && self.kind.is_some()
     }
@@ -90,7 +80,7 @@ pub struct EngineHints<'a> {
 }
 
 impl EngineHints<'_> {
-    /// A bundle's path outranks `node.toml`, because one node can run two engines.
+    /// The engines that it may be. A bundle's path outranks `node.toml`: a node can run two.
     fn candidates(self) -> Vec<Engine> {
         let by_bundle = self.bundle.map_or_else(|| Engine::ALL.into(), Engine::of_bundle);
         let mut named = [self.registered, self.configured].into_iter().flatten();
@@ -150,6 +140,11 @@ impl Identity {
 }
 
 impl Pod {
+    /// The identity of its sandbox, which matches whatever any of its containers does.
+    pub(crate) fn sandbox(&self) -> Identity {
+        Identity::Pod(Self { is_sandbox: true, ..self.clone() })
+    }
+
     fn from_claim(claim: Claim) -> Option<Self> {
         let is_sandbox = claim.kind == Some("sandbox");
         let claim = claim.map(|value| value.map(str::to_owned));
@@ -166,20 +161,12 @@ impl Pod {
     }
 }
 
-impl fmt::Display for Identity {
+impl fmt::Display for Pod {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Standalone => formatter.write_str("a standalone container"),
-            Self::Disputed => formatter.write_str(
-                "a container whose identity annotations contradict each other, so no grant applies",
-            ),
-            Self::Pod(pod) => {
-                if let Some(container) = &pod.container {
-                    write!(formatter, "container {} of ", quoted(container))?;
-                }
-                let name = pod.name.as_deref().unwrap_or("?");
-                write!(formatter, "pod {}", quoted(format!("{}/{name}", pod.namespace)))
-            }
+        if let Some(container) = &self.container {
+            write!(formatter, "container {} of ", quoted(container))?;
         }
+        let name = self.name.as_deref().unwrap_or("?");
+        write!(formatter, "pod {}", quoted(format!("{}/{name}", self.namespace)))
     }
 }

@@ -7,7 +7,7 @@ use crate::engines::is_in_a_store;
 use crate::pattern::components;
 use crate::spec::Mount;
 use crate::text::quoted;
-use crate::{Container, Host, Identity, Settings};
+use crate::{Host, Identity, NodeFacts, Settings};
 
 const EMPTY_DIR_PLUGIN: &str = "kubernetes.io~empty-dir";
 const CSI_PLUGIN: &str = "kubernetes.io~csi";
@@ -43,8 +43,8 @@ pub fn pod_dirs(
     parents.iter().map(|parent| host.resolve(parent).join(uid)).collect()
 }
 
-/// A host path, unless the kubelet made it for the pod.
-pub fn class(source: &Path, pod_dirs: &[PathBuf], host: &dyn Host) -> Class {
+/// The class of a bind's source: a host path, unless the kubelet made it for the pod.
+pub fn class(source: &Path, pod_dirs: &[PathBuf], host: &dyn NodeFacts) -> Class {
     let in_pod = pod_dirs.iter().find_map(|dir| Some((dir, source.strip_prefix(dir).ok()?)));
     let Some((pod_dir, rest)) = in_pod else { return Class::HostPath };
     match components(rest)[..] {
@@ -57,7 +57,7 @@ pub fn class(source: &Path, pod_dirs: &[PathBuf], host: &dyn Host) -> Class {
     }
 }
 
-fn sub_path(pod_dir: &Path, name: &str, source: &Path, host: &dyn Host) -> Class {
+fn sub_path(pod_dir: &Path, name: &str, source: &Path, host: &dyn NodeFacts) -> Class {
     let unplaced = |kind, root| Class::Volume(Volume { kind, root, sub_path: None });
     let root_of = |plugin| pod_dir.join("volumes").join(plugin).join(name);
     let csi_root = root_of(CSI_PLUGIN).join("mount");
@@ -131,15 +131,9 @@ pub fn looks_provisioned(path: &Path) -> bool {
     names.iter().take_while(|name| **name != "pods").any(is_volume_name)
 }
 
-/// The root under which `path` would be the pod's own, if the settings lack it.
-pub fn unknown_root(container: &Container, path: &Path) -> Option<PathBuf> {
-    let InPodDir { root, uid, .. } = InPodDir::of(path)?;
-    let is_known = container.settings.kubelet_roots.contains(&root)
-        || container.pod_dirs.iter().any(|dir| path.starts_with(dir));
-    // A kubelet has one root, so where it is known, this is a tenant's copy.
-    let has_root = container.binds.iter().any(|bind| matches!(bind.class, Class::Volume(_)));
-    (container.identity.pod()?.uid.as_deref() == Some(uid) && !is_known && !has_root)
-        .then_some(root)
+/// The kubelet's root under which `path` would be in the directory of the pod with this uid.
+pub(crate) fn root_for(path: &Path, uid: &str) -> Option<PathBuf> {
+    InPodDir::of(path).filter(|it| it.uid == uid).map(|it| it.root)
 }
 
 pub fn advice_on_root(root: &Path) -> String {

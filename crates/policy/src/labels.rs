@@ -1,14 +1,11 @@
 //! Settles a policy's `namespace_labels` for one pod.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
-use crate::identity::Pod;
+pub use crate::host::Labels;
 use crate::model::{Allowance, Match};
 use crate::pattern::fits;
 use crate::{Host, Identity, Policy};
-
-pub type Labels = BTreeMap<String, String>;
 
 /// The API server gives it to every namespace.
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -26,7 +23,7 @@ impl Policy {
         let as_it_is = |unknown| Settled { policy: Cow::Borrowed(self), unknown };
         let Some(pod) = identity.pod() else { return as_it_is(None) };
         // A union of one container bears on the others of its pod.
-        let whole_pod = Identity::Pod(Pod { is_sandbox: true, ..pod.clone() });
+        let whole_pod = pod.sandbox();
         let is_open = |it: &Match| !it.namespace_labels.is_empty() && it.names_fit(&whole_pod);
         let of_unions = self.unions.iter().filter_map(|union| union.value.matches.as_ref());
         if !self.grants.iter().map(|grant| &grant.value.matches).chain(of_unions).any(is_open) {

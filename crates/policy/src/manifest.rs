@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use crate::binds::Bind;
 use crate::model::HostNamespace;
-use crate::rules::SELINUX_TYPES;
 use crate::spec::Spec;
+
+pub const SELINUX_TYPES: &[&str] =
+    &["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
 /// The links that today's distributions share, and where they lead.
 pub const SYSTEM_LINKS: [(&str, &str); 3] =
@@ -31,8 +33,8 @@ pub struct Forecast {
     pub manifest: Manifest,
 }
 
-/// What a spec does not show, or does not tell from the engine's defaults.
-#[derive(Default)]
+/// What a spec does not show, or does not tell from the engine's defaults. It has no `Default`, so
+/// that the forecast cannot miss a field.
 pub struct Manifest {
     pub windows: bool,
     pub host_process: bool,
@@ -50,7 +52,7 @@ pub struct Manifest {
     pub may_run_as_root: bool,
 }
 
-/// A part that is empty is left to the engine.
+/// A manifest's `seLinuxOptions`. A part that is empty is left to the engine.
 #[derive(Clone, Default)]
 pub struct SeLinux {
     pub user: String,

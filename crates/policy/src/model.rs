@@ -1,31 +1,14 @@
 //! A policy, merged from its files, and what it allows one container.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::path::PathBuf;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::pattern::fits;
+pub use crate::words::{HostNamespace, Mode, Profile, Propagation, Strategy};
 use crate::{Identity, Rule};
-
-// Each of these runs from the tightest to the loosest, so that `max` loosens.
-keywords! {
-    Mode {
-        Enforce = "enforce",
-        /// Refuses nothing, and still supplies unions, FUSE, healing and host logs.
-        Audit = "audit",
-        /// Logs as `Audit` does, and changes nothing in any container.
-        Observe = "observe",
-    }
-}
-keywords! { Profile { Restricted = "restricted", Baseline = "baseline", Privileged = "privileged" } }
-keywords! {
-    Propagation { None = "none", HostToContainer = "host-to-container", Bidirectional = "bidirectional" }
-}
-
-keywords! { HostNamespace { Network = "network", Pid = "pid", Ipc = "ipc", Mount = "mount" } }
-keywords! { Strategy { Auto = "auto", Overlay = "overlay", Seed = "seed" } }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -44,16 +27,11 @@ pub struct Sourced<T> {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Serialize, Deserialize)]
+#[display("{}:{line}", crate::text::printable(file))]
 pub struct Origin {
     pub file: String,
     pub line: usize,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}:{}", crate::text::printable(&self.file), self.line)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,8 +91,7 @@ pub struct Union {
 }
 
 impl Match {
-    /// An identity has no labels, so a match with any selects nothing until [`Policy::for_labels`]
-    /// has settled them.
+    /// Whether it fits. One with labels fits nothing until [`Policy::for_labels`] has settled them.
     pub fn selects(&self, identity: &Identity) -> bool {
         self.namespace_labels.is_empty() && self.names_fit(identity)
     }
@@ -125,7 +102,7 @@ impl Match {
         self.namespace.iter().map(String::as_str).chain(any)
     }
 
-    /// A sandbox serves all of its pod's containers, so only namespace and pod select it.
+    /// Whether the names fit. A sandbox serves its whole pod, so only namespace and pod select it.
     pub(crate) fn names_fit(&self, identity: &Identity) -> bool {
         let part = |patterns: &BTreeSet<String>, name: Option<&str>| {
             patterns.is_empty()

@@ -1,6 +1,5 @@
 //! The policy's wildcards, and paths compared without touching a file system.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 pub const NAMESPACE_PLACEHOLDER: &str = "{namespace}";
@@ -25,12 +24,11 @@ pub fn fits(pattern: impl AsRef<[u8]>, text: impl AsRef<[u8]>) -> bool {
 
 /// What is left of `path` below a pattern whose `*` stops at a slash.
 pub fn beneath<'a>(pattern: &Path, path: &'a Path) -> Option<&'a Path> {
-    let mut rest = path.components();
+    let mut rest = path.iter();
     pattern
-        .components()
+        .iter()
         .all(|wanted| {
-            rest.next()
-                .is_some_and(|got| fits(wanted.as_os_str().as_bytes(), got.as_os_str().as_bytes()))
+            rest.next().is_some_and(|got| fits(wanted.as_encoded_bytes(), got.as_encoded_bytes()))
         })
         .then_some(rest.as_path())
 }
@@ -54,7 +52,7 @@ pub fn for_namespace(pattern: &str, namespace: Option<&str>) -> Option<PathBuf> 
     Some(pattern.replace(NAMESPACE_PLACEHOLDER, namespace.filter(is_label)?).into())
 }
 
-/// Runtimes turn a sysctl's dots into slashes, so both spellings name one file.
+/// A sysctl's name with dots. Runtimes turn those into slashes, so both spellings name one file.
 pub fn dotted(name: &str) -> String {
     name.replace('/', ".")
 }

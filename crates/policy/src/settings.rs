@@ -7,8 +7,7 @@ use std::time::Duration;
 use toml::de::DeValue;
 
 use crate::Engine;
-use crate::language::reader::{Document, Read, Value};
-use crate::language::{Problem, Source};
+use crate::reader::{Document, Problem, Read, Source, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -71,25 +70,18 @@ impl Settings {
         let table = document.root().table(KEYS)?;
         table.check_version()?;
         let usual = Self::default();
-        let size = |key, usual| Ok(table.optional(key, byte_size)?.unwrap_or(usual));
         Ok(Self {
             runtime: table.optional("runtime", path)?,
             handlers: table.optional("handlers", handlers)?.unwrap_or_default(),
             engine: table.optional("engine", Value::keyword)?,
-            kubelet_roots: table.optional("kubelet_root", paths)?.unwrap_or(usual.kubelet_roots),
-            cdi_dirs: table.optional("cdi_dirs", paths)?.unwrap_or(usual.cdi_dirs),
-            containerd_configs: table
-                .optional("containerd_config", paths)?
-                .unwrap_or(usual.containerd_configs),
+            kubelet_roots: table.or("kubelet_root", paths, usual.kubelet_roots)?,
+            cdi_dirs: table.or("cdi_dirs", paths, usual.cdi_dirs)?,
+            containerd_configs: table.or("containerd_config", paths, usual.containerd_configs)?,
             apparmor: table.flag("apparmor")?,
-            seed_max_size: size("seed_max_size", usual.seed_max_size)?,
-            collect_max_size: size("collect_max_size", usual.collect_max_size)?,
-            collect_retention: table
-                .optional("collect_retention", duration)?
-                .unwrap_or(usual.collect_retention),
-            fuse_max_mounts: table
-                .optional("fuse_max_mounts", Value::count)?
-                .unwrap_or(usual.fuse_max_mounts),
+            seed_max_size: table.or("seed_max_size", byte_size, usual.seed_max_size)?,
+            collect_max_size: table.or("collect_max_size", byte_size, usual.collect_max_size)?,
+            collect_retention: table.or("collect_retention", duration, usual.collect_retention)?,
+            fuse_max_mounts: table.or("fuse_max_mounts", Value::count, usual.fuse_max_mounts)?,
         })
     }
 

@@ -2,16 +2,16 @@
 //! environment are never read, so they cannot reach a log.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
+use derive_more::Display;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::exact_keys::with_exact_keys;
-use crate::model::Propagation;
 use crate::text::{printable, shortened};
+use crate::words::Propagation;
 
 pub const MAX_BYTES: usize = 8 << 20;
 pub const MAX_NESTING: usize = 64;
@@ -26,7 +26,7 @@ pub type Annotations = BTreeMap<String, String>;
 #[derive(Debug, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Spec {
-    pub root: Root,
+    pub root: Rootfs,
     #[serde(default, deserialize_with = "nullable")]
     pub process: Process,
     #[serde(default, deserialize_with = "nullable")]
@@ -39,9 +39,9 @@ pub struct Spec {
     pub linux: Linux,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(remote = "Self")]
-pub struct Root {
+pub struct Rootfs {
     pub path: PathBuf,
 }
 
@@ -147,7 +147,7 @@ pub struct Linux {
 pub struct Seccomp {
     pub default_action: String,
     /// Long in most profiles, and read only in one that allows by default.
-    syscalls: Option<Box<RawValue>>,
+    pub syscalls: Option<Box<RawValue>>,
 }
 
 /// The only calls that the shim's profile for FUSE denies. Containers outlive upgrades, so this
@@ -195,6 +195,19 @@ pub struct Device {
     pub minor: i64,
 }
 
+impl Device {
+    pub fn number(&self) -> DeviceNumber {
+        DeviceNumber { block: self.kind == "b", major: self.major, minor: self.minor }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeviceNumber {
+    pub block: bool,
+    pub major: i64,
+    pub minor: i64,
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(remote = "Self", default)]
 pub struct Resources {
@@ -214,7 +227,7 @@ pub struct DeviceRule {
     pub access: String,
 }
 
-with_exact_keys!(Spec, Root, Process, User, Capabilities, Mount, Hooks, Hook, Linux, Seccomp);
+with_exact_keys!(Spec, Rootfs, Process, User, Capabilities, Mount, Hooks, Hook, Linux, Seccomp);
 with_exact_keys!(Namespace, IdMapping, Device, Resources, DeviceRule);
 
 /// Go writes an empty list or map as `null`.
@@ -224,14 +237,8 @@ fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
-#[derive(Debug)]
+#[derive(Debug, Display)]
 pub struct Unreadable(String);
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
 
 impl std::error::Error for Unreadable {}
 

@@ -39,8 +39,10 @@ impl<'a> Choice<'a> {
         if !is_in_force(container, policy) {
             return choice;
         }
-        let real = |path: &Path| {
-            container.host.resolve_in_image(&container.rootfs, path).unwrap_or_else(|| clean(path))
+        let image = container.node().and_then(|node| node.image_links(&container.rootfs));
+        let real = |path: &Path| match container.manifest() {
+            Some(_) => container.host.follow_system_links(&clean(path)),
+            None => image.as_ref().and_then(|follow| follow(path)).unwrap_or_else(|| clean(path)),
         };
         // Of two binds at one place, the container sees the later.
         let mut fit = BTreeMap::new();

@@ -6,9 +6,9 @@ mod reader;
 mod scalar;
 
 use std::borrow::Cow;
-use std::fmt;
 use std::rc::Rc;
 
+use derive_more::Display;
 pub use reader::Reader;
 
 pub const MAX_NESTING: usize = 200;
@@ -64,16 +64,11 @@ impl<'a> Node<'a> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Display)]
+#[display("line {line}: {cause}")]
 pub struct Error {
     pub line: usize,
     pub cause: String,
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "line {}: {}", self.line, self.cause)
-    }
 }
 
 impl std::error::Error for Error {}

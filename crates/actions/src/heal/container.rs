@@ -69,7 +69,7 @@ impl ContainerMounts {
         let process = ProcDir::open(running.pid)?;
         let bundle = running.read_bundle(&host.settings)?;
         let view = View::of_namespace(&process)?;
-        let facts = Facts::new(&host.settings, Stage::Offline);
+        let facts = Facts::new(Stage::Offline);
         let (mut points, mut later) = (Vec::new(), HashSet::new());
         for (index, mount) in bundle.spec.mounts.iter().enumerate().rev() {
             let point = resolve(&view, &mount.destination);

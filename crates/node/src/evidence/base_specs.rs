@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use mountwarden_policy::Settings;
-use mountwarden_policy::evidence::{Declared, DeclaredDevice};
+use mountwarden_policy::host::{Declared, DeclaredDevice};
 use mountwarden_policy::pattern::clean;
 use mountwarden_policy::spec::{Linux, Mount, parse_json};
 use mountwarden_policy::text::quoted;

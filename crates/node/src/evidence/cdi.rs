@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use mountwarden_policy::Settings;
-use mountwarden_policy::evidence::{Declared, DeclaredDevice};
+use mountwarden_policy::host::{Declared, DeclaredDevice};
 use mountwarden_policy::identity::Pod;
 use mountwarden_yaml::{Node, Value, first_document};
 use serde::Deserialize;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use mountwarden_policy::Settings;
-use mountwarden_policy::evidence::{Declared, DeclaredDevice};
+use mountwarden_policy::host::{Declared, DeclaredDevice};
 use mountwarden_policy::identity::Pod;
 use prost::Message;
 use serde::Deserialize;

@@ -11,20 +11,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use mountwarden_linux::files::{self, Trust};
 use mountwarden_policy::Settings;
-use mountwarden_policy::evidence::{Declared, Record};
+use mountwarden_policy::host::{Declared, Injector};
 use mountwarden_policy::identity::Pod;
 use mountwarden_policy::spec::Mount;
 use mountwarden_policy::text::quoted;
 
 const MAX_BYTES: usize = 8 << 20;
 
-pub fn declared(record: Record, pod: Option<&Pod>, settings: &Settings) -> Declared {
+pub fn declared(by: Injector, pod: Option<&Pod>, settings: &Settings) -> Declared {
     let mut declared = Declared::default();
-    match (record, pod) {
-        (Record::Cdi, _) => cdi::add(&mut declared, pod, settings),
-        (Record::DevicePlugins, Some(pod)) => device_plugins::add(&mut declared, pod, settings),
-        (Record::BaseSpecs, Some(_)) => base_specs::add(&mut declared, settings),
-        (Record::DevicePlugins | Record::BaseSpecs, None) => {}
+    match (by, pod) {
+        (Injector::Cdi, _) => cdi::add(&mut declared, pod, settings),
+        (Injector::DevicePlugins, Some(pod)) => device_plugins::add(&mut declared, pod, settings),
+        (Injector::BaseSpecs, Some(_)) => base_specs::add(&mut declared, settings),
+        (Injector::DevicePlugins | Injector::BaseSpecs, None) => {}
     }
     declared
 }

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::{Asked, Definition, Own};
-use crate::identity::Fields;
+use super::{Asked, Definition, Fields, Own};
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
 const TASKS: &str = "io.containerd.runtime.v2.task";

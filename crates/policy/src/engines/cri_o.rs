@@ -1,10 +1,8 @@
 //! CRI-O.
 
-use super::{Asked, Definition, Engine, Own, storage};
-use crate::Container;
-use crate::identity::Fields;
+use super::{Asked, Definition, Engine, Fields, Own, storage};
 use crate::pattern::components;
-use crate::spec::Mount;
+use crate::spec::{Mount, Spec};
 
 pub const ENGINE: Definition = Definition {
     keys: Some(Fields {
@@ -39,10 +37,10 @@ fn own_bind(names: &[&str], asked: &Asked) -> Option<Own> {
     storage::own_bind(names, asked).or_else(of_this_spec)
 }
 
-/// A pod cannot ask for an overlay. One with no upper layer is an image volume.
-pub fn is_image_volume(container: &Container, mount: &Mount) -> bool {
+/// Whether a pod's mount is an image volume: an overlay, which no pod can ask for, with no upper
+/// layer.
+pub fn is_image_volume(spec: &Spec, mount: &Mount) -> bool {
     mount.kind == "overlay"
-        && container.identity.pod().is_some()
-        && Engine::CriO.is_named_by(container.spec)
+        && Engine::CriO.is_named_by(spec)
         && !mount.options.iter().any(|option| option.starts_with("upperdir="))
 }

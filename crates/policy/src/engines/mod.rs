@@ -2,18 +2,14 @@
 
 mod containerd;
 mod cri_o;
-mod dirs;
 mod podman;
 mod storage;
 
 use std::path::Path;
 
 pub(crate) use cri_o::is_image_volume;
-pub(crate) use dirs::classify;
 
 use crate::Keyword;
-use crate::binds::Class;
-use crate::identity::Fields;
 use crate::spec::Spec;
 
 keywords! {
@@ -65,10 +61,17 @@ pub(crate) enum Own {
     InImage,
 }
 
-impl Own {
-    pub fn class(self) -> Class {
-        if self == Self::InImage { Class::InImage } else { Class::Provided }
-    }
+/// What an engine says of a pod's container: the annotations' keys, or their values.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fields<T> {
+    pub namespace: T,
+    pub pod: T,
+    pub uid: T,
+    pub container: T,
+    pub image: T,
+    pub sandbox_id: T,
+    /// `sandbox` or `container`.
+    pub kind: T,
 }
 
 impl Engine {

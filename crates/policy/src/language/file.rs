@@ -6,11 +6,11 @@ use std::time::UNIX_EPOCH;
 use toml::de::DeValue;
 use toml_datetime::{Datetime, Offset};
 
-use super::reader::{Document, Read, Source, Table, Value};
 use crate::model::{
     Allowance, Grant, HostPath, Match, Mode, Profile, Propagation, Sourced, Strategy, Union,
 };
 use crate::pattern::{NAMESPACE_PLACEHOLDER, dotted};
+use crate::reader::{Document, Read, Source, Table, Value};
 use crate::text::{listed, quoted};
 use crate::{Keyword, Rule, capability};
 
@@ -107,19 +107,18 @@ fn union(value: Value) -> Read<Union> {
     Ok(Union {
         path: path.into(),
         matches: table.optional("match", selector)?,
-        strategy: table.optional("strategy", Value::keyword)?.unwrap_or(Strategy::Auto),
+        strategy: table.or("strategy", Value::keyword, Strategy::Auto)?,
         collect: table.flag("collect")?,
     })
 }
 
 fn selector(value: Value) -> Read<Match> {
     let table = value.table(MATCH_KEYS)?;
-    let patterns =
-        |key| Ok(table.optional(key, |list| one_or_more(list, name_pattern))?.unwrap_or_default());
+    let patterns = |key| table.or(key, |list| one_or_more(list, name_pattern), BTreeSet::new());
     let matches = Match {
         standalone: table.flag("standalone")?,
         namespace: patterns("namespace")?,
-        namespace_labels: table.optional("namespace_labels", labels)?.unwrap_or_default(),
+        namespace_labels: table.or("namespace_labels", labels, BTreeMap::new())?,
         pod: patterns("pod")?,
         container: patterns("container")?,
         image: patterns("image")?,
@@ -220,7 +219,7 @@ fn host_path(value: Value) -> Read<HostPath> {
     }
     let table = value.table(HOST_PATH_KEYS)?;
     let make_writable = table.flag("make_writable")?;
-    let write = table.optional("write", Value::flag)?.unwrap_or(make_writable);
+    let write = table.or("write", Value::flag, make_writable)?;
     if make_writable && !write {
         return value.problem("make_writable implies write; remove one of them");
     }

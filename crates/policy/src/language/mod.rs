@@ -1,7 +1,6 @@
 //! Compiles policy files, over the built-in one, into a [`Policy`].
 
 mod file;
-pub(crate) mod reader;
 pub mod writer;
 
 use std::collections::BTreeMap;
@@ -9,9 +8,9 @@ use std::collections::btree_map::Entry;
 
 use file::File;
 pub use file::{DEFAULTS_KEYS, FILE_KEYS, GRANT_KEYS, HOST_PATH_KEYS, MATCH_KEYS, UNION_KEYS};
-pub use reader::{MAX_FILE_BYTES, Problem, Source};
 
 use crate::model::{Policy, Sourced};
+pub use crate::reader::{MAX_FILE_BYTES, Problem, Source};
 use crate::text::quoted;
 
 pub const BUILTIN_NAME: &str = "built-in";

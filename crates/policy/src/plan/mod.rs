@@ -10,6 +10,7 @@ pub use steps::*;
 use crate::binds::VolumeKind;
 use crate::model::{Allowance, Policy, Propagation};
 use crate::rules::Warning;
+use crate::union_paths::Choice;
 use crate::{Container, annotations};
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,7 @@ impl Plan {
         container: &Container,
         policy: &Policy,
         allowance: &Allowance,
+        choice: &Choice,
         warnings: &mut Vec<Warning>,
     ) -> Self {
         let Self { mut steps } = Self::for_refused(container);
@@ -40,7 +42,7 @@ impl Plan {
         steps.extend(has(VolumeKind::Csi).then_some(Step::CheckVolumes(CheckVolumes)));
 
         steps.extend(writable::steps(container, allowance, warnings));
-        steps.extend(unions::steps(container, policy, warnings));
+        steps.extend(unions::steps(container, policy, choice, warnings));
         steps.extend(unions::join(container, policy).map(Step::JoinUnions));
         // A privileged container has the real device, and mounts by itself.
         if annotations::asks_for_fuse(container) && allowance.allows_fuse() && !container.privileged

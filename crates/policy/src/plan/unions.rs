@@ -19,7 +19,7 @@ const LOG_DIR: &str = "/var/log";
 /// The step for a container whose volumes any container of its pod could give a union.
 pub(super) fn join(container: &Container, policy: &Policy) -> Option<JoinUnions> {
     let pod = container.identity.pod().filter(|_| !opts_out_of_unions(container))?;
-    let whole_pod = Identity::Pod(crate::identity::Pod { is_sandbox: true, ..pod.clone() });
+    let whole_pod = pod.sandbox();
     let by_policy = policy.unions.iter().map(|union| &union.value);
     let mut by_policy =
         by_policy.filter(|it| it.matches.as_ref().is_none_or(|it| it.selects(&whole_pod)));
@@ -37,6 +37,7 @@ pub(super) fn join(container: &Container, policy: &Policy) -> Option<JoinUnions>
 pub(super) fn steps(
     container: &Container,
     policy: &Policy,
+    choice: &Choice,
     warnings: &mut Vec<Warning>,
 ) -> Vec<Step> {
     if opts_out_of_unions(container) {
@@ -71,13 +72,15 @@ pub(super) fn steps(
         let keeps_private = is_listed && !is_logs;
         Step::Union(Union { path, strategy, bind: bind.clone(), demand, refills, keeps_private })
     };
-    let Choice { binds, is_cut_short, .. } = Choice::of(container, policy);
-    for (real_path, (bind, is_named)) in binds {
+    for (real_path, &(bind, is_named)) in &choice.binds {
         let by_policy = chosen.remove(&*bind.destination).map(|(_, strategy, _)| strategy);
         let demand = if is_named { Demand::Named } else { Demand::Asked };
-        plan.insert(real_path, union(bind, by_policy.unwrap_or(Strategy::Auto), demand, true));
+        plan.insert(
+            real_path.clone(),
+            union(bind, by_policy.unwrap_or(Strategy::Auto), demand, true),
+        );
     }
-    if is_cut_short {
+    if choice.is_cut_short {
         let key = annotations::UNION_PATHS;
         warnings.push(format!("ignored a part of {key}: only {MAX_PATHS} paths count").into());
     }

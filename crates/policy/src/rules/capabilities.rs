@@ -1,36 +1,24 @@
 use std::collections::BTreeSet;
 
-use super::definition::{Definition, FUSE_HINT, Finding, Guide, Privileged, Reach};
+use super::prelude::*;
+use crate::capability;
 use crate::container::capabilities_of;
-use crate::model::{Allowance, Profile};
-use crate::text::{listed, quoted};
-use crate::{Container, capability};
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "Capabilities beyond the engines' default 14, in any set, reach the node's kernel. \
-                 The restricted profile allows only NET_BIND_SERVICE.",
-        instead: "Drop what the program does not use. FUSE needs no SYS_ADMIN: set the pod \
-                  annotation mountwarden/fuse and grant fuse = true.",
-        grant: "capabilities = [\"NET_ADMIN\"]",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Baseline,
-        privileged: Privileged::CoveredByContainer,
-        manifest_only: false,
-        announced: false,
-        sandbox: false,
-        pod_fields: false,
-        exec: Some(|own, exec| !capabilities_of(exec).is_subset(&capabilities_of(own))),
-        waivable: false,
-    },
-    check,
-    warn: None,
+    guards: "Capabilities beyond the engines' default 14, in any set, reach the node's kernel. The \
+             restricted profile allows only NET_BIND_SERVICE.",
+    instead: "Drop what the program does not use. FUSE needs no SYS_ADMIN: set the pod annotation \
+              mountwarden/fuse and grant fuse = true.",
+    grant: "capabilities = [\"NET_ADMIN\"]",
+    reach: Reach::up_to(Profile::Baseline, &[Specs, Manifests])
+        .unless(Privileged)
+        .and_execs(|own, exec| !capabilities_of(exec).is_subset(&capabilities_of(own))),
+    check: Check::Grantable(check),
 };
 
 /// Those that need no grant.
 pub fn free(container: &Container, allowance: &Allowance) -> &'static [&'static str] {
-    let is_windows = container.manifest.is_some_and(|manifest| manifest.windows);
+    let is_windows = container.manifest().is_some_and(|manifest| manifest.windows);
     match allowance.is_restricted() && !is_windows {
         true => &["NET_BIND_SERVICE"],
         false => capability::ENGINE_DEFAULT,
@@ -43,9 +31,9 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         .capabilities
         .iter()
         .map(String::as_str)
-        .filter(|name| !free.contains(name) && !allowance.capabilities.contains(*name))
+        .filter(|name| !free.contains(name) && !allowance.covers_capability(name))
         .collect();
-    if extra.is_empty() || allowance.capabilities.contains(capability::ALL) {
+    if extra.is_empty() {
         return None;
     }
     let is_known = |name: &&str| capability::KNOWN.contains(name);
@@ -55,7 +43,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         false => format!("{} (no such capability)", quoted(name)),
     }));
     let hint = if extra.contains("SYS_ADMIN") { format!(" ({FUSE_HINT})") } else { String::new() };
-    let has_defaults = container.manifest.is_some_and(|manifest| !manifest.drops_all);
+    let has_defaults = container.manifest().is_some_and(|manifest| !manifest.drops_all);
     let cure = match has_defaults && free != capability::ENGINE_DEFAULT {
         true => "set capabilities.drop to [ALL]",
         false => "drop that",

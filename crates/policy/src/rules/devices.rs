@@ -1,34 +1,19 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::host::DeviceNumber;
-use crate::model::{Allowance, Profile};
-use crate::pattern::{for_namespace, names};
-use crate::spec::DeviceRule;
-use crate::text::{listed, quoted};
-use crate::{Container, evidence, kubelet};
+use super::prelude::*;
+use crate::kubelet;
+use crate::pattern::names;
+use crate::spec::{DeviceNumber, DeviceRule};
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "A host disk, or a device such as /dev/mem or /dev/kmsg, opens the node. GPUs, \
-                 the pod's own block volumes, and what a device plugin, a CDI spec or the runtime \
-                 is on record as adding to this container pass.",
-        instead: "Claim a disk as a persistent volume with volumeMode: Block.",
-        grant: "devices = [\"/dev/sdb\"]",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Baseline,
-        privileged: Privileged::CoveredByContainer,
-        manifest_only: false,
-        announced: true,
-        sandbox: false,
-        pod_fields: false,
-        exec: None,
-        waivable: false,
-    },
-    check,
-    warn: None,
+    guards: "A host disk, or a device such as /dev/mem or /dev/kmsg, opens the node. GPUs, the \
+             pod's own block volumes, and what a device plugin, a CDI spec or the runtime is on \
+             record as adding to this container pass.",
+    instead: "Claim a disk as a persistent volume with volumeMode: Block.",
+    grant: "devices = [\"/dev/sdb\"]",
+    reach: Reach::up_to(Profile::Baseline, &[Specs, Announcements]).unless(Privileged),
+    check: Check::Grantable(check),
 };
 
 /// Character devices with no fixed number that carry raw commands to a disk, a bus or a board.
@@ -47,7 +32,7 @@ fn opens_host(DeviceNumber { block, major, minor }: DeviceNumber) -> bool {
 }
 
 fn check(container: &Container, allowance: &Allowance) -> Finding {
-    let linux = &container.spec.linux;
+    let (linux, evidence) = (&container.spec.linux, container.evidence()?);
     let (mut asked, mut needs) = (Vec::new(), Allowance::default());
 
     // A rule without a node is as good as a node: MKNOD is a default capability.
@@ -55,7 +40,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     for rule in linux.resources.devices.iter().filter(|rule| rule.allow && rule.access != "m") {
         match exact_number(rule) {
             Some(number) => drop(devices.insert(number, None)),
-            None if is_harmless_wildcard(rule) || evidence::vouches_for_range(container, rule) => {}
+            None if is_harmless_wildcard(rule) || evidence.vouches_for_range(rule) => {}
             None => needs.privileged = true,
         }
     }
@@ -63,9 +48,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         asked.push("a whole range of the host's devices".to_owned());
     }
     for device in linux.devices.iter().filter(|device| device.kind != "p") {
-        let (major, minor) = (device.major, device.minor);
-        devices
-            .insert(DeviceNumber { block: device.kind == "b", major, minor }, Some(&device.path));
+        devices.insert(device.number(), Some(&device.path));
     }
 
     for (number, claimed) in devices {
@@ -73,16 +56,15 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         if !opens_host(number) && has_fixed_number {
             continue;
         }
-        let paths = container.host.device_paths(number, claimed);
+        let paths = evidence.node.device_paths(number, claimed);
         let named_by = |pattern: &Path| paths.iter().any(|path| names(pattern, path));
-        let mut granted = allowance.devices.iter();
         let passes = !opens_host(number)
             && !OPENING_NAMES.iter().any(|name| named_by(name.as_ref()))
-            || granted.any(|pattern| {
-                for_namespace(pattern, container.identity.namespace()).is_some_and(|p| named_by(&p))
-            })
-            || container.pod_dirs.iter().any(|dir| container.host.is_block_volume(dir, number))
-            || evidence::vouches_for_device(container, number, &paths);
+            || paths
+                .iter()
+                .any(|path| allowance.covers_device(path, container.identity.namespace()))
+            || container.pod_dirs.iter().any(|dir| evidence.node.is_block_volume(dir, number))
+            || evidence.vouches_for_device(number, &paths);
         if !passes {
             asked.push(describe(number, &paths));
             needs.devices.extend(paths.first().map(|path| path.to_string_lossy().into_owned()));
@@ -90,8 +72,8 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     }
     (!asked.is_empty()).then(|| {
         let mut sources = container.binds.iter().map(|bind| &bind.source);
-        let unknown_root = sources.find_map(|source| kubelet::unknown_root(container, source));
-        let unread = evidence::unread(container);
+        let unknown_root = sources.find_map(|source| container.unknown_kubelet_root(source));
+        let unread = evidence.unread();
         let advice = match unknown_root {
             Some(root) => kubelet::advice_on_root(&root),
             None if unread.is_empty() => {
@@ -106,11 +88,8 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
 fn exact_number(rule: &DeviceRule) -> Option<DeviceNumber> {
     let given = |number: Option<i64>| number.filter(|&number| number >= 0);
     let (major, minor) = (given(rule.major)?, given(rule.minor)?);
-    matches!(&*rule.kind, "b" | "c").then_some(DeviceNumber {
-        block: rule.kind == "b",
-        major,
-        minor,
-    })
+    let block = rule.kind == "b";
+    (block || rule.kind == "c").then_some(DeviceNumber { block, major, minor })
 }
 
 /// All of one major number that holds nothing dangerous, such as the pseudo-terminals'.

@@ -1,28 +1,17 @@
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
-use crate::model::{Allowance, HostNamespace, Profile};
-use crate::text::listed;
+use super::prelude::*;
+use crate::model::HostNamespace;
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "In the host's network, PID, IPC or mount namespace, a container sees and reaches \
-                 the node's own services and processes.",
-        instead: "Publish a port with a Service. To see the pod's other processes, set \
-                  shareProcessNamespace.",
-        grant: "host_namespaces = [\"network\"]",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Baseline,
-        privileged: Privileged::StillApplies,
-        manifest_only: false,
-        announced: true,
-        sandbox: true,
-        pod_fields: true,
-        exec: None,
-        waivable: false,
-    },
-    check,
-    warn: None,
+    guards: "In the host's network, PID, IPC or mount namespace, a container sees and reaches the \
+             node's own services and processes.",
+    instead: "Publish a port with a Service. To see the pod's other processes, set \
+              shareProcessNamespace.",
+    grant: "host_namespaces = [\"network\"]",
+    reach: Reach::up_to(
+        Profile::Baseline,
+        &[Specs, Announcements, Sandboxes, Manifests, PodFields],
+    ),
+    check: Check::Grantable(check),
 };
 
 /// Such a container holds the node's ports and reaches its addresses by nature. If it has no grant

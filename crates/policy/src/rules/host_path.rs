@@ -1,37 +1,27 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::definition::{Definition, FUSE_HINT, Finding, Guide, Privileged, Reach};
+use derive_more::Display;
+
+use super::granted::{is_beneath_any, listed_log};
+use super::prelude::*;
 use crate::binds::{Bind, Class};
 use crate::engines::is_image_volume;
-use crate::host_log::listed_log;
-use crate::model::{Allowance, HostPath, Profile};
-use crate::pattern::{beneath, clean, for_namespace};
+use crate::evidence::Evidence;
+use crate::model::HostPath;
 use crate::spec::Mount;
-use crate::text::{listed, quoted, shortened};
-use crate::{Container, annotations, evidence, kubelet};
+use crate::text::shortened;
+use crate::{annotations, kubelet};
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "A bind from the host shows the node's files or another pod's. The pod's own \
-                 volumes pass, and so does what the engine, a device plugin, a CDI spec or the \
-                 runtime is on record as adding to this container.",
-        instead: "Use an emptyDir or a persistent volume. For one log file, grant make_writable. \
-                  For /dev/fuse, set the pod annotation mountwarden/fuse and grant fuse = true.",
-        grant: "host_paths = [{ path = \"/etc/ssl/certs\" }]",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Privileged,
-        privileged: Privileged::StillApplies,
-        manifest_only: false,
-        announced: true,
-        sandbox: false,
-        pod_fields: true,
-        exec: None,
-        waivable: false,
-    },
-    check,
-    warn: None,
+    guards: "A bind from the host shows the node's files or another pod's. The pod's own volumes \
+             pass, and so does what the engine, a device plugin, a CDI spec or the runtime is on \
+             record as adding to this container.",
+    instead: "Use an emptyDir or a persistent volume. For one log file, grant make_writable. For \
+              /dev/fuse, set the pod annotation mountwarden/fuse and grant fuse = true.",
+    grant: "host_paths = [{ path = \"/etc/ssl/certs\" }]",
+    reach: Reach::up_to(Profile::Baseline, &[Specs, Announcements, Manifests, PodFields]),
+    check: Check::Grantable(check),
 };
 
 const MAX_LIST_CHARS: usize = 1200;
@@ -45,17 +35,18 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         return None;
     }
     let (mut asked, mut needs) = (Vec::new(), Allowance::default());
-    let mut advice = BTreeSet::new();
+    let (mut advice, evidence) = (BTreeSet::new(), container.evidence());
     for bind in container.binds.iter().filter(|bind| !is_own_or_granted(container, allowance, bind))
     {
         let log = listed_log(container, allowance, bind);
-        if log == Some(Ok(())) || evidence::vouches_for_bind(container, bind) {
+        if log == Some(Ok(())) || evidence.is_some_and(|it| it.vouches_for_bind(bind)) {
             continue;
         }
         // A manifest's own spelling fits every node, wherever its links lead there.
-        let path = container.manifest.map_or_else(|| bind.host_path(), |_| bind.requested.clone());
+        let path =
+            container.manifest().map_or_else(|| bind.host_path(), |_| bind.requested.clone());
         // A setting is the cure for these, so no grant is suggested.
-        if let Some(root) = kubelet::unknown_root(container, &path) {
+        if let Some(root) = container.unknown_kubelet_root(&path) {
             advice.insert(Advice::KubeletRoot(root));
             asked.push(quoted(&path));
             continue;
@@ -72,53 +63,47 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         needs.host_paths.insert(HostPath { path: "/".into(), write: true, make_writable: false });
     }
     (!asked.is_empty()).then(|| {
-        let advice: Vec<_> = advice.iter().map(Advice::text).collect();
-        let (advice, unread) = (advice.join(". Also, "), evidence::unread(container));
+        let advice: Vec<_> = advice.iter().map(Advice::to_string).collect();
+        let (advice, unread) =
+            (advice.join(". Also, "), evidence.map(Evidence::unread).unwrap_or_default());
         // The list gives way, since a message that is too long loses its end.
         let asked = shortened(&listed(asked), MAX_LIST_CHARS);
         (format!("it mounts the host's {asked}: {advice}{unread}"), needs)
     })
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Display, PartialEq, Eq, PartialOrd, Ord)]
 enum Advice {
+    #[display("{}", kubelet::advice_on_root(_0))]
     KubeletRoot(PathBuf),
+    #[display("its annotations give no pod's uid, so no volume counts as its own")]
     NoPod,
+    #[display(
+        "a persistent volume of type hostPath looks like any host path, so ask for a grant of \
+         host_paths for its provisioner's directory"
+    )]
     Provisioned,
+    #[display("use an emptyDir or a persistent volume, or ask for a grant of host_paths")]
     UseVolume,
+    #[display(
+        "use an emptyDir or a persistent volume that is not of type hostPath, or ask for a grant \
+         of host_paths"
+    )]
     UseOtherVolume,
 }
 
 impl Advice {
     fn for_path(container: &Container, path: &Path) -> Self {
+        // A manifest shows a claim as one, and never as a host path.
+        let knows_claims = || container.evidence().is_none_or(Evidence::knows_claims);
         if container.pod_dirs.is_empty() && kubelet::is_in_a_pod_dir(path) {
             Self::NoPod
-        } else if container.identity.pod().is_none() || evidence::knows_claims(container) {
+        } else if container.identity.pod().is_none() || knows_claims() {
             Self::UseVolume
         } else if kubelet::looks_provisioned(path) {
             Self::Provisioned
         } else {
             Self::UseOtherVolume
-        }
-    }
-
-    fn text(&self) -> String {
-        match self {
-            Self::KubeletRoot(root) => kubelet::advice_on_root(root),
-            Self::NoPod => {
-                "its annotations give no pod's uid, so no volume counts as its own".into()
-            }
-            Self::Provisioned => {
-                "a persistent volume of type hostPath looks like any host path, so \
-                                  ask for a grant of host_paths for its provisioner's directory"
-                    .into()
-            }
-            Self::UseVolume => {
-                "use an emptyDir or a persistent volume, or ask for a grant of host_paths".into()
-            }
-            Self::UseOtherVolume => "use an emptyDir or a persistent volume that is not of type \
-                                     hostPath, or ask for a grant of host_paths"
-                .into(),
         }
     }
 }
@@ -136,31 +121,14 @@ fn describe(container: &Container, bind: &Bind, path: &Path) -> String {
 }
 
 fn is_own_or_granted(container: &Container, allowance: &Allowance, bind: &Bind) -> bool {
-    let wide_enough = allowance.host_paths.iter().filter(|open| open.write || bind.read_only);
+    let (granted, namespace) = (allowance.opened(!bind.read_only), container.identity.namespace());
     matches!(bind.class, Class::Volume(_) | Class::Provided | Class::InImage)
-        || is_beneath_any(container, wide_enough, bind)
-}
-
-/// Whether `bind` is of the host's files, at or beneath one of these paths.
-pub(crate) fn is_beneath_any<'a>(
-    container: &Container,
-    granted: impl Iterator<Item = &'a HostPath> + Clone,
-    bind: &Bind,
-) -> bool {
-    let paths = bind.host_names();
-    if paths.is_empty() {
-        return false;
-    }
-    let covers = |pattern: &Path| paths.iter().any(|path| beneath(pattern, path).is_some());
-    let mut patterns =
-        granted.filter_map(|open| for_namespace(&open.path, container.identity.namespace()));
-    patterns.clone().any(|pattern| covers(&pattern))
-        || patterns.any(|pattern| covers(&clean(container.host.follow_system_links(&pattern))))
+        || is_beneath_any(bind.host_names(), granted, namespace, container.host)
 }
 
 fn reaches_host(container: &Container, mount: &Mount) -> bool {
     !mount.is_bind()
         && !SELF_CONTAINED.contains(&mount.kind.as_str())
-        && !is_image_volume(container, mount)
-        && !evidence::vouches_for_file_system(container, mount)
+        && !(container.identity.pod().is_some() && is_image_volume(container.spec, mount))
+        && !container.evidence().is_some_and(|it| it.vouches_for_file_system(mount))
 }

@@ -1,64 +1,48 @@
-//! One rule a file, each with a [`Definition`] named `RULE`, and one line for it in the list below.
+//! One rule a file, each with a [`Definition`] named `RULE`.
 
 mod definition;
+mod granted;
+mod prelude;
 
-use std::fmt;
+mod added_capabilities;
+mod capabilities;
+mod devices;
+mod fuse;
+mod host_namespaces;
+mod host_path;
+mod host_ports;
+mod host_process;
+mod mount_leak;
+mod privilege_escalation;
+mod privileged;
+mod probe_host;
+mod propagation;
+mod restore;
+mod run_as_root;
+mod seccomp;
+mod security_module;
+mod sysctls;
+mod unconfined_seccomp;
+mod unmasked_proc;
+mod volume_types;
 
-pub use definition::Guide;
-use definition::{Definition, Finding, Reach};
-pub(crate) use host_path::is_beneath_any;
-pub use security_module::SELINUX_TYPES;
+use definition::Check;
+pub use definition::{Definition, Exemption, Reach, Scope};
+use derive_more::Display;
+pub(crate) use granted::{is_beneath_any, listed_log};
+pub(crate) use mount_leak::leak_warning;
 use serde::Serialize;
 pub use sysctls::SAFE_SYSCTLS;
 pub use volume_types::RESTRICTED_VOLUME_TYPES;
 
+use crate::container::Basis;
 use crate::model::Allowance;
 use crate::spec::Process;
 use crate::text::shortened;
-use crate::{Container, Keyword};
+use crate::{Container, Keyword, Rule};
 
-macro_rules! rules {
-    ($($file:ident: $variant:ident = $name:literal,)+) => {
-        $(mod $file;)+
-
-        keywords! { Rule { $($variant = $name),+ } }
-
-        impl Rule {
-            fn definition(self) -> &'static Definition {
-                match self {
-                    $(Self::$variant => &$file::RULE),+
-                }
-            }
-        }
-    };
-}
-
-// A refusal lists its rules in this order.
-rules! {
-    privileged: Privileged = "privileged",
-    host_process: HostProcess = "host-process",
-    capabilities: Capabilities = "capabilities",
-    added_capabilities: AddedCapabilities = "added-capabilities",
-    host_namespaces: HostNamespaces = "host-namespaces",
-    host_ports: HostPorts = "host-ports",
-    probe_host: ProbeHost = "probe-host",
-    host_path: HostPath = "host-path",
-    devices: Devices = "devices",
-    unmasked_proc: UnmaskedProc = "unmasked-proc",
-    sysctls: Sysctls = "sysctls",
-    security_module: SecurityModule = "security-module",
-    unconfined_seccomp: UnconfinedSeccomp = "unconfined-seccomp",
-    restore: Restore = "restore",
-    propagation: Propagation = "propagation",
-    mount_leak: MountLeak = "mount-leak",
-    fuse: Fuse = "fuse",
-    volume_types: VolumeTypes = "volume-types",
-    run_as_root: RunAsRoot = "run-as-root",
-    privilege_escalation: PrivilegeEscalation = "privilege-escalation",
-    seccomp: Seccomp = "seccomp",
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Display, PartialEq, Serialize)]
+#[display("[{rule}] {message}")]
 pub struct Violation {
     pub rule: Rule,
     pub message: String,
@@ -81,54 +65,77 @@ impl From<String> for Warning {
     }
 }
 
-impl fmt::Display for Violation {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "[{}] {}", self.rule, self.message)
-    }
-}
-
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 impl Rule {
-    fn all_where(has: impl Fn(&Reach) -> bool) -> Vec<Self> {
-        Self::ALL.iter().copied().filter(|rule| has(&rule.definition().reach)).collect()
+    pub fn definition(self) -> &'static Definition {
+        match self {
+            Self::Privileged => &privileged::RULE,
+            Self::HostProcess => &host_process::RULE,
+            Self::Capabilities => &capabilities::RULE,
+            Self::AddedCapabilities => &added_capabilities::RULE,
+            Self::HostNamespaces => &host_namespaces::RULE,
+            Self::HostPorts => &host_ports::RULE,
+            Self::ProbeHost => &probe_host::RULE,
+            Self::HostPath => &host_path::RULE,
+            Self::Devices => &devices::RULE,
+            Self::UnmaskedProc => &unmasked_proc::RULE,
+            Self::Sysctls => &sysctls::RULE,
+            Self::SecurityModule => &security_module::RULE,
+            Self::UnconfinedSeccomp => &unconfined_seccomp::RULE,
+            Self::Restore => &restore::RULE,
+            Self::Propagation => &propagation::RULE,
+            Self::MountLeak => &mount_leak::RULE,
+            Self::Fuse => &fuse::RULE,
+            Self::VolumeTypes => &volume_types::RULE,
+            Self::RunAsRoot => &run_as_root::RULE,
+            Self::PrivilegeEscalation => &privilege_escalation::RULE,
+            Self::Seccomp => &seccomp::RULE,
+        }
+    }
+
+    fn all_where(has: impl Fn(&Definition) -> bool) -> Vec<Self> {
+        Self::ALL.iter().copied().filter(|rule| has(rule.definition())).collect()
+    }
+
+    pub fn in_scope(scope: Scope) -> Vec<Self> {
+        Self::all_where(|it| it.reach.scopes.contains(&scope))
     }
 
     pub fn on_a_node() -> Vec<Self> {
-        Self::all_where(|reach| !reach.manifest_only)
+        Self::in_scope(Scope::Specs)
     }
 
     pub fn for_container(container: &Container) -> Vec<Self> {
-        Self::all_where(|reach| reach.includes(container))
+        Self::in_scope(match (&container.basis, container.identity.is_sandbox()) {
+            (Basis::Manifest(_), true) => Scope::PodFields,
+            (Basis::Manifest(_), false) => Scope::Manifests,
+            (_, true) => Scope::Sandboxes,
+            (Basis::Announcement(_), false) => Scope::Announcements,
+            (Basis::Spec(_), false) => Scope::Specs,
+        })
     }
 
     /// The rules that `exec` could break, and its container's own process did not already.
     pub fn for_exec(own: &Process, exec: &Process) -> Vec<Self> {
-        Self::all_where(|reach| reach.exec.is_some_and(|adds| adds(own, exec)))
+        Self::all_where(|it| it.reach.exec.is_some_and(|adds| adds(own, exec)))
     }
 
     pub fn waivable() -> Vec<Self> {
-        Self::all_where(|reach| reach.waivable)
-    }
-
-    pub fn guide(self) -> &'static Guide {
-        &self.definition().guide
+        Self::all_where(|it| matches!(it.check, Check::Waivable(_)))
     }
 
     pub(crate) fn check(self, container: &Container, allowance: &Allowance) -> Option<Violation> {
         let Definition { reach, check, .. } = self.definition();
-        if allowance.waive.contains(&self) || !reach.covers(container, allowance) {
+        let is_exempt = container.privileged && reach.exemption == Some(Exemption::Privileged);
+        if is_exempt || allowance.lifts(self) {
             return None;
         }
-        let (message, needs) = check(container, allowance)?;
+        let waiver = || Allowance { waive: [self].into(), ..Allowance::default() };
+        let (message, needs) = match check {
+            Check::Grantable(check) => check(container, allowance)?,
+            Check::Waivable(check) => (check(container, allowance)?, waiver()),
+        };
         Some(Violation { rule: self, message: shortened(&message, MAX_MESSAGE_CHARS), needs })
-    }
-
-    pub(crate) fn warn(self, container: &Container) -> Option<Warning> {
-        Some(Warning { rule: Some(self), ..self.definition().warn?(container)?.into() })
-    }
-
-    fn waived(self, message: impl Into<String>) -> Finding {
-        Some((message.into(), Allowance { waive: [self].into(), ..Allowance::default() }))
     }
 }

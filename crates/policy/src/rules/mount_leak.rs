@@ -1,34 +1,22 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
-use crate::model::{Allowance, Profile, Propagation};
+use super::Warning;
+use super::prelude::*;
+use crate::Rule;
+use crate::model::Propagation;
 use crate::pattern::clean;
 use crate::spec::Mount;
-use crate::text::{listed, quoted};
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "A mount beneath a Bidirectional one is copied to the host, and the copies double \
-                 at each restart until the node dies. mountwarden warns, removes them when the \
-                 container ends, and refuses the start once 64 are stacked at one path.",
-        instead: "Mount the inner volume outside the Bidirectional one, or leave it out if the \
-                  outer one already shows it. Unmount the stacked copies, or reboot the node.",
-        grant: "",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Privileged,
-        privileged: Privileged::StillApplies,
-        manifest_only: false,
-        announced: true,
-        sandbox: false,
-        pod_fields: false,
-        exec: None,
-        waivable: false,
-    },
-    check,
-    warn: Some(warn),
+    guards: "A mount beneath a Bidirectional one is copied to the host, and the copies double at \
+             each restart until the node dies. mountwarden warns, removes them when the container \
+             ends, and refuses the start once 64 are stacked at one path.",
+    instead: "Mount the inner volume outside the Bidirectional one, or leave it out if the outer \
+              one already shows it. Unmount the stacked copies, or reboot the node.",
+    grant: "",
+    reach: Reach::up_to(Profile::Privileged, &[Specs, Announcements]),
+    check: Check::Grantable(check),
 };
 
 const MAX_STACKED: usize = 64;
@@ -58,23 +46,27 @@ fn nestings<'a>(container: &'a Container) -> Vec<Nesting<'a>> {
     container.spec.mounts.iter().filter_map(nesting).collect()
 }
 
-fn warn(container: &Container) -> Option<String> {
+/// The warning for a mount that will leak, in a manifest too. No grant silences it.
+pub fn leak_warning(container: &Container) -> Option<Warning> {
     let pairs = listed(nestings(container).iter().map(|Nesting { inner, outer, .. }| {
         format!("{} is beneath the Bidirectional {}", quoted(&inner.destination), quoted(outer))
     }));
-    (!pairs.is_empty())
-        .then(|| format!("{pairs}, so each start copies it to the host: mount it elsewhere"))
+    let message = format!("{pairs}, so each start copies it to the host: mount it elsewhere");
+    (!pairs.is_empty()).then(|| Warning { rule: Some(Rule::MountLeak), ..message.into() })
 }
 
 fn check(container: &Container, _: &Allowance) -> Finding {
-    let stacks = listed(nestings(container).iter().filter_map(|nesting| {
-        let Nesting { inner, outer, host_path } = nesting;
-        let count = container.host.stacked_at(host_path);
-        (count >= MAX_STACKED).then(|| {
-            let (inner, outer, host_path) = (quoted(&inner.destination), quoted(outer), quoted(host_path));
-            format!("{inner} beneath the Bidirectional {outer} has {count} mounts stacked at {host_path}")
-        })
-    }));
+    let stacks =
+        listed(nestings(container).iter().filter_map(|Nesting { inner, outer, host_path }| {
+            let count = container.node()?.stacked_at(host_path);
+            (count >= MAX_STACKED).then(|| {
+                let (inner, outer, at) =
+                    (quoted(&inner.destination), quoted(outer), quoted(host_path));
+                format!(
+                    "{inner} beneath the Bidirectional {outer} has {count} mounts stacked at {at}"
+                )
+            })
+        }));
     (!stacks.is_empty()).then(|| {
         let message = format!("{stacks}, and a start would double them: unmount them on the node");
         (message, Allowance::default())

@@ -1,30 +1,15 @@
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
-use crate::model::{Allowance, Profile, Propagation};
-use crate::text::{listed, quoted};
+use super::prelude::*;
+use crate::model::Propagation;
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "Bidirectional propagation lets a container change the node's mount table, so it \
-                 also needs a privileged container. A mount that propagates in is not read-only, \
-                 so recursive read-only allows no propagation.",
-        instead: "A CSI volume is healed with no propagation. A sidecar's FUSE mount in an \
-                  emptyDir reaches the pod's other containers through the pod annotation \
-                  mountwarden/fuse.",
-        grant: "propagation = \"bidirectional\"",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Privileged,
-        privileged: Privileged::StillApplies,
-        manifest_only: false,
-        announced: true,
-        sandbox: false,
-        pod_fields: false,
-        exec: None,
-        waivable: false,
-    },
-    check,
-    warn: None,
+    guards: "Bidirectional propagation lets a container change the node's mount table, so it also \
+             needs a privileged container. A mount that propagates in is not read-only, so \
+             recursive read-only allows no propagation.",
+    instead: "A CSI volume is healed with no propagation. A sidecar's FUSE mount in an emptyDir \
+              reaches the pod's other containers through the pod annotation mountwarden/fuse.",
+    grant: "propagation = \"bidirectional\"",
+    reach: Reach::up_to(Profile::Privileged, &[Specs, Announcements, Manifests]),
+    check: Check::Grantable(check),
 };
 
 fn check(container: &Container, allowance: &Allowance) -> Finding {

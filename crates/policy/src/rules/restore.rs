@@ -1,26 +1,12 @@
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
-use crate::model::{Allowance, Profile};
+use super::prelude::*;
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "A restored container takes its capabilities and mounts from the checkpoint, which \
-                 cannot be judged.",
-        instead: "Start the container from its image.",
-        grant: "profile = \"privileged\"",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Baseline,
-        privileged: Privileged::StillApplies,
-        manifest_only: false,
-        announced: false,
-        sandbox: false,
-        pod_fields: false,
-        exec: None,
-        waivable: false,
-    },
-    check,
-    warn: None,
+    guards: "A restored container takes its capabilities and mounts from the checkpoint, which \
+             cannot be judged.",
+    instead: "Start the container from its image.",
+    grant: "profile = \"privileged\"",
+    reach: Reach::up_to(Profile::Baseline, &[Specs]),
+    check: Check::Grantable(check),
 };
 
 fn check(container: &Container, _: &Allowance) -> Finding {

@@ -1,31 +1,14 @@
-use super::Rule;
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
-use crate::model::{Allowance, Profile};
+use super::prelude::*;
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "Restricted profile only. Without seccomp, a container reaches every system call.",
-        instead: "Set seccompProfile to RuntimeDefault, or to a Localhost profile.",
-        grant: "waive = [\"seccomp\"]",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Restricted,
-        privileged: Privileged::CoveredByGrant,
-        manifest_only: false,
-        announced: false,
-        sandbox: false,
-        pod_fields: false,
-        exec: None,
-        waivable: true,
-    },
-    check,
-    warn: None,
+    guards: "Restricted profile only. Without seccomp, a container reaches every system call.",
+    instead: "Set seccompProfile to RuntimeDefault, or to a Localhost profile.",
+    grant: "waive = [\"seccomp\"]",
+    reach: Reach::up_to(Profile::Restricted, &[Specs, Manifests]).unless(GrantedPrivileged),
+    check: Check::Waivable(check),
 };
 
-fn check(container: &Container, _: &Allowance) -> Finding {
-    if container.spec.has_seccomp() {
-        return None;
-    }
-    Rule::Seccomp.waived("it has no seccomp profile: set seccompProfile to RuntimeDefault")
+fn check(container: &Container, _: &Allowance) -> Option<String> {
+    (!container.spec.has_seccomp())
+        .then(|| "it has no seccomp profile: set seccompProfile to RuntimeDefault".into())
 }

@@ -1,38 +1,22 @@
-use super::Rule;
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
-use crate::manifest::Manifest;
-use crate::model::{Allowance, Profile};
+use super::prelude::*;
+use crate::manifest::{Manifest, SELINUX_TYPES};
 use crate::spec::Process;
-use crate::text::{listed, quoted};
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "SELinux and AppArmor hold a container that has slipped its other bounds. This \
-                 rule wants the engine's SELinux user and role with a container type, and a \
-                 profile where node.toml says apparmor = true.",
-        instead: "Remove user, role and type from seLinuxOptions. Use the RuntimeDefault AppArmor \
-                  profile, or a Localhost one that allows what the program does.",
-        grant: "waive = [\"security-module\"]",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Baseline,
-        privileged: Privileged::CoveredByContainer,
-        manifest_only: false,
-        announced: false,
-        sandbox: false,
-        pod_fields: true,
-        exec: Some(changes_label),
-        waivable: true,
-    },
-    check,
-    warn: None,
+    guards: "SELinux and AppArmor hold a container that has slipped its other bounds. This rule \
+             wants the engine's SELinux user and role with a container type, and a profile where \
+             node.toml says apparmor = true.",
+    instead: "Remove user, role and type from seLinuxOptions. Use the RuntimeDefault AppArmor \
+              profile, or a Localhost one that allows what the program does.",
+    grant: "waive = [\"security-module\"]",
+    reach: Reach::up_to(Profile::Baseline, &[Specs, Manifests, PodFields])
+        .unless(Privileged)
+        .and_execs(changes_label),
+    check: Check::Waivable(check),
 };
 
 const SELINUX_USERS: &[&str] = &["system_u"];
 const SELINUX_ROLES: &[&str] = &["system_r"];
-pub const SELINUX_TYPES: &[&str] =
-    &["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
 fn changes_label(own: &Process, exec: &Process) -> bool {
     let changed = |before: &str, after: &str| !after.is_empty() && after != before;
@@ -40,12 +24,9 @@ fn changes_label(own: &Process, exec: &Process) -> bool {
         || changed(&own.selinux_label, &exec.selinux_label)
 }
 
-fn check(container: &Container, _: &Allowance) -> Finding {
-    let asked = container.manifest.map_or_else(|| in_spec(container), in_manifest);
-    if asked.is_empty() {
-        return None;
-    }
-    Rule::SecurityModule.waived(format!("it runs with {asked}: keep the engine's default"))
+fn check(container: &Container, _: &Allowance) -> Option<String> {
+    let asked = container.manifest().map_or_else(|| in_spec(container), in_manifest);
+    (!asked.is_empty()).then(|| format!("it runs with {asked}: keep the engine's default"))
 }
 
 fn in_spec(container: &Container) -> String {

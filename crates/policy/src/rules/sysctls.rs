@@ -1,30 +1,15 @@
 use std::collections::BTreeSet;
 
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::{Container, Identity};
-use crate::model::{Allowance, Profile};
-use crate::pattern::{dotted, fits};
-use crate::text::{listed, quoted};
+use super::prelude::*;
+use crate::Identity;
+use crate::pattern::dotted;
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "A sysctl outside Kubernetes' safe list can starve or disturb other pods on the \
-                 node.",
-        instead: "Set the matching socket option in the program, or keep to the safe list.",
-        grant: "sysctls = [\"net.core.somaxconn\"]",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Baseline,
-        privileged: Privileged::StillApplies,
-        manifest_only: false,
-        announced: false,
-        sandbox: true,
-        pod_fields: true,
-        exec: None,
-        waivable: false,
-    },
-    check,
-    warn: None,
+    guards: "A sysctl outside Kubernetes' safe list can starve or disturb other pods on the node.",
+    instead: "Set the matching socket option in the program, or keep to the safe list.",
+    grant: "sysctls = [\"net.core.somaxconn\"]",
+    reach: Reach::up_to(Profile::Baseline, &[Specs, Sandboxes, Manifests, PodFields]),
+    check: Check::Grantable(check),
 };
 
 pub const SAFE_SYSCTLS: &[&str] = &[
@@ -53,11 +38,11 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         // The Pod Security Standards know the safe ones by their spelling with dots alone.
         .filter(|(spelled, name)| {
             !SAFE_SYSCTLS.contains(&name.as_str())
-                || container.manifest.is_some() && *spelled != name
+                || container.manifest().is_some() && *spelled != name
         })
         .map(|(_, name)| name)
         .filter(|name| !(has_own_domain && name == "kernel.domainname"))
-        .filter(|name| !allowance.sysctls.iter().any(|pattern| fits(pattern, name)))
+        .filter(|name| !allowance.covers_sysctl(name))
         .collect();
     (!sysctls.is_empty()).then(|| {
         let is_misspelled = sysctls.iter().any(|name| SAFE_SYSCTLS.contains(&name.as_str()));

@@ -1,32 +1,16 @@
 use std::path::Path;
 
-use super::Rule;
-use super::definition::{Definition, Finding, Guide, Privileged, Reach};
-use crate::Container;
-use crate::model::{Allowance, Profile};
+use super::prelude::*;
 use crate::pattern::clean;
-use crate::text::{listed, quoted};
 
 pub const RULE: Definition = Definition {
-    guide: Guide {
-        guards: "An unmasked /proc or a writable /sys lets root in a container read kernel memory \
-                 and change the node's settings.",
-        instead: "Keep the default procMount, or set hostUsers: false: in a user namespace, an \
-                  unmasked /proc passes.",
-        grant: "waive = [\"unmasked-proc\"]",
-    },
-    reach: Reach {
-        loosest_profile: Profile::Baseline,
-        privileged: Privileged::CoveredByContainer,
-        manifest_only: false,
-        announced: false,
-        sandbox: false,
-        pod_fields: false,
-        exec: None,
-        waivable: true,
-    },
-    check,
-    warn: None,
+    guards: "An unmasked /proc or a writable /sys lets root in a container read kernel memory and \
+             change the node's settings.",
+    instead: "Keep the default procMount, or set hostUsers: false: in a user namespace, an \
+              unmasked /proc passes.",
+    grant: "waive = [\"unmasked-proc\"]",
+    reach: Reach::up_to(Profile::Baseline, &[Specs, Manifests]).unless(Privileged),
+    check: Check::Waivable(check),
 };
 
 // What every supported engine covers. Newer ones add more, which older ones must not be held to.
@@ -35,16 +19,11 @@ const MASKED: &[&str] =
 const READ_ONLY: &[&str] =
     &["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
-fn check(container: &Container, allowance: &Allowance) -> Finding {
-    if let Some(manifest) = container.manifest {
-        return match (manifest.unmasks_proc, allowance.is_restricted(), container.user_namespace) {
-            (false, ..) | (true, false, true) => None,
-            (true, true, _) => {
-                Rule::UnmaskedProc.waived("it unmasks /proc: keep the default procMount")
-            }
-            (true, false, false) => Rule::UnmaskedProc
-                .waived("it unmasks /proc: keep the default procMount, or set hostUsers: false"),
-        };
+fn check(container: &Container, allowance: &Allowance) -> Option<String> {
+    if let Some(manifest) = container.manifest() {
+        let other_way = if allowance.is_restricted() { "" } else { ", or set hostUsers: false" };
+        return (manifest.unmasks_proc && (allowance.is_restricted() || !container.user_namespace))
+            .then(|| format!("it unmasks /proc: keep the default procMount{other_way}"));
     }
     if container.user_namespace {
         return None;
@@ -65,10 +44,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     let exposed = listed(
         unmasked.chain(writable).map(quoted).chain(mounts.map(|mount| quoted(&mount.destination))),
     );
-    if exposed.is_empty() {
-        return None;
-    }
-    Rule::UnmaskedProc.waived(format!(
-        "it leaves {exposed} open: keep the default procMount, or set hostUsers: false"
-    ))
+    (!exposed.is_empty()).then(|| {
+        format!("it leaves {exposed} open: keep the default procMount, or set hostUsers: false")
+    })
 }

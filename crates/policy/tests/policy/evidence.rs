@@ -1,21 +1,21 @@
 //! What passes because a record says who added it, and what a refusal says of the records.
 
 use mountwarden_policy::Rule::{Devices, HostPath};
-use mountwarden_policy::evidence::Record;
+use mountwarden_policy::host::Injector;
 use mountwarden_policy::host::Stage;
-use mountwarden_policy::judged::Judged;
+use mountwarden_policy::shim_note::ShimNote;
 use serde_json::json;
 
 use crate::fixture::*;
 
-fn declaring(record: Record, source: &str, destination: &str, access: &str) -> Case {
+fn declaring(record: Injector, source: &str, destination: &str, access: &str) -> Case {
     let mount = json!({"source": source, "destination": destination, "options": ["bind", access]});
     Case::pod().on(|host| host.declared.push((record, mount)))
 }
 
 #[test]
 fn a_declared_bind_passes_with_its_source_its_destination_and_no_more_access() {
-    for record in [Record::DevicePlugins, Record::Cdi, Record::BaseSpecs] {
+    for record in [Injector::DevicePlugins, Injector::Cdi, Injector::BaseSpecs] {
         let node = declaring(record, "/opt/gpu/", "/usr/local/gpu/", "ro");
         let declared = node.clone().bind("/opt/gpu", "/usr/local/gpu", "ro");
         declared.passes("");
@@ -34,13 +34,13 @@ fn a_declared_bind_passes_with_its_source_its_destination_and_no_more_access() {
 
 #[test]
 fn a_declared_source_may_be_a_link_unless_the_container_could_have_made_it() {
-    let linked = declaring(Record::DevicePlugins, "/run/gpu/pipe", "/pipe", "rw")
+    let linked = declaring(Injector::DevicePlugins, "/run/gpu/pipe", "/pipe", "rw")
         .on(|host| host.symlinks.extend([("/run/gpu/pipe".into(), "/etc".into())]));
     let above = json!({"source": "/run/gpu", "destination": "/gpu", "options": ["bind"]});
     for spelling in ["/run/gpu/pipe", "/etc"] {
         let case = linked.clone().bind(spelling, "/pipe", "rw");
         case.passes("");
-        case.on(|host| host.declared.push((Record::DevicePlugins, above.clone())))
+        case.on(|host| host.declared.push((Injector::DevicePlugins, above.clone())))
             .breaks("", &[HostPath]);
     }
 }
@@ -48,7 +48,7 @@ fn a_declared_source_may_be_a_link_unless_the_container_could_have_made_it() {
 #[test]
 fn a_base_specs_file_system_passes_as_it_is_written_there() {
     let mount = |access| json!({"type": "bpf", "destination": "/sys/fs/bpf", "options": [access]});
-    let node = Case::pod().on(|host| host.declared.push((Record::BaseSpecs, mount("ro"))));
+    let node = Case::pod().on(|host| host.declared.push((Injector::BaseSpecs, mount("ro"))));
     node.clone().push("/mounts", mount("ro")).passes("");
     node.push("/mounts", mount("rw")).breaks("", &[HostPath]);
 }
@@ -73,7 +73,8 @@ fn no_record_is_read_for_a_container_that_passes_without_one() {
 
 #[test]
 fn a_record_that_cannot_be_read_is_named_however_long_the_refusal() {
-    let node = Case::pod().on(|host| host.unread.push((Record::DevicePlugins, "it is\ncut short")));
+    let node =
+        Case::pod().on(|host| host.unread.push((Injector::DevicePlugins, "it is\ncut short")));
     let many = (0..48).fold(node.clone(), |case, n| case.bind(&format!("/{n:0>200}"), "/a", "ro"));
     for case in [many, node.device("/dev/sda", "b", 8, 0)] {
         let reason = case.reason("");
@@ -84,7 +85,7 @@ fn a_record_that_cannot_be_read_is_named_however_long_the_refusal() {
 
 /// As the shim hands it to the runtime.
 fn past_the_shim(case: Case) -> Case {
-    let note = case.with_container(|container| Judged::of(container.spec).to_variable());
+    let note = case.with_container(|container| ShimNote::of(container.spec).to_variable());
     case.push("/hooks/poststop", json!({"path": "/hook", "env": Vec::from_iter(note)}))
 }
 
@@ -168,4 +169,17 @@ fn a_refusal_does_not_advise_what_the_pod_does_already() {
         let reason = case.reason("");
         assert!(reason.contains(said) && !reason.contains(unsaid), "{reason}");
     }
+}
+
+#[test]
+fn a_declared_link_vouches_only_for_the_device_that_it_leads_to() {
+    let linked_to = |minor| {
+        Case::pod().device("/dev/sdb", "b", 8, 16).on(|node| {
+            let number = mountwarden_policy::spec::DeviceNumber { block: true, major: 8, minor };
+            node.cdi.push("/dev/disk/by-id/data".into());
+            node.devices.insert("/dev/disk/by-id/data".into(), number);
+        })
+    };
+    linked_to(16).passes("");
+    linked_to(32).breaks("", &[mountwarden_policy::Rule::Devices]);
 }

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mountwarden_policy::container::Request;
-use mountwarden_policy::evidence::{Declared, DeclaredDevice, Record};
-use mountwarden_policy::host::{DeviceNumber, Stage};
+use mountwarden_policy::host::{Declared, DeclaredDevice, ImageLinks, Injector, Stage};
 use mountwarden_policy::identity::{EngineHints, Pod};
 use mountwarden_policy::language::{Source, compile};
 use mountwarden_policy::model::HostNamespace;
 use mountwarden_policy::pattern::clean;
-use mountwarden_policy::spec::{Spec, Unreadable};
+use mountwarden_policy::spec::{DeviceNumber, Spec, Unreadable};
 use mountwarden_policy::*;
 use serde_json::{Value, json};
 
@@ -50,15 +49,17 @@ pub fn assert_contains(text: &str, parts: &[&str]) {
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub symlinks: BTreeMap<PathBuf, PathBuf>,
+    pub system_links: Vec<(PathBuf, PathBuf)>,
     pub mounted_from: BTreeMap<PathBuf, Vec<PathBuf>>,
     pub stacks: BTreeMap<PathBuf, usize>,
     pub sandbox_shares: Vec<HostNamespace>,
+    pub devices: BTreeMap<PathBuf, DeviceNumber>,
     pub block_volumes: Vec<DeviceNumber>,
     /// Devices, and libraries that are bound read-only into `/lib`.
     pub cdi: Vec<PathBuf>,
     /// Mounts, as a spec has them.
-    pub declared: Vec<(Record, Value)>,
-    pub unread: Vec<(Record, &'static str)>,
+    pub declared: Vec<(Injector, Value)>,
+    pub unread: Vec<(Injector, &'static str)>,
     /// The links and records that have been read.
     pub readings: RefCell<Vec<String>>,
     /// `None` for a container that runs.
@@ -78,12 +79,22 @@ impl Host for Facts {
         self.symlinks.get(path).cloned().unwrap_or_else(|| clean(path))
     }
 
-    fn stage(&self) -> Stage {
-        self.stage.unwrap_or(Stage::Running(1))
+    fn follow_system_links(&self, path: &Path) -> PathBuf {
+        let mut links = self.system_links.iter();
+        let followed = links.find_map(|(link, to)| Some(to.join(path.strip_prefix(link).ok()?)));
+        clean(followed.as_deref().unwrap_or(path))
     }
 
-    fn follow_system_links(&self, path: &Path) -> PathBuf {
-        clean(path)
+    fn namespace_labels(&self, _: &str) -> Result<labels::Labels, String> {
+        self.readings.borrow_mut().push("labels".into());
+        let labels = self.labels.as_ref().ok_or("they are not known")?;
+        Ok(labels.iter().map(|&(key, value)| (key.into(), value.into())).collect())
+    }
+}
+
+impl NodeFacts for Facts {
+    fn stage(&self) -> Stage {
+        self.stage.unwrap_or(Stage::Running(1))
     }
 
     fn read_link(&self, path: &Path) -> Result<PathBuf, String> {
@@ -95,8 +106,8 @@ impl Host for Facts {
         claimed.map(Path::to_owned).into_iter().collect()
     }
 
-    fn is_device(&self, _: &Path, _: DeviceNumber) -> bool {
-        false
+    fn device_at(&self, path: &Path) -> Option<DeviceNumber> {
+        self.devices.get(path).copied()
     }
 
     fn mounted_from(&self, path: &Path, _: &[PathBuf]) -> Option<Vec<PathBuf>> {
@@ -115,9 +126,9 @@ impl Host for Facts {
         pod_dir == Path::new(POD_DIR) && self.block_volumes.contains(&number)
     }
 
-    fn declared(&self, record: Record, _: Option<&Pod>) -> Declared {
+    fn declared(&self, record: Injector, _: Option<&Pod>, _: &Settings) -> Declared {
         self.readings.borrow_mut().push(format!("{record:?}"));
-        let cdi = self.cdi.iter().filter(|_| record == Record::Cdi);
+        let cdi = self.cdi.iter().filter(|_| record == Injector::Cdi);
         let libraries = cdi.clone().map(|path| {
             let destination = Path::new("/lib").join(path.file_name().unwrap());
             json!({"source": path, "destination": destination, "options": ["ro"]})
@@ -134,18 +145,15 @@ impl Host for Facts {
         }
     }
 
-    fn namespace_labels(&self, _: &str) -> Result<labels::Labels, String> {
-        self.readings.borrow_mut().push("labels".into());
-        let labels = self.labels.as_ref().ok_or("they are not known")?;
-        Ok(labels.iter().map(|&(key, value)| (key.into(), value.into())).collect())
-    }
-
     fn claimed_paths(&self, _: &Pod) -> Option<Result<Vec<PathBuf>, String>> {
         self.claimed.clone()
     }
 
-    fn resolve_in_image(&self, rootfs: &Path, path: &Path) -> Option<PathBuf> {
-        self.symlinks.get(&rootfs.join(path.strip_prefix("/").ok()?)).cloned()
+    fn image_links(&self, rootfs: &Path) -> Option<ImageLinks<'_>> {
+        let rootfs = rootfs.to_owned();
+        Some(Box::new(move |path| {
+            self.symlinks.get(&rootfs.join(path.strip_prefix("/").ok()?)).cloned()
+        }))
     }
 
     fn has_container(&self, pod_dir: &Path, name: &str) -> bool {

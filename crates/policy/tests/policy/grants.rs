@@ -2,6 +2,7 @@
 
 use mountwarden_policy::Rule::{Capabilities, HostNamespaces};
 use mountwarden_policy::Verdict;
+use mountwarden_policy::model::Allowance;
 
 use crate::fixture::*;
 
@@ -79,4 +80,32 @@ fn audit_mode_reports_the_same_violations_and_refuses_nothing() {
         Case::pod().passes(&policy);
     }
     net_admin().breaks(&grant("mode = 'audit'").replace("shop", "bank"), &[Capabilities]);
+}
+
+#[test]
+fn a_grant_leaves_a_need_exactly_where_the_rules_still_refuse() {
+    let socket = Case::pod()
+        .bind("/run/app/socket", "/socket", "rw")
+        .on(|node| node.system_links.push(("/var/run".into(), "/run".into())));
+    let disk = Case::pod().device("/dev/mapper/data", "b", 253, 0);
+    let no_seccomp = Case::hardened().set("/linux/seccomp", serde_json::Value::Null);
+    for (case, defaults, allows, is_covered) in [
+        (&socket, "", "host_paths = { path = '/var/run/app', write = true }", true),
+        (&socket, "", "host_paths = '/var/run/app'", false),
+        (&socket, "", "make_writable = '/var/run/app/socket'", true),
+        (&socket, "", "make_writable = '/run/app'", false),
+        (&socket, "", "profile = 'privileged'", true),
+        (&disk, "", "devices = '/dev/mapper/*'", true),
+        (&disk, "", "devices = '/dev/mapper'", false),
+        (&disk, "", "privileged = true", true),
+        (&no_seccomp, RESTRICTED, "profile = 'baseline'", true),
+        (&no_seccomp, RESTRICTED, "privileged = true", true),
+        (&no_seccomp, RESTRICTED, "fuse = true", false),
+    ] {
+        let text = format!("{defaults}{}", grant(allows));
+        let given = policy(&text).allowance_for(&case.identity(), NOW);
+        let rest = case.under(defaults).needs().without(&given, Some("shop"), &case.host);
+        assert_eq!(rest, case.under(&text).needs(), "{allows}");
+        assert_eq!(rest == Allowance::default(), is_covered, "{allows}");
+    }
 }

@@ -12,6 +12,7 @@ mod grants;
 mod identity;
 mod merging;
 mod mistakes;
+mod modules;
 mod peers;
 mod plan;
 mod properties;

@@ -2,8 +2,8 @@
 
 use mountwarden_policy::Rule::*;
 use mountwarden_policy::exec::decide_exec;
-use mountwarden_policy::host::DeviceNumber;
 use mountwarden_policy::model::HostNamespace;
+use mountwarden_policy::spec::DeviceNumber;
 use mountwarden_policy::spec::parse_json;
 use serde_json::json;
 
@@ -298,7 +298,8 @@ fn the_restricted_profile_asks_for_what_baseline_does_not() {
         case.passes("");
         case.breaks(RESTRICTED, &[rule]);
         case.passes(&format!("{RESTRICTED}{}", grant("profile = 'baseline'")));
-        let cure = if rule == Capabilities { "capabilities = 'CHOWN'" } else { rule.guide().grant };
+        let cure =
+            if rule == Capabilities { "capabilities = 'CHOWN'" } else { rule.definition().grant };
         case.passes(&format!("{RESTRICTED}{}", grant(cure)));
     }
 }

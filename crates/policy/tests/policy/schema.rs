@@ -54,6 +54,6 @@ fn the_schema_has_the_parsers_words() {
 fn the_grant_that_a_guide_shows_is_valid_and_allows_something() {
     let allowance = |allows| policy(&grant(allows)).allowance_for(&Case::pod().identity(), NOW);
     for &rule in Rule::ALL.iter().filter(|&&rule| rule != Rule::MountLeak) {
-        assert_ne!(allowance(rule.guide().grant), allowance(""), "{rule}");
+        assert_ne!(allowance(rule.definition().grant), allowance(""), "{rule}");
     }
 }

@@ -9,28 +9,24 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::DeviceNumber;
 use crate::pattern::clean;
-use crate::spec::{DeviceRule, Spec};
+use crate::spec::{DeviceNumber, DeviceRule, Spec};
 
 const VARIABLE: &str = "MOUNTWARDEN_JUDGED=";
 /// The kernel runs no program with a variable of 128 KiB, and the hook must run.
 const MAX_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub struct Judged {
+pub struct ShimNote {
     /// Mounts go by destination alone, so one whose source was rewritten is not taken for new.
     mounts: BTreeSet<PathBuf>,
     /// As `c 195:0`, with `*` for any number.
     devices: BTreeSet<String>,
 }
 
-impl Judged {
+impl ShimNote {
     pub fn of(spec: &Spec) -> Self {
-        let nodes = spec.linux.devices.iter().map(|device| {
-            let (major, minor) = (device.major, device.minor);
-            name_of(DeviceNumber { block: device.kind == "b", major, minor })
-        });
+        let nodes = spec.linux.devices.iter().map(|device| name_of(device.number()));
         let rules = spec.linux.resources.devices.iter().filter(|rule| rule.allow);
         Self {
             mounts: spec.mounts.iter().map(|mount| clean(&mount.destination)).collect(),
@@ -38,13 +34,14 @@ impl Judged {
         }
     }
 
-    /// `None` if it is too long. Then all that a runtime adds is judged like the rest.
+    /// The note as an environment variable. `None` if it is too long.
+    /// Then all that a runtime adds is judged like the rest.
     pub fn to_variable(&self) -> Option<String> {
         let json = serde_json::to_string(self).ok().filter(|json| json.len() <= MAX_BYTES)?;
         Some(format!("{VARIABLE}{json}"))
     }
 
-    /// `None` for a spec in which no shim has left one.
+    /// The note that a shim has left in the spec, if any.
     pub(crate) fn left_in(spec: &Spec) -> Result<Option<Self>, String> {
         let mut variables = spec.hooks.poststop.iter().flat_map(|hook| &hook.env);
         let Some(json) = variables.find_map(|variable| variable.strip_prefix(VARIABLE)) else {

@@ -6,13 +6,13 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use super::{Asked, Engine, Own, is_in_a_store};
+use super::Request;
 use crate::binds::{Bind, Class};
-use crate::container::Request;
+use crate::engines::{Asked, Engine, Own, is_in_a_store};
 use crate::host::Stage;
 use crate::pattern::components;
 use crate::text::quoted;
-use crate::{Host, Identity, kubelet};
+use crate::{Identity, NodeFacts, kubelet};
 
 /// Gives their class to those host paths that the engine bound for this container. Returns the
 /// evidence that was called for and could not be read.
@@ -20,7 +20,7 @@ pub fn classify(
     binds: &mut [Bind],
     container_ids: &[&str],
     request: Request,
-    host: &dyn Host,
+    host: &dyn NodeFacts,
 ) -> Vec<String> {
     let dirs_of = |engine| EngineDirs {
         engine,
@@ -42,7 +42,8 @@ pub fn classify(
             || engine.is_known(dir)
             || inferred.contains(&dir.as_path()) && engine.may_infer()
         {
-            binds[*index].class = own.class();
+            binds[*index].class =
+                if *own == Own::InImage { Class::InImage } else { Class::Provided };
         }
     }
     engines.iter().filter_map(|engine| engine.linked.get()?.clone().err()).collect()
@@ -51,7 +52,7 @@ pub fn classify(
 struct EngineDirs<'a> {
     engine: Engine,
     request: Request<'a>,
-    host: &'a dyn Host,
+    host: &'a dyn NodeFacts,
     /// Where the bundle's link leads, once a bind has called for it.
     linked: OnceCell<Result<Option<PathBuf>, String>>,
     resolved: OnceCell<Vec<PathBuf>>,
@@ -82,12 +83,8 @@ impl<'a> EngineDirs<'a> {
         let names = components(&bind.source);
         (1..names.len()).find_map(|depth| {
             let own = (self.engine.definition().own_bind)(&names[depth..], &asked)?;
-            Some(Candidate {
-                engine: self,
-                index,
-                dir: bind.source.iter().take(depth).collect(),
-                own,
-            })
+            let dir = bind.source.iter().take(depth).collect();
+            Some(Candidate { engine: self, index, dir, own })
         })
     }
 

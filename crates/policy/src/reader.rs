@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::{Component, Path};
 
+use derive_more::Display;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -32,7 +33,8 @@ impl Source {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, Display, PartialEq, serde::Serialize)]
+#[display("{origin}: {}", printable(message))]
 pub struct Problem {
     #[serde(flatten)]
     pub origin: Origin,
@@ -43,12 +45,6 @@ impl Problem {
     /// A problem with a file as a whole.
     pub fn in_file(file: &str, message: impl Into<String>) -> Self {
         Self { origin: Origin { file: file.to_owned(), line: 1 }, message: message.into() }
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}: {}", self.origin, printable(&self.message))
     }
 }
 
@@ -256,8 +252,12 @@ impl<'a> Table<'a> {
         self.get(key).map(read).transpose()
     }
 
+    pub fn or<T>(&self, key: &str, read: impl Fn(Value<'a>) -> Read<T>, default: T) -> Read<T> {
+        self.get(key).map_or(Ok(default), read)
+    }
+
     pub fn flag(&self, key: &str) -> Read<bool> {
-        Ok(self.optional(key, Value::flag)?.unwrap_or(false))
+        self.or(key, Value::flag, false)
     }
 
     pub fn set<T: Ord>(&self, key: &str, read: impl Fn(Value<'a>) -> Read<T>) -> Read<BTreeSet<T>> {

@@ -1,14 +1,17 @@
 //! A spec, read for what it means on this node.
 
+mod engine_dirs;
+
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crate::binds::{Bind, Class};
-use crate::evidence::Evidence;
+use crate::evidence::{Cache, Evidence};
 use crate::manifest::{Forecast, Manifest};
 use crate::model::{HostNamespace, Propagation};
+use crate::pattern::clean;
 use crate::spec::{Mount, Process, Spec};
-use crate::{Host, Identity, Keyword, Settings, capability, engines, kubelet};
+use crate::{Host, Identity, Keyword, NodeFacts, Settings, capability, engines, kubelet};
 
 /// How a container comes to be judged.
 #[derive(Clone, Copy)]
@@ -19,20 +22,27 @@ pub struct Request<'a> {
     /// The runtime's id for it, where there is a runtime.
     pub id: Option<&'a str>,
     pub restoring: bool,
-    /// See [`Container::announced`].
+    /// Whether the spec is only an [announcement](Basis::Announcement).
     pub announced: bool,
 }
 
+/// What a container is known by.
+pub(crate) enum Basis<'a> {
+    Spec(Box<Evidence<'a>>),
+    /// What an engine announces to an NRI plugin: mounts, namespaces and devices. What these leave
+    /// open is taken in its favour, since the hook judges it again.
+    Announcement(Box<Evidence<'a>>),
+    Manifest(&'a Manifest),
+}
+
 pub struct Container<'a> {
+    pub(crate) basis: Basis<'a>,
     pub spec: &'a Spec,
     pub identity: &'a Identity,
     pub settings: &'a Settings,
     pub host: &'a dyn Host,
     pub id: &'a str,
     pub restoring: bool,
-    /// Whether its spec holds only what an engine announces to an NRI plugin: mounts, namespaces
-    /// and devices. What these leave open is taken in its favour, since the hook judges it again.
-    pub announced: bool,
     pub process: &'a Process,
     pub capabilities: BTreeSet<String>,
     pub privileged: bool,
@@ -43,13 +53,10 @@ pub struct Container<'a> {
     pub binds: Vec<Bind>,
     /// Where the kubelet may keep its pod.
     pub pod_dirs: Vec<PathBuf>,
-    pub evidence: Evidence,
-    /// Set where it was made from a manifest, and not by an engine.
-    pub manifest: Option<&'a Manifest>,
 }
 
 impl<'a> Container<'a> {
-    pub fn new(request: Request<'a>, settings: &'a Settings, host: &'a dyn Host) -> Self {
+    pub fn new(request: Request<'a>, settings: &'a Settings, host: &'a dyn NodeFacts) -> Self {
         let Request { spec, identity, bundle, id, restoring, announced } = request;
         let cgroup_id = engines::id_in_cgroup(&spec.linux.cgroups_path);
         let id = id.unwrap_or(cgroup_id);
@@ -57,11 +64,15 @@ impl<'a> Container<'a> {
         let mounts = if identity.is_sandbox() { &[] } else { &spec.mounts[..] };
         let bind_mounts = mounts.iter().filter(|mount| mount.is_bind());
         let mut binds: Vec<_> =
-            bind_mounts.clone().map(|m| Bind::new(m, bundle, &pod_dirs, host)).collect();
-        let mut evidence = Evidence::default();
-        evidence.unread_of_engine = engines::classify(&mut binds, &[id, cgroup_id], request, host);
+            bind_mounts.clone().map(|m| read_bind(m, bundle, &pod_dirs, host)).collect();
+        let unread_of_engine = engine_dirs::classify(&mut binds, &[id, cgroup_id], request, host);
+        let (pod, cache) = (identity.pod(), Cache::default());
+        let evidence =
+            Box::new(Evidence { node: host, spec, pod, settings, unread_of_engine, cache });
+        let is_shared = |kind: &HostNamespace| shares(spec, *kind, &binds, host);
         let capabilities = capabilities_of(&spec.process);
         let mut container = Self {
+            basis: if announced { Basis::Announcement(evidence) } else { Basis::Spec(evidence) },
             privileged: match announced {
                 true => has_writable(spec, "sysfs"),
                 false => is_privileged(spec, &capabilities),
@@ -70,7 +81,7 @@ impl<'a> Container<'a> {
                 true => spec.linux.namespaces.iter().any(|entry| entry.kind == "user"),
                 false => has_user_namespace(spec),
             },
-            host_namespaces: BTreeSet::new(),
+            host_namespaces: HostNamespace::ALL.iter().copied().filter(is_shared).collect(),
             process: &spec.process,
             rootfs: bundle.join(&spec.root.path),
             spec,
@@ -79,22 +90,17 @@ impl<'a> Container<'a> {
             host,
             id,
             restoring,
-            announced,
             capabilities,
             binds,
             pod_dirs,
-            evidence,
-            manifest: None,
         };
-        container.host_namespaces =
-            HostNamespace::ALL.iter().copied().filter(|&kind| container.shares(kind)).collect();
         container.excuse_binds_that_come_with_namespaces();
         let modes = Vec::from_iter(bind_mounts.map(|mount| container.propagation(mount)));
         container.binds.iter_mut().zip(modes).for_each(|(bind, mode)| bind.propagation = mode);
         container
     }
 
-    /// A manifest says outright what [`Self::new`] has to work out from a spec.
+    /// A container of a manifest, which says outright what [`Self::new`] works out from a spec.
     pub fn of_manifest(
         forecast: &'a Forecast,
         identity: &'a Identity,
@@ -109,7 +115,6 @@ impl<'a> Container<'a> {
             host,
             id: "",
             restoring: false,
-            announced: false,
             process: &spec.process,
             capabilities: forecast.capabilities.clone(),
             privileged: forecast.privileged,
@@ -118,11 +123,36 @@ impl<'a> Container<'a> {
             rootfs: PathBuf::new(),
             binds: forecast.binds.clone(),
             pod_dirs: vec![forecast.pod_dir.clone()],
-            evidence: Evidence::default(),
-            manifest: Some(manifest),
+            basis: Basis::Manifest(manifest),
         };
         container.excuse_binds_that_come_with_namespaces();
         container
+    }
+
+    pub(crate) fn manifest(&self) -> Option<&'a Manifest> {
+        if let Basis::Manifest(manifest) = self.basis { Some(manifest) } else { None }
+    }
+
+    pub(crate) fn evidence(&self) -> Option<&Evidence<'a>> {
+        match &self.basis {
+            Basis::Spec(evidence) | Basis::Announcement(evidence) => Some(evidence),
+            Basis::Manifest(_) => None,
+        }
+    }
+
+    /// The node that it is on. A manifest's container is on none.
+    pub fn node(&self) -> Option<&'a dyn NodeFacts> {
+        Some(self.evidence()?.node)
+    }
+
+    /// The kubelet's root under which `path` would be the pod's own, if the settings lack it.
+    pub(crate) fn unknown_kubelet_root(&self, path: &Path) -> Option<PathBuf> {
+        let root = kubelet::root_for(path, self.identity.pod()?.uid.as_deref()?)?;
+        let is_known = self.settings.kubelet_roots.contains(&root)
+            || self.pod_dirs.iter().any(|dir| path.starts_with(dir));
+        // A kubelet has one root, so where it is known, this is a tenant's copy.
+        let has_root = self.binds.iter().any(|bind| matches!(bind.class, Class::Volume(_)));
+        (!is_known && !has_root).then_some(root)
     }
 
     /// Whether the runtime makes it a new namespace of this kind.
@@ -137,7 +167,7 @@ impl<'a> Container<'a> {
     pub(crate) fn propagation(&self, mount: &Mount) -> Propagation {
         let stays_inside = || {
             *self.identity == Identity::Standalone
-                && !self.announced
+                && matches!(self.basis, Basis::Spec(_))
                 && self.has_new_namespace("mount")
                 && matches!(&*self.spec.linux.rootfs_propagation, "" | "rslave" | "rprivate")
                 // These may be cloned in the host's namespace, and stay its peers.
@@ -148,20 +178,6 @@ impl<'a> Container<'a> {
             Propagation::Bidirectional if stays_inside() => Propagation::HostToContainer,
             asked => asked,
         }
-    }
-
-    fn shares(&self, kind: HostNamespace) -> bool {
-        let mut entries =
-            self.spec.linux.namespaces.iter().filter(|entry| entry.kind == kind.word()).peekable();
-        entries.peek().is_none()
-            || entries.filter(|entry| !entry.path.as_os_str().is_empty()).any(|entry| {
-                self.host.is_host_namespace(kind, &entry.path).unwrap_or_else(|| {
-                    // Off its node, only the path and hostIPC's bind give a container away.
-                    is_hosts_by_name(&entry.path)
-                        || kind == HostNamespace::Ipc
-                            && self.binds.iter().any(|bind| is_passed_through(bind, "/dev/shm"))
-                })
-            })
     }
 
     /// Engines add these themselves, and they show nothing that the namespace does not.
@@ -178,14 +194,47 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// Where its capabilities do not show, one mark of privilege is not proof.
+    /// Whether it is privileged beyond doubt. In an announcement, one mark of that is no proof.
     pub(crate) fn is_surely_privileged(&self) -> bool {
-        self.privileged && (!self.announced || has_all_devices(self.spec))
+        self.privileged
+            && (!matches!(self.basis, Basis::Announcement(_)) || has_all_devices(self.spec))
     }
 
     pub fn annotation(&self, key: &str) -> Option<&'a str> {
         self.spec.annotations.get(key).map(|value| value.trim())
     }
+}
+
+/// A bind, classed by the kubelet's directories. The engines have their say afterwards.
+fn read_bind(mount: &Mount, bundle: &Path, pod_dirs: &[PathBuf], node: &dyn NodeFacts) -> Bind {
+    let requested = bundle.join(&mount.source);
+    let source = node.resolve(&requested);
+    // What `..` climbs out of is no part of the source, and could become a link all the same.
+    let climbs = requested.components().any(|part| part == Component::ParentDir);
+    Bind {
+        indirect: climbs || source != requested && source != node.follow_system_links(&requested),
+        class: kubelet::class(&source, pod_dirs, node),
+        read_only: mount.is_read_only(),
+        id_mapped: mount.is_id_mapped(),
+        propagation: mount.propagation(),
+        destination: clean(&mount.destination),
+        requested,
+        source,
+    }
+}
+
+fn shares(spec: &Spec, kind: HostNamespace, binds: &[Bind], node: &dyn NodeFacts) -> bool {
+    let mut entries =
+        spec.linux.namespaces.iter().filter(|entry| entry.kind == kind.word()).peekable();
+    entries.peek().is_none()
+        || entries.filter(|entry| !entry.path.as_os_str().is_empty()).any(|entry| {
+            node.is_host_namespace(kind, &entry.path).unwrap_or_else(|| {
+                // Off its node, only the path and hostIPC's bind give a container away.
+                is_hosts_by_name(&entry.path)
+                    || kind == HostNamespace::Ipc
+                        && binds.iter().any(|bind| is_passed_through(bind, "/dev/shm"))
+            })
+        })
 }
 
 pub(crate) fn capabilities_of(process: &Process) -> BTreeSet<String> {
@@ -203,8 +252,9 @@ fn is_hosts_by_name(namespace: &Path) -> bool {
     ["/proc/1", "/proc/self", "/proc/thread-self"].iter().any(|own| namespace.starts_with(own))
 }
 
-/// A spec has no flag for it. `add: [ALL]` has the capabilities alone, and `procMount: Unmasked`
-/// the open `/proc` alone. An engine passes on only the capabilities that it has itself.
+/// Whether a spec, which has no flag for it, is privileged. `add: [ALL]` has the capabilities
+/// alone, and `procMount: Unmasked` the open `/proc` alone.
+/// An engine passes on only the capabilities that it has itself.
 fn is_privileged(spec: &Spec, capabilities: &BTreeSet<String>) -> bool {
     const NEARLY_ALL: usize = 32;
     capabilities.contains("SYS_ADMIN")

@@ -1,0 +1,127 @@
+//! What each key of a grant covers, for the rules and for `suggest`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::binds::{Bind, Class};
+use crate::model::{Allowance, HostPath};
+use crate::pattern::{beneath, clean, fits, for_namespace, names};
+use crate::text::quoted;
+use crate::{Container, Host, Rule, capability};
+
+impl Allowance {
+    /// Whether its profile, `privileged` or `waive` turns the whole rule off.
+    pub(super) fn lifts(&self, rule: Rule) -> bool {
+        let reach = &rule.definition().reach;
+        self.profile > Some(reach.loosest_profile)
+            || self.privileged && reach.exemption.is_some()
+            || self.waive.contains(&rule)
+    }
+
+    pub(super) fn covers_capability(&self, name: &str) -> bool {
+        self.capabilities.contains(name) || self.capabilities.contains(capability::ALL)
+    }
+
+    pub(super) fn covers_sysctl(&self, name: &str) -> bool {
+        self.sysctls.iter().any(|pattern| fits(pattern, name))
+    }
+
+    pub(super) fn covers_device(&self, path: &Path, namespace: Option<&str>) -> bool {
+        let mut patterns = self.devices.iter().filter_map(|it| for_namespace(it, namespace));
+        patterns.any(|pattern| names(&pattern, path))
+    }
+
+    /// The host paths that it opens for writing, or for reading at least.
+    pub(super) fn opened(&self, write: bool) -> impl Iterator<Item = &HostPath> + Clone {
+        self.host_paths.iter().filter(move |open| open.write >= write)
+    }
+
+    /// The patterns of `make_writable`, past the system's links.
+    fn logs(&self, namespace: Option<&str>, host: &dyn Host) -> Vec<PathBuf> {
+        let patterns = self.make_writable.iter().filter_map(|it| for_namespace(it, namespace));
+        patterns.filter_map(|pattern| in_real_dir(&pattern, host)).collect()
+    }
+
+    /// The part of these needs that `given` does not cover, with no path beneath another.
+    pub fn without(&self, given: &Self, namespace: Option<&str>, host: &dyn Host) -> Self {
+        let left = |rule, needs: &BTreeSet<String>, covers: &dyn Fn(&str) -> bool| {
+            needs.iter().filter(|it| !given.lifts(rule) && !covers(it)).cloned().collect()
+        };
+        let logs = given.logs(namespace, host);
+        let lacks_path = |need: &&HostPath| {
+            let path = PathBuf::from(&need.path);
+            !given.lifts(Rule::HostPath)
+                && !self.opened(need.write).any(|it| it != *need && path.starts_with(&it.path))
+                && !logs.iter().any(|log| names(log, &path))
+                && !is_beneath_any(&[path], given.opened(need.write), namespace, host)
+        };
+        let shared = self.host_namespaces.difference(&given.host_namespaces);
+        // Every key is named, so that a new one cannot be missed.
+        Self {
+            mode: self.mode.filter(|_| self.mode > given.mode),
+            profile: self.profile.filter(|_| self.profile > given.profile),
+            propagation: self.propagation.filter(|_| self.propagation > given.propagation),
+            privileged: self.privileged && !given.lifts(Rule::Privileged),
+            capabilities: left(Rule::Capabilities, &self.capabilities, &|name| {
+                given.covers_capability(name)
+            }),
+            host_namespaces: shared
+                .filter(|_| !given.lifts(Rule::HostNamespaces))
+                .copied()
+                .collect(),
+            host_paths: self.host_paths.iter().filter(lacks_path).cloned().collect(),
+            devices: left(Rule::Devices, &self.devices, &|path| {
+                given.covers_device(path.as_ref(), namespace)
+            }),
+            sysctls: left(Rule::Sysctls, &self.sysctls, &|name| given.covers_sysctl(name)),
+            fuse: self.fuse && !given.allows_fuse(),
+            make_writable: &self.make_writable - &given.make_writable,
+            waive: self.waive.iter().copied().filter(|&rule| !given.lifts(rule)).collect(),
+        }
+    }
+}
+
+/// Whether one of `paths` is at or beneath a granted one, as spelled or past the system's links.
+pub fn is_beneath_any<'a>(
+    paths: &[PathBuf],
+    granted: impl Iterator<Item = &'a HostPath> + Clone,
+    namespace: Option<&str>,
+    host: &dyn Host,
+) -> bool {
+    let covers = |pattern: &Path| paths.iter().any(|path| beneath(pattern, path).is_some());
+    let mut patterns = granted.filter_map(|open| for_namespace(&open.path, namespace));
+    patterns.clone().any(|pattern| covers(&pattern))
+        || !paths.is_empty() && patterns.any(|it| covers(&clean(host.follow_system_links(&it))))
+}
+
+fn in_real_dir(file: &Path, host: &dyn Host) -> Option<PathBuf> {
+    Some(host.follow_system_links(file.parent()?).join(file.file_name()?))
+}
+
+/// Whether `make_writable` can take the file that a bind asks for, even by way of a symlink.
+/// `None` if it lists no such file. The error names one that is unfit, and why.
+pub fn listed_log(
+    container: &Container,
+    allowance: &Allowance,
+    bind: &Bind,
+) -> Option<Result<(), String>> {
+    if bind.class != Class::HostPath {
+        return None;
+    }
+    let host = container.host;
+    let logs = allowance.logs(container.identity.namespace(), host);
+    let log = logs.iter().any(|log| names(log, &bind.source)).then(|| bind.source.clone());
+    let log = log.or_else(|| {
+        logs.into_iter().find_map(|log| {
+            let requested = in_real_dir(&bind.requested, host).filter(|path| names(&log, path));
+            // containerd follows a symlink before we see the spec.
+            requested.or_else(|| (host.resolve(&log) == bind.source).then_some(log))
+        })
+    })?;
+    match container.node().and_then(|node| node.unfit_log(&log)) {
+        Some(cause) => {
+            Some(Err(format!("{} (make_writable cannot take it: {cause})", quoted(log))))
+        }
+        None => (log == bind.source).then_some(Ok(())),
+    }
+}
