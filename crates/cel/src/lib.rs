@@ -13,6 +13,7 @@ mod screen;
 mod syntax;
 
 use anyhow::{Result, ensure};
+use derive_more::Display;
 use mountwarden_policy::Policy;
 use mountwarden_policy::labels::NAME_LABEL;
 use mountwarden_policy::model::Mode;
@@ -25,19 +26,13 @@ const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 /// etcd stores an object of up to 1.5 MiB.
 const MAX_OBJECT_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
+/// What a binding does. It displays as the name of that binding and of its policy.
+#[derive(Clone, Copy, Display, PartialEq)]
 enum Action {
+    #[display("mountwarden-refuse")]
     Refuse,
+    #[display("mountwarden-warn")]
     Warn,
-}
-
-impl Action {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Refuse => "mountwarden-refuse",
-            Self::Warn => "mountwarden-warn",
-        }
-    }
 }
 
 struct Variable {
@@ -98,7 +93,7 @@ pub fn export(policy: &Policy, own_namespace: &str) -> Result<Vec<Value>> {
              {MAX_OBJECT_BYTES}: give namespaces that need the same one grant, with a list or a *"
         );
         let actions = [if action == Action::Refuse { "Deny" } else { "Warn" }];
-        let binding = json!({"policyName": action.name(), "validationActions": actions});
+        let binding = json!({"policyName": action.to_string(), "validationActions": actions});
         objects.push(object("ValidatingAdmissionPolicy", action, spec));
         objects.push(object("ValidatingAdmissionPolicyBinding", action, binding));
     }
@@ -116,6 +111,6 @@ fn resource_rule(group: &str, resources: &[&str]) -> Value {
 
 fn object(kind: &str, action: Action, spec: Value) -> Value {
     let metadata =
-        json!({"name": action.name(), "labels": {"app.kubernetes.io/name": "mountwarden"}});
+        json!({"name": action.to_string(), "labels": {"app.kubernetes.io/name": "mountwarden"}});
     json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec})
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mountwarden_policy::binds::{Bind, Class, Volume, VolumeKind};
 use mountwarden_policy::capability;
-use mountwarden_policy::manifest::{Forecast, Manifest, follow_system_links};
+use mountwarden_policy::manifest::{Forecast, follow_system_links};
 use mountwarden_policy::model::Propagation;
 use mountwarden_policy::pattern::clean;
 use mountwarden_policy::spec::{self, Linux, Process, Seccomp, Spec, User};
@@ -86,7 +86,8 @@ impl<'a> Subject<'a> {
             _ => None,
         });
         let selinux = self.effective(|it| &it.selinux);
-        let manifest = Manifest {
+        let binds = self.binds();
+        Forecast {
             windows: pod.windows,
             host_process: is_true(self.effective(|it| &it.host_process)),
             added_capabilities: self.values(|it| &it.added),
@@ -101,9 +102,6 @@ impl<'a> Subject<'a> {
             // A pod may leave this to its containers.
             may_run_as_root: !value(self.effective(|it| &it.non_root))
                 .unwrap_or(container.is_none()),
-        };
-        let binds = self.binds();
-        Forecast {
             spec: self.spec(&binds),
             capabilities: container.map(capabilities).unwrap_or_default(),
             privileged: is_true(container.and_then(|it| it.privileged.as_ref())),
@@ -111,7 +109,6 @@ impl<'a> Subject<'a> {
             host_namespaces: pod.host_namespaces.iter().map(|set| set.value).collect(),
             binds,
             pod_dir: POD_DIR.into(),
-            manifest,
         }
     }
 

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use mountwarden_policy::manifest::Forecast;
-use mountwarden_policy::model::{Grant, Sourced};
+use mountwarden_policy::model::Grant;
 use mountwarden_policy::pattern::fits;
 use mountwarden_policy::text::{listed, quoted};
 use mountwarden_policy::{
@@ -20,6 +20,8 @@ use crate::{Inventory, Workload};
 pub struct Judge<'a> {
     inventory: &'a Inventory,
     policy: &'a Policy,
+    /// The policy without its grants.
+    defaults: Policy,
     settings: &'a Settings,
     node: AnyNode<'a>,
     /// By kind, namespace and name, each with its judgement once a pod has been compared with it.
@@ -38,7 +40,8 @@ impl<'a> Judge<'a> {
         let controllers =
             controllers.map(|it| ([it.kind, &*it.namespace, &*it.name], (it, OnceCell::new())));
         let node = AnyNode { now, namespaces: &inventory.namespaces };
-        Self { inventory, policy, settings, node, controllers: controllers.collect() }
+        let defaults = Policy { grants: Vec::new(), ..policy.clone() };
+        Self { inventory, policy, defaults, settings, node, controllers: controllers.collect() }
     }
 
     pub fn all(&self) -> impl Iterator<Item = Judgement<'a>> {
@@ -74,7 +77,11 @@ impl<'a> Judge<'a> {
         let in_namespace = Vec::from_iter(self.policy.grants.iter().filter(|grant| {
             grant.value.matches.namespace_patterns().any(|it| fits(it, &workload.namespace))
         }));
-        let policy = self.narrowed(&in_namespace, &all_names);
+        // Each decision goes through every grant, so those for other pods are left out beforehand.
+        let may_match =
+            |it: &Grant| it.matches.pod.is_empty() || all_names.iter().any(|pod| fits_pod(it, pod));
+        let grants = in_namespace.iter().copied().filter(|it| may_match(&it.value)).cloned();
+        let policy = Policy { grants: grants.collect(), ..self.defaults.clone() };
         let in_force =
             in_namespace.iter().map(|it| &it.value).filter(|it| !it.has_expired(self.node.now));
         let by_name = Vec::from_iter(in_force.filter(|grant| !grant.matches.pod.is_empty()));
@@ -109,22 +116,6 @@ impl<'a> Judge<'a> {
             judgement.plan.clear();
         }
         judgement
-    }
-
-    /// The policy without the grants for other pods, since each decision goes through every grant.
-    fn narrowed(&self, grants: &[&Sourced<Grant>], pods: &[String]) -> Policy {
-        let Policy { mode, profile, propagation, union_paths, unions, grants: _ } = self.policy;
-        let may_match = |grant: &Grant| {
-            grant.matches.pod.is_empty() || pods.iter().any(|pod| fits_pod(grant, pod))
-        };
-        Policy {
-            mode: mode.clone(),
-            profile: profile.clone(),
-            propagation: propagation.clone(),
-            grants: grants.iter().filter(|it| may_match(&it.value)).map(|&it| it.clone()).collect(),
-            union_paths: union_paths.clone(),
-            unions: unions.clone(),
-        }
     }
 
     fn decide(&self, forecast: &Forecast, identity: &Identity, policy: &Policy) -> Decision {

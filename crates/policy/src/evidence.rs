@@ -66,7 +66,7 @@ impl Evidence<'_> {
         self.claimed().is_some()
     }
 
-    /// As in a grant, only the system's links are followed: a tenant may have made any other.
+    /// Whether the pod has claimed it. As in a grant, only the system's links are followed.
     fn is_claimed(&self, bind: &Bind) -> bool {
         let Some(Ok(volumes)) = self.claimed() else { return false };
         volumes.iter().filter(|volume| volume.is_absolute()).any(|volume| {
@@ -129,7 +129,7 @@ impl Declared {
         })
     }
 
-    /// Engines follow a source's links before we see the spec, so they are followed here too,
+    /// Whether `declared` is the bind's source. Its links are followed, as engines follow them,
     /// unless the container could have made them through another of these binds.
     fn leads_to(&self, host: &dyn Host, declared: &Path, bind: &Bind) -> bool {
         let is_writable_above = |mount: &Mount| {

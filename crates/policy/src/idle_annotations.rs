@@ -37,7 +37,7 @@ fn warning(key: &str, message: String) -> Warning {
     Warning { idle_annotation: Some(key.into()), ..message.into() }
 }
 
-/// One warning for all, since a pod can have thousands.
+/// One warning for all unknown keys, since a pod can have thousands.
 fn unknown_keys(container: &Container) -> Option<Warning> {
     let keys = container.spec.annotations.keys().map(String::as_str);
     let unknown = Vec::from_iter(keys.filter(|key| key.starts_with(PREFIX) && !KEYS.contains(key)));

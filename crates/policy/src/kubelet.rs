@@ -124,7 +124,7 @@ pub fn is_in_a_volume(path: &Path) -> bool {
         || components(path).iter().any(|name| name.starts_with("kubernetes.io"))
 }
 
-/// Provisioners name a volume's directory after its PersistentVolume, `pvc-UID`.
+/// Whether it is in a directory that a provisioner has named after a PersistentVolume, `pvc-UID`.
 pub fn looks_provisioned(path: &Path) -> bool {
     let is_volume_name = |name: &&str| name.starts_with("pvc-") || name.contains("-pvc-");
     let names = components(path);

@@ -21,7 +21,8 @@ pub fn follow_system_links(path: &Path) -> PathBuf {
     followed.unwrap_or_else(|| path.to_owned())
 }
 
-/// What a node would find, for one container or for the pod's own fields.
+/// What a node would find, for one container or for the pod's own fields, and what a spec would not
+/// tell from the engine's defaults. It has no `Default`, so that no field can be missed.
 pub struct Forecast {
     pub spec: Spec,
     pub capabilities: BTreeSet<String>,
@@ -30,12 +31,6 @@ pub struct Forecast {
     pub host_namespaces: BTreeSet<HostNamespace>,
     pub binds: Vec<Bind>,
     pub pod_dir: PathBuf,
-    pub manifest: Manifest,
-}
-
-/// What a spec does not show, or does not tell from the engine's defaults. It has no `Default`, so
-/// that the forecast cannot miss a field.
-pub struct Manifest {
     pub windows: bool,
     pub host_process: bool,
     /// As they are spelled.

@@ -173,7 +173,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Case, `-` and `_` do not matter, so Kubernetes' `HostToContainer` is understood too.
+    /// A keyword. Case, `-` and `_` do not matter, so Kubernetes' `HostToContainer` is one too.
     pub fn keyword<K: Keyword>(self) -> Read<K> {
         let fold = |word: &str| word.to_lowercase().replace(['-', '_'], "");
         let typed = self.text()?;

@@ -230,7 +230,7 @@ pub struct DeviceRule {
 with_exact_keys!(Spec, Rootfs, Process, User, Capabilities, Mount, Hooks, Hook, Linux, Seccomp);
 with_exact_keys!(Namespace, IdMapping, Device, Resources, DeviceRule);
 
-/// Go writes an empty list or map as `null`.
+/// A value, or its default for `null`, which is how Go writes an empty list or map.
 fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
     input: D,
 ) -> Result<T, D::Error> {
@@ -297,7 +297,7 @@ impl Spec {
         Ok(spec)
     }
 
-    /// The profile that the shim adds for FUSE confines nothing, and so is none.
+    /// Whether it has a seccomp profile. The one that the shim adds for FUSE does not count.
     pub fn has_seccomp(&self) -> bool {
         let confines = |it: &Seccomp| !it.default_action.is_empty() && !it.is_for_fuse();
         self.linux.seccomp.as_ref().is_some_and(confines)
@@ -327,7 +327,7 @@ impl Mount {
         self.kind == "bind" || self.has_option("bind") || self.has_option("rbind")
     }
 
-    /// The last word counts, and runtimes apply the recursive options after the plain ones.
+    /// Whether it is read-only. The last option counts, and recursive ones outrank plain ones.
     pub fn is_read_only(&self) -> bool {
         let last_of = |words: [&str; 2]| {
             self.options.iter().rev().find(|option| words.contains(&option.as_str()))

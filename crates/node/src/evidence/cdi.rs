@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountwarden_policy::Settings;
 use mountwarden_policy::host::{Declared, DeclaredDevice};
 use mountwarden_policy::identity::Pod;
+use mountwarden_policy::{Settings, spec};
 use mountwarden_yaml::{Node, Value, first_document};
 use serde::Deserialize;
 
@@ -99,7 +99,7 @@ fn from_yaml(bytes: &[u8]) -> anyhow::Result<Spec> {
     Ok(serde_json::from_value::<Option<Spec>>(document)?.unwrap_or_default())
 }
 
-/// All that is read of a spec is text, and CDI's library takes a device's `name: 0` for that too.
+/// The node as JSON with only text for scalars, as CDI's library reads a device's `name: 0`.
 fn as_json(node: &Node) -> serde_json::Value {
     match &node.value {
         Value::Null | Value::Binary => serde_json::Value::Null,
@@ -121,8 +121,8 @@ fn held_by(pod: &Pod, claims: &[Claim], settings: &Settings) -> BTreeSet<String>
 }
 
 impl Spec {
-    /// A driver writes a claim's spec before the kubelet records the claim, and may leave it behind.
-    /// So its name must be enough to hold it back.
+    /// Whether it is one claim's. A driver writes such a spec before the kubelet records the claim,
+    /// and may leave it behind, so its name must be enough to hold it back.
     fn is_for_a_claim(&self, path: &Path, claims: &[Claim]) -> bool {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         let names = self.devices.iter().flatten().map(|device| &*device.name).chain([&*file]);
@@ -133,7 +133,7 @@ impl Spec {
     }
 }
 
-/// CDI's library names a transient spec `VENDOR-CLASS_ID`, and DRA drivers use the claim's uid.
+/// Whether a file is named as a DRA driver's transient spec is: `VENDOR-CLASS_UID`.
 fn ends_in_a_uid(file: &str) -> bool {
     let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
     let mut groups = stem.rsplit(['-', '_']);
@@ -145,10 +145,13 @@ fn ends_in_a_uid(file: &str) -> bool {
 
 impl Edits {
     fn add_to(self, declared: &mut Declared) {
-        declared.mounts.extend(self.mounts.into_iter().flatten().map(|mount| {
-            let (kind, options) =
-                (mount.r#type.unwrap_or_default(), mount.options.unwrap_or_default());
-            super::mount(kind, mount.host_path, mount.container_path, options)
+        declared.mounts.extend(self.mounts.into_iter().flatten().map(|mount| spec::Mount {
+            // One of no kind is a bind.
+            kind: mount.r#type.unwrap_or_default(),
+            source: mount.host_path,
+            destination: mount.container_path,
+            options: mount.options.unwrap_or_default(),
+            uid_mappings: Vec::new(),
         }));
         declared.devices.extend(self.device_nodes.into_iter().flatten().map(|node| {
             let access = node.permissions.unwrap_or_default();

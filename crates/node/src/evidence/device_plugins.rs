@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use mountwarden_policy::Settings;
 use mountwarden_policy::host::{Declared, DeclaredDevice};
 use mountwarden_policy::identity::Pod;
+use mountwarden_policy::{Settings, spec};
 use prost::Message;
 use serde::Deserialize;
 
@@ -95,9 +95,12 @@ pub fn allocations(pod: &Pod, settings: &Settings, unread: &mut Vec<String>) -> 
 
 pub fn add(declared: &mut Declared, pod: &Pod, settings: &Settings) {
     for Allocation { mounts, devices, .. } in allocations(pod, settings, &mut declared.unread) {
-        declared.mounts.extend(mounts.into_iter().map(|mount| {
-            let access = if mount.read_only { "ro" } else { "rw" };
-            super::mount("bind".into(), mount.host_path, mount.container_path, vec![access.into()])
+        declared.mounts.extend(mounts.into_iter().map(|mount| spec::Mount {
+            kind: "bind".into(),
+            source: mount.host_path.into(),
+            destination: mount.container_path.into(),
+            options: vec![if mount.read_only { "ro" } else { "rw" }.into()],
+            uid_mappings: Vec::new(),
         }));
         declared.devices.extend(devices.into_iter().map(|device| DeclaredDevice {
             host_path: device.host_path.into(),

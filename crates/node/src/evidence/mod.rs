@@ -13,7 +13,6 @@ use mountwarden_linux::files::{self, Trust};
 use mountwarden_policy::Settings;
 use mountwarden_policy::host::{Declared, Injector};
 use mountwarden_policy::identity::Pod;
-use mountwarden_policy::spec::Mount;
 use mountwarden_policy::text::quoted;
 
 const MAX_BYTES: usize = 8 << 20;
@@ -63,15 +62,4 @@ fn list(what: &str, dir: &Path, unread: &mut Vec<String>) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(entries.into_iter().flatten().flatten().map(|one| one.path()));
     paths.sort();
     paths
-}
-
-/// A mount as a spec would have it. One of no kind is a bind.
-fn mount(
-    kind: String,
-    source: impl Into<PathBuf>,
-    destination: impl Into<PathBuf>,
-    options: Vec<String>,
-) -> Mount {
-    let (source, destination) = (source.into(), destination.into());
-    Mount { kind, source, destination, options, uid_mappings: Vec::new() }
 }

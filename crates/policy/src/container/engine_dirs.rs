@@ -88,7 +88,7 @@ impl<'a> EngineDirs<'a> {
         })
     }
 
-    /// What costs no system call comes first.
+    /// Whether `dir` is one of the engine's. What costs no system call comes first.
     fn is_known(&self, dir: &Path) -> bool {
         let engine = self.engine.definition();
         let spelled =

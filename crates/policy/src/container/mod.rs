@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::binds::{Bind, Class};
 use crate::evidence::{Cache, Evidence};
-use crate::manifest::{Forecast, Manifest};
+use crate::manifest::Forecast;
 use crate::model::{HostNamespace, Propagation};
 use crate::pattern::clean;
 use crate::spec::{Mount, Process, Spec};
@@ -32,7 +32,7 @@ pub(crate) enum Basis<'a> {
     /// What an engine announces to an NRI plugin: mounts, namespaces and devices. What these leave
     /// open is taken in its favour, since the hook judges it again.
     Announcement(Box<Evidence<'a>>),
-    Manifest(&'a Manifest),
+    Manifest(&'a Forecast),
 }
 
 pub struct Container<'a> {
@@ -78,7 +78,7 @@ impl<'a> Container<'a> {
                 false => is_privileged(spec, &capabilities),
             },
             user_namespace: match announced {
-                true => spec.linux.namespaces.iter().any(|entry| entry.kind == "user"),
+                true => has_namespace(spec, "user", |_| true),
                 false => has_user_namespace(spec),
             },
             host_namespaces: HostNamespace::ALL.iter().copied().filter(is_shared).collect(),
@@ -107,15 +107,14 @@ impl<'a> Container<'a> {
         settings: &'a Settings,
         host: &'a dyn Host,
     ) -> Self {
-        let Forecast { spec, manifest, .. } = forecast;
         let mut container = Self {
-            spec,
+            spec: &forecast.spec,
             identity,
             settings,
             host,
             id: "",
             restoring: false,
-            process: &spec.process,
+            process: &forecast.spec.process,
             capabilities: forecast.capabilities.clone(),
             privileged: forecast.privileged,
             user_namespace: forecast.user_namespace,
@@ -123,13 +122,13 @@ impl<'a> Container<'a> {
             rootfs: PathBuf::new(),
             binds: forecast.binds.clone(),
             pod_dirs: vec![forecast.pod_dir.clone()],
-            basis: Basis::Manifest(manifest),
+            basis: Basis::Manifest(forecast),
         };
         container.excuse_binds_that_come_with_namespaces();
         container
     }
 
-    pub(crate) fn manifest(&self) -> Option<&'a Manifest> {
+    pub(crate) fn manifest(&self) -> Option<&'a Forecast> {
         if let Basis::Manifest(manifest) = self.basis { Some(manifest) } else { None }
     }
 
@@ -157,8 +156,7 @@ impl<'a> Container<'a> {
 
     /// Whether the runtime makes it a new namespace of this kind.
     pub(crate) fn has_new_namespace(&self, kind: &str) -> bool {
-        let mut entries = self.spec.linux.namespaces.iter().filter(|it| it.kind == kind).peekable();
-        entries.peek().is_some() && entries.all(|entry| entry.path.as_os_str().is_empty())
+        has_namespace(self.spec, kind, |path| path.as_os_str().is_empty())
     }
 
     /// What a mount's propagation comes to. Unless the root's says otherwise, a runtime cuts a new
@@ -223,18 +221,18 @@ fn read_bind(mount: &Mount, bundle: &Path, pod_dirs: &[PathBuf], node: &dyn Node
     }
 }
 
+/// Whether the spec lists a namespace of this kind, and each such entry's path passes.
+fn has_namespace(spec: &Spec, kind: &str, passes: impl Fn(&Path) -> bool) -> bool {
+    let mut entries = spec.linux.namespaces.iter().filter(|entry| entry.kind == kind).peekable();
+    entries.peek().is_some() && entries.all(|entry| passes(&entry.path))
+}
+
 fn shares(spec: &Spec, kind: HostNamespace, binds: &[Bind], node: &dyn NodeFacts) -> bool {
-    let mut entries =
-        spec.linux.namespaces.iter().filter(|entry| entry.kind == kind.word()).peekable();
-    entries.peek().is_none()
-        || entries.filter(|entry| !entry.path.as_os_str().is_empty()).any(|entry| {
-            node.is_host_namespace(kind, &entry.path).unwrap_or_else(|| {
-                // Off its node, only the path and hostIPC's bind give a container away.
-                is_hosts_by_name(&entry.path)
-                    || kind == HostNamespace::Ipc
-                        && binds.iter().any(|bind| is_passed_through(bind, "/dev/shm"))
-            })
-        })
+    // Off its node, only the path and hostIPC's bind give a container away.
+    let has_shm = || binds.iter().any(|bind| is_passed_through(bind, "/dev/shm"));
+    let guess = |path: &Path| is_hosts_by_name(path) || kind == HostNamespace::Ipc && has_shm();
+    let is_hosts = |path: &Path| node.is_host_namespace(kind, path).unwrap_or_else(|| guess(path));
+    !has_namespace(spec, kind.word(), |path| path.as_os_str().is_empty() || !is_hosts(path))
 }
 
 pub(crate) fn capabilities_of(process: &Process) -> BTreeSet<String> {
@@ -274,9 +272,7 @@ fn has_all_devices(spec: &Spec) -> bool {
 
 fn has_user_namespace(spec: &Spec) -> bool {
     let maps = &spec.linux.uid_mappings;
-    let mut entries = spec.linux.namespaces.iter().filter(|entry| entry.kind == "user").peekable();
-    entries.peek().is_some()
-        && entries.all(|entry| !is_hosts_by_name(&entry.path))
+    has_namespace(spec, "user", |path| !is_hosts_by_name(path))
         && !maps.is_empty()
         && maps.iter().all(|map| map.host_id != 0)
 }

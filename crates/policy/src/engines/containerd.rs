@@ -37,7 +37,7 @@ pub const ENGINE: Definition = Definition {
     own_bind,
 };
 
-/// From `DIR/io.containerd.runtime.v2.task/NAMESPACE/ID`.
+/// `DIR`, from `DIR/io.containerd.runtime.v2.task/NAMESPACE/ID`.
 fn dir_of_bundle(bundle: &Path) -> Option<&Path> {
     bundle.ancestors().nth(2).filter(|tasks| tasks.ends_with(TASKS))?.parent()
 }
@@ -56,7 +56,7 @@ fn own_bind(names: &[&str], asked: &Asked) -> Option<Own> {
     }
 }
 
-/// Each plugin keeps its files in a directory of its name.
+/// Whether it is the name of a plugin's directory.
 pub fn is_store(name: &str) -> bool {
     name.starts_with("io.containerd.")
 }

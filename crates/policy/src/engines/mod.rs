@@ -97,7 +97,7 @@ impl Engine {
     }
 }
 
-/// From `/k8s.io/ID`, `slice:cri-containerd:ID`, `/kubepods/crio-ID` and `/parent/libpod-ID`.
+/// The id in `/k8s.io/ID`, `slice:cri-containerd:ID`, `/kubepods/crio-ID` or `/parent/libpod-ID`.
 pub(crate) fn id_in_cgroup(path: &str) -> &str {
     let last = path.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".scope");
     let mut prefixes = Engine::ALL.iter().map(|engine| engine.definition().cgroup_prefix);

@@ -10,12 +10,12 @@ pub const USUAL_DIRS: &[&str] = &["/var/lib/containers/storage", "/run/container
 /// How deep a root file system lies: `overlay/ID/merged`, `vfs/dir/ID`, `btrfs/subvolumes/ID`.
 const ROOT_DEPTH: usize = 3;
 
-/// Named for the storage driver: `overlay-containers`.
+/// Whether it is the name of a driver's store, such as `overlay-containers`.
 fn is_store(name: &str) -> bool {
     name.ends_with("-containers")
 }
 
-/// From `DIR/overlay-containers/ID/userdata`.
+/// `DIR`, from `DIR/overlay-containers/ID/userdata`.
 pub fn dir_of_bundle(bundle: &Path) -> Option<&Path> {
     let store = bundle.ancestors().nth(2).filter(|_| bundle.ends_with("userdata"))?;
     store.parent().filter(|_| store.to_str().is_some_and(is_store))

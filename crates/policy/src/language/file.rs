@@ -204,7 +204,7 @@ fn path_pattern(value: Value) -> Read<String> {
     Ok(path)
 }
 
-/// A directory may well have brackets in its name. On a device or a log they are a shell's habit.
+/// A pattern for a device or a log. Brackets there are a shell's habit, unlike in a directory.
 fn file_pattern(value: Value) -> Read<String> {
     let path = path_pattern(value)?;
     if path.contains(['?', '[']) {
@@ -233,7 +233,7 @@ fn waivable_rule(value: Value) -> Read<Rule> {
     }
 }
 
-/// A date means its first second. A time without an offset is UTC, the same on every node.
+/// Seconds since the epoch. A date means its first second, and a time without an offset is UTC.
 fn instant(value: Value) -> Read<i64> {
     let datetime = match value.raw() {
         DeValue::Datetime(datetime) => Some(*datetime),

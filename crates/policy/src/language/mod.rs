@@ -28,7 +28,7 @@ impl Policy {
     }
 }
 
-/// The result does not depend on the order of `sources`. Fails with at least one problem.
+/// The policy that `sources` make, in whatever order, or else at least one problem.
 pub fn compile(sources: &[Source]) -> Result<Compiled, Vec<Problem>> {
     const BROKEN: &str = "the built-in policy is valid and complete";
     let builtin = Source { name: BUILTIN_NAME.into(), bytes: BUILTIN_TEXT.into() };

@@ -19,7 +19,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Before a hook can refuse, the runtime has mounted, and may have leaked.
+    /// The plan for a refused container, whose runtime has mounted before a hook could refuse.
     pub(crate) fn for_refused(container: &Container) -> Self {
         let leaks =
             container.binds.iter().any(|bind| bind.propagation == Propagation::Bidirectional);

@@ -1,8 +1,8 @@
 //! Each thing that the hook can be told to do.
 
-use std::fmt;
 use std::path::PathBuf;
 
+use derive_more::Display;
 use serde::{Serialize, Serializer};
 
 use crate::binds::Bind;
@@ -10,7 +10,7 @@ use crate::model::Strategy;
 use crate::text::quoted;
 
 /// In the order in which they are carried out.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
 #[serde(tag = "action", rename_all = "kebab-case")]
 pub enum Step {
     RemoveLeaks(RemoveLeaks),
@@ -27,29 +27,34 @@ pub enum Step {
 }
 
 /// Note what a Bidirectional mount has copied to the host, and remove that at the end.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("remove leaked mounts")]
 pub struct RemoveLeaks;
 
 /// Check the binds whose source could change between the verdict and the runtime's mount.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("verify its binds")]
 pub struct Verify {
     #[serde(skip)]
     pub binds: Vec<Bind>,
 }
 
 /// Warn of a CSI volume that is not mounted.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("check its CSI volumes")]
 pub struct CheckVolumes;
 
 /// Give the container the unions that its pod has in its volumes.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("join its pod's unions")]
 pub struct JoinUnions {
     /// Whether the policy makes one of them an overlay.
     pub policy_mounts: bool,
 }
 
 /// Show the image's content at `path` together with a volume's.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("a union ({strategy}) of {} with {}", quoted(path), quoted(bind.host_path()))]
 pub struct Union {
     pub path: PathBuf,
     pub strategy: Strategy,
@@ -76,14 +81,16 @@ pub enum Demand {
 }
 
 /// Keep what is written at `path` in `directory`, below the node's collected logs.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("collect {} in {}", quoted(path), quoted(directory))]
 pub struct Collect {
     pub path: PathBuf,
     pub directory: PathBuf,
 }
 
 /// Let the container's user write a host file or directory.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("make {} writable", quoted(bind.host_path()))]
 pub struct MakeWritable {
     #[serde(rename = "path", serialize_with = "as_host_path")]
     pub bind: Bind,
@@ -93,11 +100,13 @@ pub struct MakeWritable {
 }
 
 /// Let the container mount FUSE.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("provide FUSE")]
 pub struct Fuse;
 
 /// Show the container the FUSE mounts that others have in the pod's emptyDirs.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("share its pod's FUSE mounts")]
 pub struct ShareFuse;
 
 fn as_host_path<S: Serializer>(bind: &Bind, output: S) -> Result<S::Ok, S::Error> {
@@ -141,29 +150,6 @@ impl Step {
             Self::Union(_) | Self::Collect(_) | Self::MakeWritable(_) | Self::Fuse(_) => true,
             Self::RemoveLeaks(_) | Self::Verify(_) | Self::CheckVolumes(_) => false,
             Self::JoinUnions(_) | Self::ShareFuse(_) => false,
-        }
-    }
-}
-
-impl fmt::Display for Step {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::RemoveLeaks(_) => write!(out, "remove leaked mounts"),
-            Self::Verify(_) => write!(out, "verify its binds"),
-            Self::CheckVolumes(_) => write!(out, "check its CSI volumes"),
-            Self::JoinUnions(_) => write!(out, "join its pod's unions"),
-            Self::Union(Union { path, strategy, bind, .. }) => {
-                let (path, volume) = (quoted(path), quoted(bind.host_path()));
-                write!(out, "a union ({strategy}) of {path} with {volume}")
-            }
-            Self::Collect(Collect { path, directory }) => {
-                write!(out, "collect {} in {}", quoted(path), quoted(directory))
-            }
-            Self::MakeWritable(MakeWritable { bind, .. }) => {
-                write!(out, "make {} writable", quoted(bind.host_path()))
-            }
-            Self::Fuse(_) => write!(out, "provide FUSE"),
-            Self::ShareFuse(_) => write!(out, "share its pod's FUSE mounts"),
         }
     }
 }

@@ -14,8 +14,8 @@ pub const RULE: Definition = Definition {
     check: Check::Grantable(check),
 };
 
-/// Such a container holds the node's ports and reaches its addresses by nature. If it has no grant
-/// for that, this rule says it all.
+/// Whether it has or may have the host's network, and with it the node's ports and addresses. If it
+/// has no grant for that, this rule says it all.
 pub fn has_host_network(container: &Container, allowance: &Allowance) -> bool {
     container.host_namespaces.contains(&HostNamespace::Network)
         || allowance.host_namespaces.contains(&HostNamespace::Network)

@@ -1,5 +1,5 @@
 use super::prelude::*;
-use crate::manifest::{Manifest, SELINUX_TYPES};
+use crate::manifest::SELINUX_TYPES;
 use crate::spec::Process;
 
 pub const RULE: Definition = Definition {
@@ -25,7 +25,10 @@ fn changes_label(own: &Process, exec: &Process) -> bool {
 }
 
 fn check(container: &Container, _: &Allowance) -> Option<String> {
-    let asked = container.manifest().map_or_else(|| in_spec(container), in_manifest);
+    let asked = match container.manifest() {
+        Some(it) => describe(it.selinux.unusual_parts(), it.unconfined_apparmor),
+        None => in_spec(container),
+    };
     (!asked.is_empty()).then(|| format!("it runs with {asked}: keep the engine's default"))
 }
 
@@ -39,10 +42,6 @@ fn in_spec(container: &Container) -> String {
         .filter(|(_, usual, name)| !label.is_empty() && !usual.contains(name))
         .map(|(part, _, name)| (part, name));
     describe(selinux, container.settings.apparmor && !container.process.has_apparmor_profile())
-}
-
-fn in_manifest(manifest: &Manifest) -> String {
-    describe(manifest.selinux.unusual_parts(), manifest.unconfined_apparmor)
 }
 
 fn describe<'a>(selinux: impl Iterator<Item = (&'a str, &'a str)>, unconfined: bool) -> String {
