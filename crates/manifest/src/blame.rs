@@ -19,8 +19,9 @@ fn at<T>(setting: Option<&Set<T>>) -> Option<Position> {
 pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Position {
     let Subject { pod, container } = subject;
     let around = container.map_or(&pod.place, |container| &container.place);
-    let missing =
-        |key: &str| Some(Position { line: around.line, field: format!("{}.{key}", around.field) });
+    let child =
+        |of: &Position, key| Position { line: of.line, field: format!("{}.{key}", of.field) };
+    let missing = |key| Some(child(around, key));
     let place = match rule {
         Rule::Privileged => container.and_then(|it| at(it.privileged.as_ref())),
         Rule::HostProcess => at(subject.effective(|it| &it.host_process)),
@@ -51,7 +52,7 @@ pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Position {
             let mounts = subject.mounts().map(|(mount, _)| mount);
             let propagating = mounts.filter(|it| it.value.propagation > Propagation::None);
             let widest = propagating.min_by_key(|it| std::cmp::Reverse(it.value.propagation));
-            at(widest).map(|it| Position { field: it.field + ".mountPropagation", ..it })
+            at(widest).map(|it| child(&it, "mountPropagation"))
         }
         Rule::Fuse => at(pod.annotations.get(annotations::FUSE)),
         Rule::VolumeTypes => at(pod.volumes.values().find(|volume| {
@@ -71,14 +72,11 @@ pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Position {
 fn host_path(subject: Subject, needs: &Allowance) -> Option<Position> {
     let is_needed = |path: &Path| needs.host_paths.iter().any(|it| Path::new(&it.path) == path);
     if subject.container.is_none() {
-        return at(subject
-            .unmounted_host_paths()
-            .find(|(_, it)| is_needed(&clean(it)))
-            .map(|it| it.0));
+        let mut unmounted = subject.unmounted_host_paths();
+        return at(unmounted.find(|(_, it)| is_needed(&clean(it))).map(|it| it.0));
     }
     at(subject.mounts().find_map(|(mount, volume)| {
-        volume.filter(|volume| {
-            matches!(&volume.value, Source::HostPath(it) if is_needed(&host_bind(it, &mount.value).requested))
-        })
+        let Source::HostPath(path) = &volume?.value else { return None };
+        volume.filter(|_| is_needed(&host_bind(path, &mount.value).requested))
     }))
 }

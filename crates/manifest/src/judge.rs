@@ -50,7 +50,7 @@ impl<'a> Judge<'a> {
 
     /// Whether its owner's judgement says all that this one does. An injected sidecar, a debug
     /// container or an older revision can make a pod differ.
-    pub fn repeats_its_owner(&self, own: &Judgement<'a>) -> bool {
+    pub fn repeats_its_owner(&self, own: &Judgement) -> bool {
         let owner =
             own.owner.and_then(|it| self.controllers.get(&[it.kind, &it.namespace, &it.name]));
         owner.map(|(owner, judged)| judged.get_or_init(|| self.judge(owner))).is_some_and(|owner| {

@@ -200,10 +200,7 @@ impl Container {
     fn read(container: &Field) -> Read<Self> {
         let context = container.get("securityContext")?;
         let capabilities = context.get("capabilities")?;
-        let mut drops_all = false;
-        for dropped in capabilities.get("drop")?.items()? {
-            drops_all |= dropped.text()? == "ALL";
-        }
+        let dropped = each(&capabilities.get("drop")?, |name| name.text())?;
         let mut host_ports = Vec::new();
         for port in container.get("ports")?.items()? {
             let port = port.get("hostPort")?.setting(Field::integer)?;
@@ -225,7 +222,7 @@ impl Container {
                 .get("procMount")?
                 .setting(|it| Ok(Some(it.text()? != "Default")))?,
             added: each(&capabilities.get("add")?, |name| name.text())?,
-            drops_all,
+            drops_all: dropped.iter().any(|name| name.value == "ALL"),
             host_ports,
             probe_hosts: probe_hosts(container)?,
             mounts: each(&mounts, Mount::read)?,

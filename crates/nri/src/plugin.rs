@@ -15,7 +15,7 @@ use mountwarden_node::paths::{
 };
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::runtime::Edits;
-use mountwarden_policy::judged::Judged;
+use mountwarden_policy::shim_note::ShimNote;
 use mountwarden_policy::spec::Spec;
 use mountwarden_policy::{Engine, Keyword, Settings, annotations};
 
@@ -145,7 +145,7 @@ impl Plugin {
         let spec = spec.filter(|_| edits).and_then(|json| Spec::parse(json.as_bytes()).ok());
         let mut hooks = Hooks {
             create_runtime: self.hook(&["create-runtime", "--engine", self.engine.word()], None),
-            poststop: self.hook(&["poststop"], spec.and_then(|it| Judged::of(&it).to_variable())),
+            poststop: self.hook(&["poststop"], spec.and_then(|it| ShimNote::of(&it).to_variable())),
         };
         hooks.poststop.retain(|_| needs_poststop || edits);
         Ok(Adjustment { annotations, hooks })

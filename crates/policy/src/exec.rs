@@ -14,8 +14,8 @@ pub fn decide_exec(container: Container, process: &Process, policy: &Policy) -> 
         selinux_label: inherit(&process.selinux_label, &own.selinux_label),
         ..process.clone()
     };
-    let added = &capabilities_of(&process) - &container.capabilities;
-    let exec = Container { process: &process, capabilities: added, ..container };
+    let capabilities = &capabilities_of(&process) - &container.capabilities;
+    let exec = Container { process: &process, capabilities, ..container };
     let policy = &policy.for_labels(exec.identity, exec.host).policy;
     let allowance = policy.allowance_for(exec.identity, exec.host.now());
     Decision::by_rules(&rules, &exec, policy, &allowance)

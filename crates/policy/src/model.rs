@@ -131,33 +131,25 @@ impl Grant {
 
 impl Allowance {
     pub fn absorb(&mut self, other: &Self) {
-        // Every field is named, so that a new one cannot be missed.
-        let Self {
-            mode,
-            profile,
-            propagation,
-            privileged,
-            capabilities,
-            host_namespaces,
-            host_paths,
-            devices,
-            sysctls,
-            fuse,
-            make_writable,
-            waive,
-        } = other;
-        self.mode = self.mode.max(*mode);
-        self.profile = self.profile.max(*profile);
-        self.propagation = self.propagation.max(*propagation);
-        self.privileged |= privileged;
-        self.fuse |= fuse;
-        self.capabilities.extend(capabilities.iter().cloned());
-        self.host_namespaces.extend(host_namespaces);
-        self.host_paths.extend(host_paths.iter().cloned());
-        self.devices.extend(devices.iter().cloned());
-        self.sysctls.extend(sysctls.iter().cloned());
-        self.make_writable.extend(make_writable.iter().cloned());
-        self.waive.extend(waive);
+        fn both<T: Ord + Clone>(mut own: BTreeSet<T>, other: &BTreeSet<T>) -> BTreeSet<T> {
+            own.extend(other.iter().cloned());
+            own
+        }
+        let own = std::mem::take(self);
+        *self = Self {
+            mode: own.mode.max(other.mode),
+            profile: own.profile.max(other.profile),
+            propagation: own.propagation.max(other.propagation),
+            privileged: own.privileged || other.privileged,
+            capabilities: both(own.capabilities, &other.capabilities),
+            host_namespaces: both(own.host_namespaces, &other.host_namespaces),
+            host_paths: both(own.host_paths, &other.host_paths),
+            devices: both(own.devices, &other.devices),
+            sysctls: both(own.sysctls, &other.sysctls),
+            fuse: own.fuse || other.fuse,
+            make_writable: both(own.make_writable, &other.make_writable),
+            waive: both(own.waive, &other.waive),
+        };
     }
 
     pub fn is_restricted(&self) -> bool {

@@ -252,6 +252,14 @@ impl<'a> Table<'a> {
         self.get(key).map(read).transpose()
     }
 
+    pub fn sourced<T>(
+        &self,
+        key: &str,
+        read: fn(Value<'a>) -> Read<T>,
+    ) -> Read<Option<Sourced<T>>> {
+        self.optional(key, |value| Ok(value.sourced(read(value)?)))
+    }
+
     pub fn or<T>(&self, key: &str, read: impl Fn(Value<'a>) -> Read<T>, default: T) -> Read<T> {
         self.get(key).map_or(Ok(default), read)
     }

@@ -21,7 +21,7 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let asked = self.rule.as_ref().map_or(Rule::ALL, std::slice::from_ref);
         for (index, &rule) in asked.iter().enumerate() {
-            let guide = rule.guide();
+            let guide = rule.definition();
             if self.json {
                 let grant = Some(guide.grant).filter(|grant| !grant.is_empty());
                 output::json_line(

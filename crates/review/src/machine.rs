@@ -6,7 +6,7 @@ use anyhow::Result;
 use mountwarden_policy::language::{Compiled, Problem};
 use mountwarden_policy::model::Allowance;
 use mountwarden_policy::rules::Violation;
-use mountwarden_policy::{Host, Identity, Policy, Settings};
+use mountwarden_policy::{Identity, NodeFacts, Policy, Settings};
 
 /// Who needs what.
 pub type Need = (Identity, Allowance);
@@ -29,7 +29,7 @@ pub trait Machine {
     fn settings_in_force(&self) -> (Settings, Option<String>);
 
     /// Its facts, for a spec that may be from another node or another day.
-    fn facts<'a>(&self, settings: &'a Settings) -> Box<dyn Host + 'a>;
+    fn facts(&self) -> Box<dyn NodeFacts>;
 
     /// Where mountwarden is installed.
     fn prefix(&self) -> PathBuf;

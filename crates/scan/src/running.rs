@@ -44,7 +44,7 @@ pub fn with_specs(settings: &Settings) -> Result<(Vec<Live>, bool)> {
 impl Live {
     /// Its verdict if it started now.
     pub fn judge(&self, policy: &Policy, settings: &Settings) -> Decision {
-        let facts = Facts::new(settings, Stage::Running(self.running.pid));
+        let facts = Facts::new(Stage::Running(self.running.pid));
         decide(
             &Container::new(self.bundle.request(Some(&self.running.id)), settings, &facts),
             policy,

@@ -181,7 +181,7 @@ fn drop_device(spec: &mut Spec, path: &Path) {
 impl Stopped {
     /// Its verdict if it started now, and what that had to leave out.
     pub fn judge(&self, policy: &Policy, settings: &Settings) -> (Decision, Vec<String>) {
-        let facts = Facts::new(settings, Stage::Stopped);
+        let facts = Facts::new(Stage::Stopped);
         let container = Container::new(self.bundle.request(Some(&self.id)), settings, &facts);
         let matters = !policy.allowance_on(&facts, container.identity).opens_whole_host();
         let blind_spots = lost_sub_paths(&container).filter(|_| matters).map(|volume| {
@@ -202,6 +202,6 @@ fn lost_sub_paths<'a>(container: &'a Container) -> impl Iterator<Item = &'a std:
         let volume =
             bind.source.strip_prefix(pod_dir.join("volume-subpaths")).ok()?.iter().next()?;
         let is_the_pods = children(pod_dir.join("volumes")).any(|it| it.join(volume).exists());
-        (!is_the_pods && container.host.stacked_at(&bind.source) == 0).then_some(volume)
+        (!is_the_pods && container.node()?.stacked_at(&bind.source) == 0).then_some(volume)
     })
 }

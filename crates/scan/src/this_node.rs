@@ -12,7 +12,7 @@ use mountwarden_node::config::settings_file;
 use mountwarden_node::facts::{self, Facts, Stage};
 use mountwarden_node::paths::{CONFIG_DIR, NODE_SETTINGS};
 use mountwarden_policy::language::{self, Compiled, Problem};
-use mountwarden_policy::{Host, Policy, Settings};
+use mountwarden_policy::{NodeFacts, Policy, Settings};
 use mountwarden_review::machine::{Machine, Need, Seen};
 
 use crate::containers::Scan;
@@ -44,8 +44,8 @@ impl Machine for ThisNode {
         (loaded.settings, loaded.stale)
     }
 
-    fn facts<'a>(&self, settings: &'a Settings) -> Box<dyn Host + 'a> {
-        Box::new(Facts::new(settings, Stage::Offline))
+    fn facts(&self) -> Box<dyn NodeFacts> {
+        Box::new(Facts::new(Stage::Offline))
     }
 
     fn prefix(&self) -> PathBuf {

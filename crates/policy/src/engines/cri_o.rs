@@ -37,10 +37,10 @@ fn own_bind(names: &[&str], asked: &Asked) -> Option<Own> {
     storage::own_bind(names, asked).or_else(of_this_spec)
 }
 
-/// Whether a pod's mount is an image volume: an overlay, which no pod can ask for, with no upper
-/// layer.
-pub fn is_image_volume(spec: &Spec, mount: &Mount) -> bool {
+/// Whether it is an image volume: an overlay with no upper layer. No pod can ask for an overlay.
+pub fn is_image_volume(spec: &Spec, mount: &Mount, is_in_a_pod: bool) -> bool {
     mount.kind == "overlay"
+        && is_in_a_pod
         && Engine::CriO.is_named_by(spec)
         && !mount.options.iter().any(|option| option.starts_with("upperdir="))
 }

@@ -12,7 +12,7 @@ use crate::model::{
 use crate::pattern::{NAMESPACE_PLACEHOLDER, dotted};
 use crate::reader::{Document, Read, Source, Table, Value};
 use crate::text::{listed, quoted};
-use crate::{Keyword, Rule, capability};
+use crate::{Rule, capability};
 
 pub const FILE_KEYS: &[&str] = &["version", "builtin", "defaults", "grant", "union"];
 pub const DEFAULTS_KEYS: &[&str] = &["mode", "profile", "propagation", "union_paths"];
@@ -43,27 +43,19 @@ impl File {
         let top = document.root().table(FILE_KEYS)?;
         top.check_version()?;
         let mut file = Self {
-            builtin: top.optional("builtin", sourced_flag)?,
+            builtin: top.sourced("builtin", Value::flag)?,
             grants: sections(&top, "grant", grant)?,
             unions: sections(&top, "union", union)?,
             ..Self::default()
         };
         if let Some(defaults) = top.optional("defaults", |value| value.table(DEFAULTS_KEYS))? {
-            file.mode = defaults.optional("mode", sourced_keyword)?;
-            file.profile = defaults.optional("profile", sourced_keyword)?;
-            file.propagation = defaults.optional("propagation", sourced_keyword)?;
-            file.union_paths = defaults.optional("union_paths", sourced_flag)?;
+            file.mode = defaults.sourced("mode", Value::keyword)?;
+            file.profile = defaults.sourced("profile", Value::keyword)?;
+            file.propagation = defaults.sourced("propagation", Value::keyword)?;
+            file.union_paths = defaults.sourced("union_paths", Value::flag)?;
         }
         Ok(file)
     }
-}
-
-fn sourced_flag(value: Value) -> Read<Sourced<bool>> {
-    Ok(value.sourced(value.flag()?))
-}
-
-fn sourced_keyword<K: Keyword>(value: Value) -> Read<Sourced<K>> {
-    Ok(value.sourced(value.keyword()?))
 }
 
 fn sections<T>(top: &Table, key: &str, read: fn(Value) -> Read<T>) -> Read<Vec<Sourced<T>>> {

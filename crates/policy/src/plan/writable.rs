@@ -11,12 +11,11 @@ pub(super) fn steps(
     warnings: &mut Vec<Warning>,
 ) -> Vec<Step> {
     let directories = allowance.host_paths.iter().filter(|open| open.make_writable);
-    let (namespace, host) = (container.identity.namespace(), container.host);
     let mut steps = Vec::new();
     for bind in container.binds.iter().filter(|bind| !bind.read_only) {
         let is_directory = match listed_log(container, allowance, bind) {
             Some(Ok(())) => false,
-            _ if is_beneath_any(bind.host_names(), directories.clone(), namespace, host) => true,
+            _ if is_beneath_any(container, directories.clone(), bind) => true,
             // Another grant, or audit mode, has let the bind through.
             Some(Err(unfit)) => {
                 warnings.push(format!("left as it is: {unfit}").into());

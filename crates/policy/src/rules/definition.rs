@@ -1,21 +1,16 @@
 //! The shape that every rule has.
 
-use serde::Serialize;
-
 use crate::Container;
 use crate::model::{Allowance, Profile};
 use crate::spec::Process;
 
-/// A rule. It serializes as the text that `mountwarden explain` shows.
-#[derive(Serialize)]
+/// A rule, with the texts that `mountwarden explain` shows.
 pub struct Definition {
     pub guards: &'static str,
     pub instead: &'static str,
     /// What a grant says to allow it. Empty if none can.
     pub grant: &'static str,
-    #[serde(skip)]
     pub reach: Reach,
-    #[serde(skip)]
     pub(super) check: Check,
 }
 

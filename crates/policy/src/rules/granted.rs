@@ -7,7 +7,10 @@ use crate::binds::{Bind, Class};
 use crate::model::{Allowance, HostPath};
 use crate::pattern::{beneath, clean, fits, for_namespace, names};
 use crate::text::quoted;
-use crate::{Container, Host, Rule, capability};
+use crate::{Container, Rule, capability};
+
+/// A function that follows only the links that no tenant can have made, such as `/var/run`.
+type SystemLinks<'a> = &'a dyn Fn(&Path) -> PathBuf;
 
 impl Allowance {
     /// Whether its profile, `privileged` or `waive` turns the whole rule off.
@@ -37,23 +40,23 @@ impl Allowance {
     }
 
     /// The patterns of `make_writable`, past the system's links.
-    fn logs(&self, namespace: Option<&str>, host: &dyn Host) -> Vec<PathBuf> {
+    fn logs(&self, namespace: Option<&str>, links: SystemLinks) -> Vec<PathBuf> {
         let patterns = self.make_writable.iter().filter_map(|it| for_namespace(it, namespace));
-        patterns.filter_map(|pattern| in_real_dir(&pattern, host)).collect()
+        patterns.filter_map(|pattern| in_real_dir(&pattern, links)).collect()
     }
 
     /// The part of these needs that `given` does not cover, with no path beneath another.
-    pub fn without(&self, given: &Self, namespace: Option<&str>, host: &dyn Host) -> Self {
+    pub fn without(&self, given: &Self, namespace: Option<&str>, links: SystemLinks) -> Self {
         let left = |rule, needs: &BTreeSet<String>, covers: &dyn Fn(&str) -> bool| {
             needs.iter().filter(|it| !given.lifts(rule) && !covers(it)).cloned().collect()
         };
-        let logs = given.logs(namespace, host);
+        let logs = given.logs(namespace, links);
         let lacks_path = |need: &&HostPath| {
             let path = PathBuf::from(&need.path);
             !given.lifts(Rule::HostPath)
                 && !self.opened(need.write).any(|it| it != *need && path.starts_with(&it.path))
                 && !logs.iter().any(|log| names(log, &path))
-                && !is_beneath_any(&[path], given.opened(need.write), namespace, host)
+                && !any_beneath(&[path], given.opened(need.write), namespace, links)
         };
         let shared = self.host_namespaces.difference(&given.host_namespaces);
         // Every key is named, so that a new one cannot be missed.
@@ -81,21 +84,31 @@ impl Allowance {
     }
 }
 
-/// Whether one of `paths` is at or beneath a granted one, as spelled or past the system's links.
+/// Whether a bind is of the host's files, at or beneath one of the granted paths.
 pub fn is_beneath_any<'a>(
+    container: &Container,
+    granted: impl Iterator<Item = &'a HostPath> + Clone,
+    bind: &Bind,
+) -> bool {
+    let links = &|path: &Path| container.host.follow_system_links(path);
+    any_beneath(bind.host_names(), granted, container.identity.namespace(), links)
+}
+
+/// Whether one of `paths` is at or beneath a granted one, as spelled or past the system's links.
+fn any_beneath<'a>(
     paths: &[PathBuf],
     granted: impl Iterator<Item = &'a HostPath> + Clone,
     namespace: Option<&str>,
-    host: &dyn Host,
+    links: SystemLinks,
 ) -> bool {
     let covers = |pattern: &Path| paths.iter().any(|path| beneath(pattern, path).is_some());
     let mut patterns = granted.filter_map(|open| for_namespace(&open.path, namespace));
     patterns.clone().any(|pattern| covers(&pattern))
-        || !paths.is_empty() && patterns.any(|it| covers(&clean(host.follow_system_links(&it))))
+        || !paths.is_empty() && patterns.any(|it| covers(&clean(links(&it))))
 }
 
-fn in_real_dir(file: &Path, host: &dyn Host) -> Option<PathBuf> {
-    Some(host.follow_system_links(file.parent()?).join(file.file_name()?))
+fn in_real_dir(file: &Path, links: SystemLinks) -> Option<PathBuf> {
+    Some(links(file.parent()?).join(file.file_name()?))
 }
 
 /// Whether `make_writable` can take the file that a bind asks for, even by way of a symlink.
@@ -108,14 +121,14 @@ pub fn listed_log(
     if bind.class != Class::HostPath {
         return None;
     }
-    let host = container.host;
-    let logs = allowance.logs(container.identity.namespace(), host);
+    let links = &|path: &Path| container.host.follow_system_links(path);
+    let logs = allowance.logs(container.identity.namespace(), links);
     let log = logs.iter().any(|log| names(log, &bind.source)).then(|| bind.source.clone());
     let log = log.or_else(|| {
         logs.into_iter().find_map(|log| {
-            let requested = in_real_dir(&bind.requested, host).filter(|path| names(&log, path));
+            let requested = in_real_dir(&bind.requested, links).filter(|path| names(&log, path));
             // containerd follows a symlink before we see the spec.
-            requested.or_else(|| (host.resolve(&log) == bind.source).then_some(log))
+            requested.or_else(|| (container.host.resolve(&log) == bind.source).then_some(log))
         })
     })?;
     match container.node().and_then(|node| node.unfit_log(&log)) {

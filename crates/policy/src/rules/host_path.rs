@@ -36,8 +36,10 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     }
     let (mut asked, mut needs) = (Vec::new(), Allowance::default());
     let (mut advice, evidence) = (BTreeSet::new(), container.evidence());
-    for bind in container.binds.iter().filter(|bind| !is_own_or_granted(container, allowance, bind))
-    {
+    let is_own =
+        |bind: &Bind| matches!(bind.class, Class::Volume(_) | Class::Provided | Class::InImage);
+    let is_granted = |it: &Bind| is_beneath_any(container, allowance.opened(!it.read_only), it);
+    for bind in container.binds.iter().filter(|bind| !is_own(bind) && !is_granted(bind)) {
         let log = listed_log(container, allowance, bind);
         if log == Some(Ok(())) || evidence.is_some_and(|it| it.vouches_for_bind(bind)) {
             continue;
@@ -120,15 +122,9 @@ fn describe(container: &Container, bind: &Bind, path: &Path) -> String {
     format!("{} {access}{hint}", quoted(path))
 }
 
-fn is_own_or_granted(container: &Container, allowance: &Allowance, bind: &Bind) -> bool {
-    let (granted, namespace) = (allowance.opened(!bind.read_only), container.identity.namespace());
-    matches!(bind.class, Class::Volume(_) | Class::Provided | Class::InImage)
-        || is_beneath_any(bind.host_names(), granted, namespace, container.host)
-}
-
 fn reaches_host(container: &Container, mount: &Mount) -> bool {
     !mount.is_bind()
         && !SELF_CONTAINED.contains(&mount.kind.as_str())
-        && !(container.identity.pod().is_some() && is_image_volume(container.spec, mount))
+        && !is_image_volume(container.spec, mount, container.identity.pod().is_some())
         && !container.evidence().is_some_and(|it| it.vouches_for_file_system(mount))
 }

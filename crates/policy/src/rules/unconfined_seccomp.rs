@@ -15,7 +15,7 @@ fn check(container: &Container, allowance: &Allowance) -> Option<String> {
     let is_for_seccomp_to_judge = allowance.is_restricted()
         && !container.identity.is_sandbox()
         && !container.spec.has_seccomp();
-    // Add-ons that turn AppArmor off turn seccomp off with it, and a node asks only for that waiver.
+    // Add-ons turn seccomp off together with AppArmor, and a node asks only for that waiver.
     let is_waived =
         [Rule::Seccomp, Rule::SecurityModule].iter().any(|it| allowance.waive.contains(it));
     (container.manifest()?.unconfined_seccomp && !is_for_seccomp_to_judge && !is_waived)

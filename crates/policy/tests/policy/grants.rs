@@ -1,8 +1,10 @@
 //! Whom a grant matches, for how long, and what audit mode changes.
 
+use std::path::Path;
+
 use mountwarden_policy::Rule::{Capabilities, HostNamespaces};
-use mountwarden_policy::Verdict;
 use mountwarden_policy::model::Allowance;
+use mountwarden_policy::{Host, Verdict};
 
 use crate::fixture::*;
 
@@ -104,7 +106,8 @@ fn a_grant_leaves_a_need_exactly_where_the_rules_still_refuse() {
     ] {
         let text = format!("{defaults}{}", grant(allows));
         let given = policy(&text).allowance_for(&case.identity(), NOW);
-        let rest = case.under(defaults).needs().without(&given, Some("shop"), &case.host);
+        let links = |path: &Path| case.host.follow_system_links(path);
+        let rest = case.under(defaults).needs().without(&given, Some("shop"), &links);
         assert_eq!(rest, case.under(&text).needs(), "{allows}");
         assert_eq!(rest == Allowance::default(), is_covered, "{allows}");
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_manifest::{Judge, Judgement, Note, Place};
+use mountwarden_manifest::{Judge, Judgement, Note, Position};
 use mountwarden_policy::language::writer;
 use mountwarden_policy::model::Allowance;
 use mountwarden_policy::plan::Step;
@@ -75,21 +75,24 @@ impl Report for Json {
 impl<'a> Line<'a> {
     fn of(judgement: &'a Judgement) -> Self {
         let Judgement { workload, owner, verdict, findings, warnings, depends, plan } = judgement;
-        let entry = |rule, message, container, place: &'a Place, needs: Option<&Allowance>| Entry {
-            rule,
-            message,
-            file: &workload.file,
-            line: place.line,
-            container,
-            field: &place.field,
-            instead: None,
-            grant: needs.and_then(|it| judgement.grant(container, it)).map(|it| writer::grant(&it)),
-        };
+        let entry =
+            |rule, message, container, place: &'a Position, needs: Option<&Allowance>| Entry {
+                rule,
+                message,
+                file: &workload.file,
+                line: place.line,
+                container,
+                field: &place.field,
+                instead: None,
+                grant: needs
+                    .and_then(|it| judgement.grant(container, it))
+                    .map(|it| writer::grant(&it)),
+            };
         let note = |it: &'a Note| entry(it.rule, &*it.message, it.container, &it.place, None);
         let violations = findings.iter().map(|it| {
             let (rule, needs) = (it.violation.rule, Some(&it.violation.needs));
             let entry = entry(Some(rule), &it.violation.message, it.container, &it.place, needs);
-            Entry { instead: Some(rule.guide().instead), ..entry }
+            Entry { instead: Some(rule.definition().instead), ..entry }
         });
         Self {
             spec: &workload.file,

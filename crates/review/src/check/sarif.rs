@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_manifest::{Judge, Judgement, Note, Place};
+use mountwarden_manifest::{Judge, Judgement, Note, Position};
 use mountwarden_policy::language::writer;
 use mountwarden_policy::model::Allowance;
 use mountwarden_policy::text::{printable, quoted};
@@ -84,7 +84,7 @@ fn uri(path: &Path) -> String {
 fn rules() -> impl Iterator<Item = Value> {
     let general = json!({"id": GENERAL, "shortDescription": message("A remark on no one rule")});
     let described = Rule::ALL.iter().map(|rule| {
-        let guide = rule.guide();
+        let guide = rule.definition();
         json!({
             "id": rule,
             "shortDescription": message(&format!("The rule {rule}")),
@@ -114,7 +114,7 @@ impl Report for Sarif {
         let workload = judgement.workload;
         let file = Path::new(&*workload.file);
         let text = |container: Option<&str>,
-                    place: &Place,
+                    place: &Position,
                     message: &str,
                     needs: Option<&Allowance>| {
             let who = container.map(|name| format!(", container {}", quoted(name)));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, paint};
-use mountwarden_manifest::{Judge, Judgement, Note, Place};
+use mountwarden_manifest::{Judge, Judgement, Note, Position};
 use mountwarden_policy::language::writer;
 use mountwarden_policy::model::Allowance;
 use mountwarden_policy::text::{printable, quoted};
@@ -53,7 +53,7 @@ impl Report for Text {
             self.repeats += 1;
             return Ok(());
         }
-        let at = |container: Option<&str>, Place { line, field }: &Place| {
+        let at = |container: Option<&str>, Position { line, field }: &Position| {
             let container = container.map(|name| format!("container {}, ", quoted(name)));
             format!("  at {}:{line}: {}{field}", workload.file, container.unwrap_or_default())
         };

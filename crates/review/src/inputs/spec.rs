@@ -30,7 +30,7 @@ impl Spec {
     }
 
     pub fn judge(&self, machine: &dyn Machine, policy: &Policy, settings: &Settings) -> Decision {
-        let facts = machine.facts(settings);
+        let facts = machine.facts();
         let id = self.id.as_deref().or_else(|| id_in_path(&self.bundle.dir));
         decide(&Container::new(self.bundle.request(id), settings, &*facts), policy)
     }

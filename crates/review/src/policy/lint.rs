@@ -11,7 +11,7 @@ use mountwarden_policy::model::{
 };
 use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, beneath, clean, names};
 use mountwarden_policy::text::{listed, quoted};
-use mountwarden_policy::{Host, Policy, Settings, capability};
+use mountwarden_policy::{Host, Policy, capability};
 use serde_json::json;
 
 use super::Choice;
@@ -94,8 +94,7 @@ impl Args {
 }
 
 fn review(machine: &dyn Machine, policy: &Policy) -> Vec<Problem> {
-    let settings = Settings::default();
-    let host = machine.facts(&settings);
+    let host = machine.facts();
     let prefix = machine.prefix();
     let prefix = prefix.to_string_lossy();
     let own = policy.grants.iter().filter(|grant| grant.origin.file != BUILTIN_NAME);

@@ -83,7 +83,7 @@ fn compile(new: &Files) -> Result<Policy, Vec<Problem>> {
 /// The containers that `policy` would newly refuse. `known` stood in the way of an earlier offer.
 fn obstacles(policy: &Policy, known: &[Obstacle]) -> Result<Vec<Obstacle>> {
     let settings = settings_file::load().settings;
-    let facts = Facts::new(&settings, Stage::Stopped);
+    let facts = Facts::new(Stage::Stopped);
     let all = Scan::of_node(policy, &settings, None)?.all;
     if known.is_empty() && !all.iter().any(Scanned::is_denied) {
         return Ok(Vec::new());

@@ -11,11 +11,12 @@ use anyhow::{Context, Result, ensure};
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_files::{read_past, read_regular};
 use mountwarden_policy::language::{self, BUILTIN_NAME, MAX_FILE_BYTES, Source, writer};
+use mountwarden_policy::manifest::follow_system_links;
 use mountwarden_policy::model::{Allowance, Grant, HostPath, Match, Sourced};
-use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, beneath, fits, for_namespace};
+use mountwarden_policy::pattern::NAMESPACE_PLACEHOLDER;
 use mountwarden_policy::rules::Violation;
 use mountwarden_policy::text::printable;
-use mountwarden_policy::{Identity, Policy, Settings, capability};
+use mountwarden_policy::{Identity, Policy};
 use mountwarden_sources::policy_files::Invalid;
 use serde_json::json;
 
@@ -151,7 +152,7 @@ fn grants_in(path: &Path) -> Result<Vec<Sourced<Grant>>> {
     Ok(grants)
 }
 
-/// An entry says what the policy lacked at that time, and has no uid.
+/// What is left of a journal entry's need. It says what the policy lacked then, and has no uid.
 fn still_needed(
     machine: &dyn Machine,
     (mut identity, allows): Need,
@@ -163,9 +164,9 @@ fn still_needed(
         let same = known.find(|it| (&it.namespace, &it.name) == (&pod.namespace, &pod.name));
         pod.uid = same.and_then(|same| same.uid.clone());
     }
-    let settings = Settings::default();
-    let granted = policy.allowance_on(&*machine.facts(&settings), &identity);
-    let rest = without(&allows, &granted, identity.namespace());
+    let host = machine.facts();
+    let granted = policy.allowance_on(&*host, &identity);
+    let rest = allows.without(&granted, identity.namespace(), &|it| host.follow_system_links(it));
     (rest != Allowance::default() || rest == allows).then_some((identity, rest))
 }
 
@@ -204,7 +205,8 @@ impl Suggestion {
             // A sandbox's grant names no container, and so serves the whole pod.
             let whole_pod = Match { container: BTreeSet::new(), ..matches.clone() };
             let given = by_match.get(&whole_pod).filter(|_| whole_pod != *matches);
-            let allows = without(allows, &given.cloned().unwrap_or_default(), None);
+            let allows =
+                allows.without(&given.cloned().unwrap_or_default(), None, &follow_system_links);
             let is_its_own = |it: &&mut Grant| it.matches == *matches && it.expires.is_none();
             if let Some(earlier) = grants.iter_mut().find(is_its_own) {
                 earlier.allows.absorb(&allows);
@@ -261,34 +263,6 @@ fn reads_back(grant: &Grant) -> bool {
     let source = Source { name: String::new(), bytes: writer::grant(grant).into() };
     let compiled = language::compile(&[source]);
     compiled.is_ok_and(|read| read.policy.grants.iter().any(|back| back.value == *grant))
-}
-
-/// What `given` does not cover.
-fn without(allows: &Allowance, given: &Allowance, namespace: Option<&str>) -> Allowance {
-    let mut rest = allows.clone();
-    rest.propagation = rest.propagation.filter(|&needed| Some(needed) > given.propagation);
-    if given.is_unrestricted() {
-        return Allowance { propagation: rest.propagation, ..Allowance::default() };
-    }
-    let below = |pattern: &str, path: &str| {
-        for_namespace(pattern, namespace).is_some_and(|it| beneath(&it, path.as_ref()).is_some())
-    };
-    rest.host_paths.retain(|open| {
-        let covers = |other: &HostPath| other.write >= open.write && below(&other.path, &open.path);
-        let others = allows.host_paths.iter().filter(|other| *other != open);
-        !given.host_paths.iter().chain(others).any(covers)
-            && !given.make_writable.iter().any(|log| below(log, &open.path))
-    });
-    let has_all = given.privileged || given.capabilities.contains(capability::ALL);
-    rest.capabilities.retain(|name| !has_all && !given.capabilities.contains(name));
-    rest.devices
-        .retain(|path| !given.privileged && !given.devices.iter().any(|it| below(it, path)));
-    rest.sysctls.retain(|name| !given.sysctls.iter().any(|pattern| fits(pattern, name)));
-    rest.host_namespaces = &rest.host_namespaces - &given.host_namespaces;
-    rest.waive = &rest.waive - &given.waive;
-    rest.privileged &= !given.privileged;
-    rest.fuse &= !given.fuse;
-    rest
 }
 
 fn free_name(matches: &Match, taken: &mut BTreeSet<String>) -> String {
