@@ -22,12 +22,9 @@ pub fn classify(
     request: Request,
     host: &dyn NodeFacts,
 ) -> Vec<String> {
-    let dirs_of = |engine| EngineDirs {
-        engine,
-        request,
-        host,
-        linked: OnceCell::new(),
-        resolved: OnceCell::new(),
+    let dirs_of = |engine| {
+        let (linked, resolved) = Default::default();
+        EngineDirs { engine, request, host, linked, resolved }
     };
     let engines = Vec::from_iter(Engine::of_bundle(request.bundle).into_iter().map(dirs_of));
     let mut candidates = Vec::new();

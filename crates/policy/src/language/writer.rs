@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::{Value, json};
+
+use super::file::GRANT_KEYS;
 use crate::Keyword;
-use crate::model::{Allowance, Grant, HostPath, Match, Union, timestamp};
+use crate::model::{Allowance, Grant, Match, Union, timestamp};
 
 /// A TOML string in printable ASCII, so that it is also safe on a terminal.
 pub fn string(text: &str) -> String {
@@ -20,68 +23,42 @@ fn array(items: impl Iterator<Item = String>) -> Option<String> {
     (!items.is_empty()).then(|| format!("[{}]", items.join(", ")))
 }
 
-fn strings(texts: &BTreeSet<String>) -> Option<String> {
-    array(texts.iter().map(|text| string(text)))
-}
-
-fn word(keyword: impl Keyword) -> String {
-    string(keyword.word())
-}
-
 fn flag(set: bool) -> Option<String> {
     set.then(|| "true".into())
 }
 
-fn assignments<const N: usize>(values: [(&str, Option<String>); N]) -> Vec<String> {
+fn assignments<'a>(values: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Vec<String> {
     values.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}", value?))).collect()
 }
 
-/// One `key = value` for each thing that it adds.
+/// The TOML for one of an allowance's values, unless it adds nothing.
+fn value(json: &Value) -> Option<String> {
+    match json {
+        Value::Null => None,
+        Value::Bool(set) => flag(*set),
+        Value::Number(number) => Some(number.to_string()),
+        Value::String(text) => Some(string(text)),
+        Value::Array(items) => array(items.iter().filter_map(value)),
+        Value::Object(_) => {
+            // Only a host path is a table, and its `make_writable` implies `write`.
+            let access = if json["make_writable"] == true { "make_writable" } else { "write" };
+            let parts = assignments(["path", access].map(|key| (key, value(&json[key]))));
+            Some(format!("{{ {} }}", parts.join(", ")))
+        }
+    }
+}
+
+/// One `key = value` for each thing that it adds, in the order of the parser's keys.
 pub fn allowance(allows: &Allowance) -> Vec<String> {
-    // Every field is named, here and below, so that a new one cannot be missed.
-    let Allowance {
-        mode,
-        profile,
-        propagation,
-        privileged,
-        capabilities,
-        host_namespaces,
-        host_paths,
-        devices,
-        sysctls,
-        fuse,
-        make_writable,
-        waive,
-    } = allows;
-    let host_paths = host_paths.iter().map(|HostPath { path, write, make_writable }| {
-        let access = match (make_writable, write) {
-            (true, _) => ", make_writable = true",
-            (false, true) => ", write = true",
-            (false, false) => "",
-        };
-        format!("{{ path = {}{access} }}", string(path))
-    });
-    assignments([
-        ("mode", mode.map(word)),
-        ("profile", profile.map(word)),
-        ("propagation", propagation.map(word)),
-        ("privileged", flag(*privileged)),
-        ("capabilities", strings(capabilities)),
-        ("host_namespaces", array(host_namespaces.iter().copied().map(word))),
-        ("host_paths", array(host_paths)),
-        ("devices", strings(devices)),
-        ("sysctls", strings(sysctls)),
-        ("fuse", flag(*fuse)),
-        ("make_writable", strings(make_writable)),
-        ("waive", array(waive.iter().copied().map(word))),
-    ])
+    let allows = json!(allows);
+    assignments(GRANT_KEYS.iter().map(|&key| (key, value(&allows[key]))))
 }
 
 pub fn selector(matches: &Match) -> String {
     let Match { standalone, namespace, namespace_labels, pod, container, image } = matches;
     let patterns = |set: &BTreeSet<String>| match set.first() {
         Some(only) if set.len() == 1 => Some(string(only)),
-        _ => strings(set),
+        _ => array(set.iter().map(|text| string(text))),
     };
     let label =
         |(key, values): (&String, _)| Some(format!("{} = {}", string(key), patterns(values)?));
@@ -111,7 +88,7 @@ pub fn union(Union { path, matches, strategy, collect }: &Union) -> String {
     let lines = assignments([
         ("path", Some(string(&path.to_string_lossy()))),
         ("match", matches.as_ref().map(selector)),
-        ("strategy", Some(word(*strategy))),
+        ("strategy", Some(string(strategy.word()))),
         ("collect", flag(*collect)),
     ]);
     format!("[[union]]\n{}\n", lines.join("\n"))
