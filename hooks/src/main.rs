@@ -79,7 +79,8 @@ fn create_runtime(options: &Options) -> Result<(), Refused> {
 /// Warns where FUSE needs a seccomp profile under AppArmor, which only the shim can add.
 fn warn_of_missing_seccomp(judged: &Judged) {
     let is_confined = judged.container.process.has_apparmor_profile();
-    if !judged.behind_shim && is_confined && fuse::seccomp_profile(judged).is_some() {
+    if !judged.behind_shim && is_confined && fuse::seccomp_profile(&judged.decision.plan).is_some()
+    {
         let message = "under AppArmor, its FUSE daemon will get \"Permission denied\": \
                        set its seccompProfile to RuntimeDefault";
         judged.subject().log_for(Some(Rule::Fuse), Event::WARNED, message);

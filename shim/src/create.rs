@@ -74,6 +74,6 @@ fn edit_spec(judged: &Judged, runtime_edits: Edits) -> Result<()> {
         edit.set_create_hook(&hook, other_config)?;
     }
     edit.set_poststop_hook(&hook)?;
-    fuse::seccomp_profile(judged).map_or(Ok(()), |profile| edit.set_seccomp(&profile))?;
+    fuse::seccomp_profile(&decision.plan).map_or(Ok(()), |profile| edit.set_seccomp(&profile))?;
     edit.save()
 }

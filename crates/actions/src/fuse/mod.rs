@@ -15,13 +15,12 @@ use anyhow::{Context, Result};
 use mountwarden_linux::tree;
 use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::Record;
-use mountwarden_policy::plan::{Fuse, ShareFuse, Step};
+use mountwarden_policy::plan::{Fuse, Plan, ShareFuse, Step};
 use mountwarden_policy::spec::FUSE_PROFILE_CALLS;
 use mountwarden_policy::text::quoted;
 use serde_json::{Value, json};
 
 use crate::action::Action;
-use crate::admission::Judged;
 use crate::start::Start;
 
 impl Action for Fuse {
@@ -55,9 +54,8 @@ impl Action for ShareFuse {
 ///
 /// libfuse turns to `fusermount` only after EPERM, and AppArmor answers with EACCES. seccomp
 /// answers first. The container could not have mounted anyway.
-pub fn seccomp_profile(Judged { container, decision, .. }: &Judged) -> Option<Value> {
-    let gets_fuse = decision.plan.steps.iter().any(|step| matches!(step, Step::Fuse(_)));
-    if !gets_fuse || container.spec.has_seccomp() || container.capabilities.contains("SYS_ADMIN") {
+pub fn seccomp_profile(plan: &Plan) -> Option<Value> {
+    if !plan.steps.iter().any(|step| matches!(step, Step::Fuse(Fuse { needs_seccomp: true }))) {
         return None;
     }
     const EPERM: u32 = 1;

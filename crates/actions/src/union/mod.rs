@@ -25,7 +25,7 @@ use mountwarden_node::report::journal::Event;
 use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::Record;
 use mountwarden_policy::annotations::UNION_PATHS;
-use mountwarden_policy::binds::{Bind, Class, VolumeKind};
+use mountwarden_policy::binds::{Bind, Class};
 use mountwarden_policy::model::Strategy;
 use mountwarden_policy::plan::{Demand, JoinUnions, Union};
 use mountwarden_policy::text::quoted;
@@ -129,10 +129,9 @@ fn make(start: &mut Start, union: &Union) -> Result<()> {
         };
     }
     let seeded = seed::into_volume(start, union, &content)?;
-    let may_overlay = *strategy == Strategy::Auto && bind.volume(VolumeKind::EmptyDir).is_some();
     match seeded {
         // A reader that has the bare directory of an earlier overlay loses nothing by the next.
-        Seeded::TooLarge(limit) if may_overlay || was_overlaid => {
+        Seeded::TooLarge(limit) if union.may_overlay || was_overlaid => {
             ensure_no_one_is_bare(start, bind, !was_overlaid)
                 .and_then(|()| overlay::on_volume(start, union, &content))
                 .with_context(|| format!("{limit}, and no union mount is possible"))

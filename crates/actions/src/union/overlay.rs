@@ -127,13 +127,16 @@ pub fn make(
     flags: Flags,
 ) -> Result<OwnedFd> {
     let ownership = Ownership::of(start, union, layers.upper)?;
+    let is_quick = union.is_some_and(|union| union.searches_quickly);
     // Kernels differ in what they id-map, and in what they take as a layer. Only a try tells.
-    if let Ok(Some(lower)) = users_layer::id_mapped(start, layers.lower, &ownership)
-        && let Ok(overlay) = mount(start, &Layers { lower: &lower, ..*layers }, &ownership, flags)
+    if is_quick
+        && let Ok(Some(lower)) = users_layer::id_mapped(layers.lower, &ownership)
+        && let Ok(overlay) =
+            mount(start, &Layers { lower: &lower, ..*layers }, &ownership, flags, is_quick)
     {
         return Ok(overlay);
     }
-    mount(start, layers, &ownership, flags)
+    mount(start, layers, &ownership, flags, is_quick)
 }
 
 fn mount(
@@ -141,12 +144,13 @@ fn mount(
     layers: &Layers,
     ownership: &Ownership,
     flags: Flags,
+    is_quick: bool,
 ) -> Result<OwnedFd> {
     let (work, _) = make_work_dir(start, layers.work_parent)?;
     let mut copies = None;
     if !ownership.keeps_images_owners() {
         let (layer, path) = make_work_dir(start, layers.work_parent)?;
-        users_layer::fill(start, layers.lower, ownership, &layer, &path)
+        users_layer::fill(start, layers.lower, ownership, &layer, &path, is_quick)
             .context("giving the image's files to its user")?;
         copies = Some(layer);
     }

@@ -12,7 +12,6 @@ use mountwarden_linux::fd::{self, HANDLE};
 use mountwarden_linux::mounts;
 use mountwarden_linux::tree::{self, MAX_DEPTH};
 use mountwarden_node::report::journal::Event;
-use mountwarden_policy::annotations::UNION_PATHS;
 use rustix::fs::{FileType, Stat};
 
 use super::account::Account;
@@ -40,14 +39,9 @@ const ENTRY_COST: u64 = 32 << 10;
 const FEW: usize = 16;
 const WORTH_MAPPING: u64 = FEW as u64 * ENTRY_COST;
 
-/// A quick search can miss a file. Only a pod that has asked for unions of any size takes that risk.
-fn is_quick(start: &Start) -> bool {
-    start.container.annotation(UNION_PATHS).is_some()
-}
-
 /// The image's directory, with the user in place of the owner whose files would cost most to copy.
-pub fn id_mapped(start: &Start, image: &OwnedFd, ownership: &Ownership) -> Result<Option<OwnedFd>> {
-    let Some((user, fs_group)) = ownership.ids_for_mapping().filter(|_| is_quick(start)) else {
+pub fn id_mapped(image: &OwnedFd, ownership: &Ownership) -> Result<Option<OwnedFd>> {
+    let Some((user, fs_group)) = ownership.ids_for_mapping() else {
         return Ok(None);
     };
     let mut costs = BTreeMap::<_, u64>::new();
@@ -72,12 +66,13 @@ pub fn fill(
     ownership: &Ownership,
     layer: &OwnedFd,
     path: &Path,
+    is_quick: bool,
 ) -> Result<()> {
     let mut account = Account::open(start, path);
     account.is_layer = true;
     let (mut budget, mut users_own) = (account.budget(), Vec::new());
     let mut copier = Copier::new(image, layer, ownership, &budget);
-    search(image, if is_quick(start) { QUICK } else { THOROUGH }, |path, stat| {
+    search(image, if is_quick { QUICK } else { THOROUGH }, |path, stat| {
         let is_needed = is_plain(stat) && !ownership.is_users_already(stat) && !budget.is_spent();
         if is_needed && budget.take(path, stat) {
             copier.copy(path)?;
@@ -86,7 +81,7 @@ pub fn fill(
         }
         Ok(is_needed)
     })?;
-    if !budget.is_spent() && (users_own.len() <= FEW || !is_quick(start)) {
+    if !budget.is_spent() && (users_own.len() <= FEW || !is_quick) {
         users_own.iter().try_for_each(|dir| copier.copy(dir))?;
     }
     copier.finish()?;

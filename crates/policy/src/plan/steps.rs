@@ -68,6 +68,12 @@ pub struct Union {
     /// Whether a mode with no rights for the group or others stays so.
     #[serde(skip)]
     pub keeps_private: bool,
+    /// Whether content that is too large to copy gets an overlay.
+    #[serde(skip)]
+    pub may_overlay: bool,
+    /// Whether an overlay may miss a file that its user cannot write, to cost the same at any size.
+    #[serde(skip)]
+    pub searches_quickly: bool,
 }
 
 /// Who wants a union.
@@ -102,7 +108,11 @@ pub struct MakeWritable {
 /// Let the container mount FUSE.
 #[derive(Clone, Debug, Display, Serialize)]
 #[display("provide FUSE")]
-pub struct Fuse;
+pub struct Fuse {
+    /// Whether it lacks the seccomp profile that makes libfuse turn to `fusermount` under AppArmor.
+    #[serde(skip)]
+    pub needs_seccomp: bool,
+}
 
 /// Show the container the FUSE mounts that others have in the pod's emptyDirs.
 #[derive(Clone, Debug, Display, Serialize)]

@@ -65,12 +65,21 @@ pub(super) fn steps(
     let union = |bind: &Bind, strategy, demand, is_listed: bool| {
         let (path, strategy) = (bind.destination.clone(), asked.unwrap_or(strategy));
         let is_logs = has_logs && path == Path::new(LOG_DIR);
+        let is_own = bind.volume(VolumeKind::EmptyDir).is_some();
         let refills = match strategy {
-            Strategy::Auto => is_logs || bind.volume(VolumeKind::EmptyDir).is_none(),
+            Strategy::Auto => is_logs || !is_own,
             named => named == Strategy::Seed,
         };
-        let keeps_private = is_listed && !is_logs;
-        Step::Union(Union { path, strategy, bind: bind.clone(), demand, refills, keeps_private })
+        Step::Union(Union {
+            path,
+            strategy,
+            bind: bind.clone(),
+            demand,
+            refills,
+            keeps_private: is_listed && !is_logs,
+            may_overlay: strategy == Strategy::Auto && is_own,
+            searches_quickly: is_listed,
+        })
     };
     for (real_path, &(bind, is_named)) in &choice.binds {
         let by_policy = chosen.remove(&*bind.destination).map(|(_, strategy, _)| strategy);
