@@ -116,7 +116,7 @@ impl View {
         has_user_namespace: bool,
     ) -> Result<()> {
         let MountNamespace { namespace, top, .. } = &self.mount_ns;
-        let ours = ProcDir::own()?.open_entry("ns/user", HANDLE)?;
+        let ours = std::fs::File::open("/proc/self/ns/user")?;
         let owner = sys::owner_of_namespace(namespace.as_fd())?;
         let is_runtimes = fd::is_same_file(&owner, &ours)?
             || has_user_namespace

@@ -29,10 +29,6 @@ impl ProcDir {
         Ok(Self(File::open(format!("/proc/{pid}"))?.into()))
     }
 
-    pub fn own() -> io::Result<Self> {
-        Ok(Self(File::open("/proc/self")?.into()))
-    }
-
     pub fn open_entry(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
         Ok(rustix::fs::openat(&self.0, name, flags | OFlags::CLOEXEC, Mode::empty())?)
     }
