@@ -1,5 +1,7 @@
 //! Threads for work that a tenant could stall.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use mountwarden_node::report::journal::{Event, Subject};
 
 /// Returns whether the thread started. One that did not is logged.
@@ -10,4 +12,8 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {
             Subject::default().log(Event::WARNED, format!("cannot start a thread: {error}"))
         })
         .is_ok()
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

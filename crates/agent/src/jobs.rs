@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -11,7 +11,7 @@ use mountwarden_actions::collect::prune;
 use mountwarden_actions::fuse::{share, stuck};
 use mountwarden_actions::heal::{Attempt, Healer, Task, may_pass};
 use mountwarden_actions::plan;
-use mountwarden_actions::threads::spawn;
+use mountwarden_actions::threads::{lock, spawn};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::record::{Key, Record};
 use mountwarden_node::state::{self, LockedPod};
@@ -90,15 +90,11 @@ impl Queue {
 
     /// A job that is waiting already is not queued twice. One that is running runs again.
     pub fn push(&self, job: Job) {
-        let (mut jobs, now) = (self.lock(), Instant::now());
+        let (mut jobs, now) = (lock(&self.jobs), Instant::now());
         let progress = jobs.entry(job).or_default();
         progress.due = Some(progress.due.map_or(now, |due| due.min(now)));
         progress.pause = Duration::ZERO;
         self.changed.notify_one();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Job, Progress>> {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn dispatch(self: Arc<Self>) {
@@ -119,7 +115,7 @@ impl Queue {
 
     /// Waits until a job is due, and counts it as running.
     fn next(&self) -> Job {
-        let mut jobs = self.lock();
+        let mut jobs = lock(&self.jobs);
         loop {
             let now = Instant::now();
             let with_room = jobs.iter_mut().filter(|(job, it)| it.running < job.most_at_once());
@@ -127,24 +123,21 @@ impl Queue {
             let is_search = |job: &Job| matches!(job, Job::Heal(Task::Inspect(_)));
             let first = (with_room.filter_map(|(job, it)| Some((it.due?, job, it))))
                 .min_by_key(|&(due, job, _)| (due.max(now), is_search(job), due));
-            let left = first.as_ref().map(|(due, ..)| due.saturating_duration_since(now));
-            if let Some((_, job, progress)) = first.filter(|_| left == Some(Duration::ZERO)) {
+            let left = first
+                .as_ref()
+                .map_or(Duration::MAX, |(due, ..)| due.saturating_duration_since(now));
+            if let Some((_, job, progress)) = first.filter(|_| left.is_zero()) {
                 (progress.due, progress.running) = (None, progress.running + 1);
                 return job.clone();
             }
-            jobs = match left {
-                Some(left) => {
-                    self.changed.wait_timeout(jobs, left).unwrap_or_else(PoisonError::into_inner).0
-                }
-                None => self.changed.wait(jobs).unwrap_or_else(PoisonError::into_inner),
-            };
+            jobs = self.changed.wait_timeout(jobs, left).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 
     fn finish(&self, job: &Job, result: Result<bool>) {
         let again = result.as_ref().map_or_else(may_pass, |is_done| !is_done);
         let complaint = result.err().map(|error| format!("{job:?} failed: {error:#}"));
-        let mut jobs = self.lock();
+        let mut jobs = lock(&self.jobs);
         let Some(progress) = jobs.get_mut(job) else { return };
         let last_complaint = std::mem::replace(&mut progress.complaint, complaint.clone());
         progress.running -= 1;

@@ -12,7 +12,7 @@ mod watch;
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -31,6 +31,7 @@ use swap::Swap;
 pub use watch::MountWatch;
 
 use crate::admission::allowance;
+use crate::threads::lock;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -63,6 +64,7 @@ pub fn may_pass(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| cause.is::<std::io::Error>() || cause.is::<rustix::io::Errno>())
 }
 
+#[derive(Default)]
 pub struct Healer {
     history: Mutex<Arc<Sightings>>,
     /// As the last survey saw it. Each new mount brings another.
@@ -71,10 +73,6 @@ pub struct Healer {
     unwell: Mutex<HashMap<Device, (Option<u64>, Unwell)>>,
     /// The warnings given so far, by a directory that lasts as long as their subject.
     told: Mutex<HashMap<PathBuf, HashSet<String>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn kind(is_csi: bool) -> &'static str {
@@ -91,20 +89,11 @@ fn proc_dir(running: &Running) -> PathBuf {
 
 impl Healer {
     pub fn load() -> Self {
-        Self {
-            history: Arc::new(Sightings::load()).into(),
-            surveyed: None.into(),
-            unwell: Mutex::default(),
-            told: Mutex::default(),
-        }
+        Self { history: Arc::new(Sightings::load()).into(), ..Self::default() }
     }
 
     fn history(&self) -> Arc<Sightings> {
         lock(&self.history).clone()
-    }
-
-    fn set_history(&self, history: Sightings) {
-        *lock(&self.history) = history.into();
     }
 
     /// `queue` takes the tasks that follow from this one.

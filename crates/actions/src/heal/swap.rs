@@ -39,7 +39,8 @@ impl Swap<'_> {
             return Ok(Attempt::Done);
         }
         let old = volume.top.map(|_| view.open_path_waiting(volume.point)).transpose()?;
-        if old.as_ref().map(mount_id).transpose()? != volume.top.map(|top| top.id) {
+        let place = old.as_ref().map(fd::place).transpose()?;
+        if place.map(|it| it.mount_id) != volume.top.map(|top| top.id) {
             return Ok(Attempt::NotYet);
         }
         let (origins, bare) = match (cure, &old) {
@@ -214,10 +215,6 @@ impl Swap<'_> {
         })?;
         Ok(true)
     }
-}
-
-fn mount_id(file: &OwnedFd) -> Result<u64> {
-    Ok(fd::place(file)?.mount_id)
 }
 
 /// Whether it is a FUSE mount of the container's own or of its pod's.

@@ -11,6 +11,7 @@ use mountwarden_linux::mount_table::{Device, Mount, MountTable};
 use super::history::generation;
 use super::host::is_csi_target;
 use super::{Healer, Task};
+use crate::threads::lock;
 
 pub struct MountWatch {
     healer: Arc<Healer>,
@@ -48,7 +49,7 @@ impl MountWatch {
             self.to_probe = can_hang().map(|it| (it.device, it.mount_point.clone())).collect();
             let history = self.healer.history().with(can_hang());
             self.is_saved &= history == *self.healer.history();
-            self.healer.set_history(history);
+            *lock(&self.healer.history) = history.into();
         }
         self.is_saved = self.is_saved || self.healer.history().save().is_ok();
         Ok(has_new)
