@@ -4,32 +4,22 @@ use anyhow::Result;
 use mountwarden_linux::fd::{self, HANDLE};
 use mountwarden_linux::files::if_present;
 use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::LockedPod;
-use mountwarden_node::state::record::Record;
 use mountwarden_policy::binds::VolumeKind;
-use mountwarden_policy::plan::CheckVolumes;
 use mountwarden_policy::text::quoted;
 
-use crate::action::Action;
 use crate::start::Start;
 
-impl Action for CheckVolumes {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        for bind in &start.container.binds {
-            let Some(volume) = bind.volume(VolumeKind::Csi) else { continue };
-            let place = if_present(fd::open_exact(&volume.root, HANDLE).and_then(fd::place));
-            if place.is_ok_and(|place| place.is_none_or(|place| !place.is_mount_root)) {
-                let (inside, root) = (quoted(&bind.destination), quoted(&volume.root));
-                let message = format!(
-                    "the CSI volume at {inside} is not mounted at {root}, so writes land on the node's disk"
-                );
-                start.log(Event::VOLUME_UNWELL, message);
-            }
+pub fn check(start: &Start) -> Result<()> {
+    for bind in &start.container.binds {
+        let Some(volume) = bind.volume(VolumeKind::Csi) else { continue };
+        let place = if_present(fd::open_exact(&volume.root, HANDLE).and_then(fd::place));
+        if place.is_ok_and(|place| place.is_none_or(|place| !place.is_mount_root)) {
+            let (inside, root) = (quoted(&bind.destination), quoted(&volume.root));
+            let message = format!(
+                "the CSI volume at {inside} is not mounted at {root}, so writes land on the node's disk"
+            );
+            start.log(Event::VOLUME_UNWELL, message);
         }
-        Ok(())
     }
-
-    fn undo(_: &LockedPod, _: &Record) -> Result<()> {
-        Ok(())
-    }
+    Ok(())
 }

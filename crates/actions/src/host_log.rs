@@ -14,29 +14,19 @@ use mountwarden_policy::plan::MakeWritable;
 use mountwarden_policy::text::quoted;
 use rustix::fs::FileType;
 
-use crate::action::Action;
 use crate::start::Start;
 
-impl Action for MakeWritable {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        make_writable(start, self)
-            .with_context(|| format!("cannot make {} writable", quoted(self.bind.host_path())))
-    }
-
-    /// A file's entry for one of the host's own ids is not recorded, and stays.
-    fn undo(_: &LockedPod, record: &Record) -> Result<()> {
-        let revoke = |entry: AclEntry| {
-            revoke(&entry, record)
-                .with_context(|| format!("revoking access to {}", quoted(&entry.path)))
-        };
-        entries_of(record).map(revoke).fold(Ok(()), Result::and)
-    }
+/// A file's entry for one of the host's own ids is not recorded, and stays.
+pub fn undo(_: &LockedPod, record: &Record) -> Result<()> {
+    let revoke = |entry: AclEntry| {
+        revoke(&entry, record)
+            .with_context(|| format!("revoking access to {}", quoted(&entry.path)))
+    };
+    entries_of(record).map(revoke).fold(Ok(()), Result::and)
 }
 
-fn make_writable(
-    start: &mut Start,
-    MakeWritable { bind, is_directory }: &MakeWritable,
-) -> Result<()> {
+pub fn make_writable(start: &mut Start, step: &MakeWritable) -> Result<()> {
+    let MakeWritable { bind, is_directory } = step;
     let inside = start.container.process.user.uid;
     // An id-mapped mount shows the host's ids to the container unshifted.
     let uid = match bind.id_mapped {

@@ -11,53 +11,48 @@ use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::record::{Leak, Record};
 use mountwarden_node::state::{self, LockedPod, stored};
 use mountwarden_policy::Rule;
-use mountwarden_policy::plan::RemoveLeaks;
 use mountwarden_policy::text::{listed, quoted};
 
-use crate::action::Action;
 use crate::start::Start;
 use crate::view::View;
 
 /// Leaks that were still covered when their container ended, as by its successor's.
 const PENDING_LEAKS: &str = "/run/mountwarden/leaks.json";
 
-impl Action for RemoveLeaks {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        let (view, host) = (start.view()?, start.host.table()?);
-        let (root, mounts) = (view.root()?, &start.container.spec.mounts);
-        let points = mounts.iter().filter_map(|it| view.mount_point(&root, &it.destination));
-        let points: Vec<_> = points.collect();
-        start.record.leaks = find(view, host, points.iter().map(AsRef::as_ref));
-        if start.record.leaks.is_empty() { Ok(()) } else { start.save() }
-    }
+pub fn note(start: &mut Start) -> Result<()> {
+    let (view, host) = (start.view()?, start.host.table()?);
+    let (root, mounts) = (view.root()?, &start.container.spec.mounts);
+    let points = mounts.iter().filter_map(|it| view.mount_point(&root, &it.destination));
+    let points: Vec<_> = points.collect();
+    start.record.leaks = find(view, host, points.iter().map(AsRef::as_ref));
+    if start.record.leaks.is_empty() { Ok(()) } else { start.save() }
+}
 
-    fn undo(_: &LockedPod, record: &Record) -> Result<()> {
-        if record.leaks.is_empty() {
-            return Ok(());
-        }
-        let _lock = state::lock_host()?;
-        let pending = Path::new(PENDING_LEAKS);
-        let mut all: Vec<Leak> = stored::read_or_discard(pending)?.unwrap_or_default();
-        all.extend(record.leaks.iter().cloned());
-        let removed = remove(&mut all);
-
-        let log =
-            |event, message| Subject::of(record).log_for(Some(Rule::MountLeak), event, message);
-        if all.is_empty() {
-            if_present(std::fs::remove_file(pending))?;
-        } else {
-            stored::write(pending, &all, Lifetime::UntilReboot)?;
-            let paths = listed(all.iter().map(|leak| quoted(&leak.mount_point)));
-            log(
-                Event::WARNED,
-                format!("left the leaked mounts at {paths} for later: others rest on them"),
-            );
-        }
-        if let count @ 1.. = removed? {
-            log(Event::LEAK_REMOVED, format!("removed {count} leaked mounts from the host"));
-        }
-        Ok(())
+pub fn undo(_: &LockedPod, record: &Record) -> Result<()> {
+    if record.leaks.is_empty() {
+        return Ok(());
     }
+    let _lock = state::lock_host()?;
+    let pending = Path::new(PENDING_LEAKS);
+    let mut all: Vec<Leak> = stored::read_or_discard(pending)?.unwrap_or_default();
+    all.extend(record.leaks.iter().cloned());
+    let removed = remove(&mut all);
+
+    let log = |event, message| Subject::of(record).log_for(Some(Rule::MountLeak), event, message);
+    if all.is_empty() {
+        if_present(std::fs::remove_file(pending))?;
+    } else {
+        stored::write(pending, &all, Lifetime::UntilReboot)?;
+        let paths = listed(all.iter().map(|leak| quoted(&leak.mount_point)));
+        log(
+            Event::WARNED,
+            format!("left the leaked mounts at {paths} for later: others rest on them"),
+        );
+    }
+    if let count @ 1.. = removed? {
+        log(Event::LEAK_REMOVED, format!("removed {count} leaked mounts from the host"));
+    }
+    Ok(())
 }
 
 /// The host's copies of the mounts that the runtime made at `mount_points`, one a spec's mount.

@@ -3,7 +3,6 @@
 
 #![forbid(unsafe_code)]
 
-mod action;
 pub mod admission;
 mod check_volumes;
 pub mod collect;

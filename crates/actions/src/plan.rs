@@ -1,44 +1,44 @@
 //! Carries out a container's plan, and undoes it once the container has ended.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::state::agent_link::{self, Notice};
 use mountwarden_node::state::record::{Key, Record};
 use mountwarden_node::state::{self, LockedPod};
 use mountwarden_policy::Verdict;
 use mountwarden_policy::model::Mode;
-use mountwarden_policy::plan::{self, Step};
+use mountwarden_policy::plan::Step;
+use mountwarden_policy::text::quoted;
 
-use crate::action::Action;
 use crate::admission::Judged;
 use crate::start::{NeedsHook, Start};
+use crate::{check_volumes, collect, fuse, host_log, leaks, union, verify};
 
 type Undo = fn(&LockedPod, &Record) -> Result<()>;
 
-/// A step that is missing here does not compile, nor does one without an undo.
-macro_rules! actions {
-    ($($step:ident),+) => {
-        fn apply(step: &Step, start: &mut Start) -> Result<()> {
-            match step {
-                $(Step::$step(action) => action.apply(start)),+
-            }
-        }
+/// Each is called once the container has ended or been refused, whether or not its step ran or
+/// finished. Mounts inside the container have gone with it.
+const UNDOS: &[Undo] = &[leaks::undo, host_log::undo, union::undo, collect::undo, fuse::undo];
 
-        const UNDOS: &[Undo] = &[$(plan::$step::undo),+];
-    };
+/// A step saves the record before it makes anything that its undo would have to take away. In the
+/// shim, one that needs the container itself fails with [`NeedsHook`].
+fn apply(step: &Step, start: &mut Start) -> Result<()> {
+    match step {
+        Step::RemoveLeaks(_) => leaks::note(start),
+        Step::Verify(step) => verify::verify(start, &step.binds),
+        Step::CheckVolumes(_) => check_volumes::check(start),
+        Step::MakeWritable(step) => host_log::make_writable(start, step)
+            .with_context(|| format!("cannot make {} writable", quoted(step.bind.host_path()))),
+        Step::Union(step) => union::make(start, step).with_context(|| {
+            format!("no union on {} (mountwarden/union: off opts out)", quoted(&step.path))
+        }),
+        Step::Collect(step) => collect::collect(start, step)
+            .with_context(|| format!("cannot collect {}", quoted(&step.path))),
+        Step::JoinUnions(_) => union::join_all(start),
+        Step::Fuse(_) => fuse::provide(start).context("cannot give it FUSE"),
+        Step::ShareFuse(_) => fuse::share_with(start),
+    }
 }
-
-actions!(
-    RemoveLeaks,
-    Verify,
-    CheckVolumes,
-    MakeWritable,
-    Union,
-    JoinUnions,
-    Collect,
-    Fuse,
-    ShareFuse
-);
 
 /// Carries out the plan in the shim. Returns whether all is done, and so the container needs no hook.
 pub fn carry_out_before_runtime(judged: &Judged) -> Result<bool> {

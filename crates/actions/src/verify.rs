@@ -9,29 +9,14 @@ use anyhow::{Context, Result};
 use mountwarden_linux::fd::{self, HANDLE};
 use mountwarden_linux::mount_table::{Location, Mount};
 use mountwarden_linux::mounts::{self, READ_ONLY};
-use mountwarden_node::state::LockedPod;
-use mountwarden_node::state::record::Record;
 use mountwarden_policy::Rule;
 use mountwarden_policy::binds::Bind;
-use mountwarden_policy::plan::Verify;
 use mountwarden_policy::text::quoted;
 
-use crate::action::Action;
 use crate::start::Start;
 use crate::view::View;
 
-impl Action for Verify {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        verify(start, &self.binds)
-    }
-
-    /// It changes nothing outside the container.
-    fn undo(_: &LockedPod, _: &Record) -> Result<()> {
-        Ok(())
-    }
-}
-
-fn verify(start: &Start, swappable: &[Bind]) -> Result<()> {
+pub fn verify(start: &Start, swappable: &[Bind]) -> Result<()> {
     let (view, binds) = (start.view()?, &start.container.binds);
     let sources: HashMap<_, _> =
         binds.iter().map(|bind| (&bind.source, start.host.locate(&bind.source))).collect();

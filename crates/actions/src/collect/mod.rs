@@ -20,24 +20,16 @@ use mountwarden_policy::plan::Collect;
 use mountwarden_policy::text::quoted;
 use rustix::fs::{AtFlags, Mode, fchmod, unlinkat};
 
-use crate::action::Action;
 use crate::start::Start;
 use crate::union::overlay::{self, Layers};
 
-impl Action for Collect {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        collect(start, &self.path, &self.directory)
-            .with_context(|| format!("cannot collect {}", quoted(&self.path)))
+/// The logs stay for their retention time, which counts from here. The work directories go
+/// with those of any union.
+pub(crate) fn undo(_: &LockedPod, record: &Record) -> Result<()> {
+    for dir in &record.collected {
+        let _ = File::open(dir).and_then(|dir| dir.set_modified(SystemTime::now()));
     }
-
-    /// The logs stay for their retention time, which counts from here. The work directories go
-    /// with those of any union.
-    fn undo(_: &LockedPod, record: &Record) -> Result<()> {
-        for dir in &record.collected {
-            let _ = File::open(dir).and_then(|dir| dir.set_modified(SystemTime::now()));
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Held while a container's directory is claimed or given up.
@@ -48,7 +40,7 @@ fn lock() -> Result<File> {
     Ok(lock)
 }
 
-fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
+pub(crate) fn collect(start: &mut Start, Collect { path, directory }: &Collect) -> Result<()> {
     let lower = directory_in_image(&start.image()?, path).context("making it in the image")?;
     let view = start.view()?;
     let target = start.uncovered(&lower)?.filter(|(_, outer)| *outer != view.rootfs.mount_point);

@@ -15,39 +15,27 @@ use anyhow::{Context, Result};
 use mountwarden_linux::tree;
 use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::Record;
-use mountwarden_policy::plan::{Fuse, Plan, ShareFuse, Step};
+use mountwarden_policy::plan::{Fuse, Plan, Step};
 use mountwarden_policy::spec::FUSE_PROFILE_CALLS;
 use mountwarden_policy::text::quoted;
+pub(crate) use provide::provide;
 use serde_json::{Value, json};
 
-use crate::action::Action;
 use crate::start::Start;
 
-impl Action for Fuse {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        provide::provide(start).context("cannot give it FUSE")
-    }
-
-    fn undo(_: &LockedPod, record: &Record) -> Result<()> {
-        let Some(dir) = record.fuse.as_ref().map(|_| record.fuse_dir()) else { return Ok(()) };
-        tree::remove_path(&dir).with_context(|| format!("removing {}", quoted(&dir)))
-    }
+pub(crate) fn undo(_: &LockedPod, record: &Record) -> Result<()> {
+    let Some(dir) = record.fuse.as_ref().map(|_| record.fuse_dir()) else { return Ok(()) };
+    tree::remove_path(&dir).with_context(|| format!("removing {}", quoted(&dir)))
 }
 
-impl Action for ShareFuse {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        start.track_empty_dirs()?;
-        start.save()?;
-        let mut record = start.record.clone();
-        let shared = share::update_newcomer(start.pod()?, &mut record);
-        start.record = record;
-        shared.context("cannot show it its pod's FUSE mounts")
-    }
-
-    /// The pod's history of mounts must outlive its containers, and goes with the pod.
-    fn undo(_: &LockedPod, _: &Record) -> Result<()> {
-        Ok(())
-    }
+/// It has no undo: the pod's history of mounts must outlive its containers, and goes with the pod.
+pub(crate) fn share_with(start: &mut Start) -> Result<()> {
+    start.track_empty_dirs()?;
+    start.save()?;
+    let mut record = start.record.clone();
+    let shared = share::update_newcomer(start.pod()?, &mut record);
+    start.record = record;
+    shared.context("cannot show it its pod's FUSE mounts")
 }
 
 /// The profile that the shim adds for a container with FUSE and no profile of its own.

@@ -27,57 +27,40 @@ use mountwarden_node::state::record::Record;
 use mountwarden_policy::annotations::UNION_PATHS;
 use mountwarden_policy::binds::{Bind, Class};
 use mountwarden_policy::model::Strategy;
-use mountwarden_policy::plan::{Demand, JoinUnions, Union};
+use mountwarden_policy::plan::{Demand, Union};
 use mountwarden_policy::text::quoted;
 use seed::Seeded;
 
-use crate::action::Action;
 use crate::start::{NeedsHook, Start};
 
-impl Action for Union {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        make(start, self).with_context(|| {
-            format!("no union on {} (mountwarden/union: off opts out)", quoted(&self.path))
-        })
-    }
-
-    /// A copy stays: it is the pod's file now. A shared overlay's directories go with its last user.
-    fn undo(pod: &LockedPod, record: &Record) -> Result<()> {
-        let others = pod.running_besides(&record.key);
-        let is_unused = |dir: &&PathBuf| others.iter().all(|other| !other.work_dirs.contains(dir));
-        let remove = |dir: &PathBuf| {
-            tree::remove_path(dir).with_context(|| format!("removing {}", quoted(dir)))
-        };
-        // Each is tried, whatever became of the others.
-        Vec::from_iter(record.work_dirs.iter().filter(is_unused).map(remove)).into_iter().collect()
-    }
+/// A copy stays: it is the pod's file now. A shared overlay's directories go with its last user.
+pub(crate) fn undo(pod: &LockedPod, record: &Record) -> Result<()> {
+    let others = pod.running_besides(&record.key);
+    let is_unused = |dir: &&PathBuf| others.iter().all(|other| !other.work_dirs.contains(dir));
+    let remove =
+        |dir: &PathBuf| tree::remove_path(dir).with_context(|| format!("removing {}", quoted(dir)));
+    // Each is tried, whatever became of the others.
+    record.work_dirs.iter().filter(is_unused).map(remove).fold(Ok(()), Result::and)
 }
 
-impl Action for JoinUnions {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        for bind in &start.container.binds {
-            let path = quoted(&bind.destination);
-            join::live_overlays(start, bind)
-                .with_context(|| format!("cannot give it its pod's union mount on {path}"))?;
-            let has_overlay = start.record.overlays.iter().any(|it| it.holds(&bind.host_path()));
-            if !has_overlay && marks::was_overlaid(bind) {
-                let message = format!(
-                    "{path} shows only what the pod has written: the image's files were in a union \
+pub(crate) fn join_all(start: &mut Start) -> Result<()> {
+    for bind in &start.container.binds {
+        let path = quoted(&bind.destination);
+        join::live_overlays(start, bind)
+            .with_context(|| format!("cannot give it its pod's union mount on {path}"))?;
+        let has_overlay = start.record.overlays.iter().any(|it| it.holds(&bind.host_path()));
+        if !has_overlay && marks::was_overlaid(bind) {
+            let message = format!(
+                "{path} shows only what the pod has written: the image's files were in a union \
                      mount, which has ended with its containers (mountwarden/union: seed copies them)"
-                );
-                start.log(Event::WARNED, message);
-            }
-            start.warn_on_error(deletions::set_aside(start, bind))?;
-            start.warn_on_error(share::with_newcomer(start, bind, false))?;
-            share::warn_of_link_to_output(start, bind);
+            );
+            start.log(Event::WARNED, message);
         }
-        Ok(())
+        start.warn_on_error(deletions::set_aside(start, bind))?;
+        start.warn_on_error(share::with_newcomer(start, bind, false))?;
+        share::warn_of_link_to_output(start, bind);
     }
-
-    /// It shares [`Union`]'s.
-    fn undo(_: &LockedPod, _: &Record) -> Result<()> {
-        Ok(())
-    }
+    Ok(())
 }
 
 /// The part of `dir` that a bind shows, by its path on the host.
@@ -94,7 +77,7 @@ fn content_at(start: &Start, path: &Path) -> Result<Option<OwnedFd>> {
     Ok((!is_empty).then_some(content))
 }
 
-fn make(start: &mut Start, union: &Union) -> Result<()> {
+pub(crate) fn make(start: &mut Start, union: &Union) -> Result<()> {
     let Union { path, strategy, bind, demand, .. } = union;
     let Some(content) = content_at(start, path)? else {
         if *demand == Demand::Named {
