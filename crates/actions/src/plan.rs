@@ -62,7 +62,11 @@ pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
     let mut start = match begin(judged, pid) {
         Ok(Some(start)) => start,
         Ok(None) => return Ok(()),
-        Err(error) => return tolerate(!decision.requires_hook(), judged, Err(error)),
+        Err(error) if decision.requires_hook() => return Err(error),
+        Err(error) => {
+            judged.subject().log(Event::WARNED, error);
+            return Ok(());
+        }
     };
     let applied = apply_all(&mut start, judged);
     if !start.is_recorded() {
@@ -72,7 +76,7 @@ pub fn carry_out(judged: &Judged, pid: i32) -> Result<()> {
         return undo(start.pod()?, &start.record.key).and(applied);
     }
     start.record.ready = true;
-    tolerate(true, judged, start.save())?;
+    start.warn_on_error(start.save())?;
 
     let (notice, has_fuse) =
         (Notice::Changed(start.record.key.clone()), start.record.fuse.is_some());
@@ -101,23 +105,13 @@ fn begin<'a>(judged: &Judged<'a>, pid: i32) -> Result<Option<Start<'a>>> {
 fn apply_all(start: &mut Start, judged: &Judged) -> Result<()> {
     for step in &judged.decision.plan.steps {
         let is_optional = judged.decision.mode != Mode::Enforce || !step.is_required();
-        tolerate(is_optional, judged, apply(step, start))?;
+        let applied = apply(step, start);
+        if is_optional { start.warn_on_error(applied) } else { applied }?;
         if step.supplies() {
             start.forget_view();
         }
     }
     Ok(())
-}
-
-/// Where a failure must not stop the container, it becomes a warning.
-fn tolerate(tolerated: bool, judged: &Judged, result: Result<()>) -> Result<()> {
-    match result {
-        Err(error) if tolerated && !error.is::<NeedsHook>() => {
-            judged.subject().log(Event::WARNED, error);
-            Ok(())
-        }
-        other => other,
-    }
 }
 
 /// Each undo is tried whatever became of the others, and what fails is logged.
