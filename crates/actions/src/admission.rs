@@ -1,6 +1,5 @@
 //! The one step that the shim and the hook take for each start: read, decide and report.
 
-use std::fmt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -172,16 +171,9 @@ impl<'a> Report<'a> {
 }
 
 /// A refusal that is in the journal already.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Refused(String);
-
-impl fmt::Display for Refused {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Refused {}
 
 impl Refused {
     /// Whatever went wrong, the container does not start.

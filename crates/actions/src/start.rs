@@ -1,7 +1,6 @@
 //! A container that is about to start: its mounts, its image and its record.
 
 use std::cell::{Cell, OnceCell};
-use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -34,16 +33,9 @@ pub struct Start<'a> {
 }
 
 /// The error of a step that the shim has tried, and that needs the container's process or mounts.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("its runtime has not made it yet")]
 pub struct NeedsHook;
-
-impl fmt::Display for NeedsHook {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("its runtime has not made it yet")
-    }
-}
-
-impl std::error::Error for NeedsHook {}
 
 impl<'a> Start<'a> {
     /// The start as the shim has it, before it becomes the runtime.

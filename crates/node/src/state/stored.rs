@@ -4,7 +4,6 @@
 //! JSON and TOML pass over blanks, so every release reads these files, whether they hold a struct,
 //! a map or a list. A file that starts otherwise is from a release that wrote no checksum.
 
-use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -18,16 +17,9 @@ const BLANKS: usize = 32;
 const MAX_BYTES: usize = 64 << 20;
 
 /// The error for a file that is not as it was written. An I/O error or a later format is another.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("it is damaged")]
 pub struct Damaged;
-
-impl fmt::Display for Damaged {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("it is damaged")
-    }
-}
-
-impl std::error::Error for Damaged {}
 
 fn checksum(content: &[u8]) -> [u8; BLANKS] {
     let crc = crc32fast::hash(content);

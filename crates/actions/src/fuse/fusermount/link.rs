@@ -19,16 +19,9 @@ const START_TIMEOUT_SECONDS: u64 = 60;
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// The error of an agent that is not there, or went away before its answer.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("mountwarden-agent stopped before it answered")]
 pub struct AgentAway;
-
-impl std::fmt::Display for AgentAway {
-    fn fmt(&self, output: &mut std::fmt::Formatter) -> std::fmt::Result {
-        output.write_str("mountwarden-agent stopped before it answered")
-    }
-}
-
-impl std::error::Error for AgentAway {}
 
 /// Repeats `attempt` for as long as it fails with [`AgentAway`], up to the timeout.
 pub fn with_retries<T>(quiet: bool, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
