@@ -53,30 +53,23 @@ pub(crate) fn collect(start: &mut Start, Collect { path, directory }: &Collect) 
     view.ensure_contained(&target)?;
     let mount_point = view.inner_path(&outer);
 
-    let (logs, upper) = {
-        // Keeps the agent from pruning the directory before the record names it.
-        let _lock = lock()?;
-        let logs = guarded_logs_dir()?;
-        start.record.collected.push(logs.join(directory));
-        start.save()?;
-        files::make_dirs(logs.join(directory), 0o755)?;
-        let upper = fd::open_exact(&logs.join(directory), DIRECTORY)?;
-        (logs, upper)
-    };
+    // Keeps the agent from pruning the directory before the record names it.
+    let lock = lock()?;
+    let logs = guarded_logs_dir()?;
+    let on_host = logs.join(directory);
+    start.record.collected.push(on_host.clone());
+    start.save()?;
+    files::make_dirs(&on_host, 0o755)?;
+    let upper = fd::open_exact(&on_host, DIRECTORY)?;
+    drop(lock);
+
     fchmod(&upper, Mode::from(0o1777))?;
-    let union = overlay::make(
-        start,
-        None,
-        &Layers { lower: &lower, upper: &upper, work_parent: &logs },
-        Flags::empty(),
-    )?;
+    let layers = Layers { lower: &lower, upper: &upper, work_parent: &logs };
+    let union = overlay::make(start, None, &layers, Flags::empty())?;
     overlay::attach(start, &union, &target, &outer)?;
-    let (upper, device) = (logs.join(directory), fd::place(&union)?.device);
-    start.record.collecting.push(Overlay::new(mount_point, upper, device));
-    start.log(
-        Event::COLLECTING,
-        format!("{} is collected in {}", quoted(path), quoted(logs.join(directory))),
-    );
+    let message = format!("{} is collected in {}", quoted(path), quoted(&on_host));
+    start.record.collecting.push(Overlay::new(mount_point, on_host, fd::place(&union)?.device));
+    start.log(Event::COLLECTING, message);
     Ok(())
 }
 
