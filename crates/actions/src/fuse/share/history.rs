@@ -4,10 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use mountwarden_linux::files::Lifetime;
 use mountwarden_node::state::record::Record;
-use mountwarden_node::state::stored;
 use serde::{Deserialize, Serialize};
 
 const FILE_NAME: &str = "mountwarden-fuse.json";
@@ -50,14 +47,6 @@ pub fn file_for(record: &Record) -> Option<PathBuf> {
 }
 
 impl FuseHistory {
-    pub fn load(file: &Path) -> Result<Self> {
-        Ok(stored::read_or_discard(file)?.unwrap_or_default())
-    }
-
-    pub fn save(&self, file: &Path) -> Result<()> {
-        stored::write(file, self, Lifetime::Durable)
-    }
-
     pub fn note_mount(&mut self, path: &Path, lender: &Record) {
         self.sandbox = sandbox_of(lender).cloned();
         let mounter = name_of(lender).to_owned();

@@ -16,11 +16,12 @@ use anyhow::{Context, Result};
 pub use borrower::attach;
 pub use cover::is_cover;
 use history::FuseHistory;
+use mountwarden_linux::files::Lifetime;
 use mountwarden_linux::mount_table::{Device, Mount, MountTable, join};
 use mountwarden_linux::{fd, tree};
 use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::LockedPod;
 use mountwarden_node::state::record::{Overlay, Record};
+use mountwarden_node::state::{LockedPod, stored};
 use mountwarden_policy::text::quoted;
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
@@ -129,19 +130,20 @@ impl Sharing {
     fn of(containers: &[Record]) -> Result<Self> {
         let host = MountTable::of_host()?;
         let file = containers.iter().find_map(history::file_for);
-        let stored = file.as_deref().map(FuseHistory::load).transpose()?.unwrap_or_default();
+        let earlier = file.as_deref().map(stored::read_or_discard).transpose()?;
+        let earlier: FuseHistory = earlier.flatten().unwrap_or_default();
         let mut shared = Vec::new();
         for lender in containers {
             shared.extend(shared_by(lender, &host)?);
         }
 
-        let mut history = stored.clone();
+        let mut history = earlier.clone();
         shared.iter().for_each(|share| history.note_mount(&share.path, &share.lender));
         history.places.retain(|place| !matches!(open_bare(&host, &place.path), Ok(None)));
         containers.iter().for_each(|record| history.note_container(record));
+        let save = |file: PathBuf| stored::write(&file, &history, Lifetime::Durable);
         // A full disk must not keep the running containers from their covers.
-        if let Some(Err(error)) = file.filter(|_| history != stored).map(|file| history.save(&file))
-        {
+        if let Some(Err(error)) = file.filter(|_| history != earlier).map(save) {
             let error = error.context("cannot record where its pod has FUSE mounts");
             containers.first().map(Subject::of).unwrap_or_default().log(Event::WARNED, error);
         }
