@@ -20,24 +20,16 @@ use mountwarden_policy::plan::Collect;
 use mountwarden_policy::text::quoted;
 use rustix::fs::{AtFlags, Mode, fchmod, unlinkat};
 
-use crate::action::Action;
 use crate::start::Start;
 use crate::union::overlay::{self, Layers};
 
-impl Action for Collect {
-    fn apply(&self, start: &mut Start) -> Result<()> {
-        collect(start, &self.path, &self.directory)
-            .with_context(|| format!("cannot collect {}", quoted(&self.path)))
+/// The logs stay for their retention time, which counts from here. The work directories go
+/// with those of any union.
+pub(crate) fn undo(_: &LockedPod, record: &Record) -> Result<()> {
+    for dir in &record.collected {
+        let _ = File::open(dir).and_then(|dir| dir.set_modified(SystemTime::now()));
     }
-
-    /// The logs stay for their retention time, which counts from here. The work directories go
-    /// with those of any union.
-    fn undo(_: &LockedPod, record: &Record) -> Result<()> {
-        for dir in &record.collected {
-            let _ = File::open(dir).and_then(|dir| dir.set_modified(SystemTime::now()));
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Held while a container's directory is claimed or given up.
@@ -48,7 +40,7 @@ fn lock() -> Result<File> {
     Ok(lock)
 }
 
-fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
+pub(crate) fn collect(start: &mut Start, Collect { path, directory }: &Collect) -> Result<()> {
     let lower = directory_in_image(&start.image()?, path).context("making it in the image")?;
     let view = start.view()?;
     let target = start.uncovered(&lower)?.filter(|(_, outer)| *outer != view.rootfs.mount_point);
@@ -61,30 +53,23 @@ fn collect(start: &mut Start, path: &Path, directory: &Path) -> Result<()> {
     view.ensure_contained(&target)?;
     let mount_point = view.inner_path(&outer);
 
-    let (logs, upper) = {
-        // Keeps the agent from pruning the directory before the record names it.
-        let _lock = lock()?;
-        let logs = guarded_logs_dir()?;
-        start.record.collected.push(logs.join(directory));
-        start.save()?;
-        files::make_dirs(logs.join(directory), 0o755)?;
-        let upper = fd::open_exact(&logs.join(directory), DIRECTORY)?;
-        (logs, upper)
-    };
+    // Keeps the agent from pruning the directory before the record names it.
+    let lock = lock()?;
+    let logs = guarded_logs_dir()?;
+    let on_host = logs.join(directory);
+    start.record.collected.push(on_host.clone());
+    start.save()?;
+    files::make_dirs(&on_host, 0o755)?;
+    let upper = fd::open_exact(&on_host, DIRECTORY)?;
+    drop(lock);
+
     fchmod(&upper, Mode::from(0o1777))?;
-    let union = overlay::make(
-        start,
-        None,
-        &Layers { lower: &lower, upper: &upper, work_parent: &logs },
-        Flags::empty(),
-    )?;
+    let layers = Layers { lower: &lower, upper: &upper, work_parent: &logs };
+    let union = overlay::make(start, None, &layers, Flags::empty())?;
     overlay::attach(start, &union, &target, &outer)?;
-    let (upper, device) = (logs.join(directory), fd::place(&union)?.device);
-    start.record.collecting.push(Overlay::new(mount_point, upper, device));
-    start.log(
-        Event::COLLECTING,
-        format!("{} is collected in {}", quoted(path), quoted(logs.join(directory))),
-    );
+    let message = format!("{} is collected in {}", quoted(path), quoted(&on_host));
+    start.record.collecting.push(Overlay::new(mount_point, on_host, fd::place(&union)?.device));
+    start.log(Event::COLLECTING, message);
     Ok(())
 }
 
