@@ -61,13 +61,13 @@ pub fn replace_with(new: &Files) -> Result<()> {
 }
 
 /// Brings back the last valid files after a replacement that was cut short, or after a boot that has
-/// emptied `/etc`. A node with none would take whatever came next.
-pub fn recover() -> Result<()> {
-    let is_unfinished = Path::new(UNFINISHED).exists();
-    if !is_unfinished && !on_node().is_empty() {
-        return Ok(());
+/// emptied `/etc`. A node with none would take whatever came next. Returns what it then has.
+pub fn recover() -> Result<Files> {
+    let (is_unfinished, present) = (Path::new(UNFINISHED).exists(), on_node());
+    if !is_unfinished && !present.is_empty() {
+        return Ok(present);
     }
     let stored = Store::of_node().stored_sources().ok().flatten().unwrap_or_default().into_iter();
     let stored = stored.map(|Source { name, bytes }| (PathBuf::from(name), bytes));
-    replace_with(&stored.filter(|(path, _)| is_charts(path)).collect())
+    replace_with(&stored.filter(|(path, _)| is_charts(path)).collect()).map(|()| on_node())
 }

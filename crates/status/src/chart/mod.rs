@@ -35,7 +35,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<Outcome> {
         match self {
-            Self::Prepare => files::recover().and_then(|()| settings::set(input()?))?,
+            Self::Prepare => files::recover().and_then(|_| settings::set(input()?))?,
             Self::Offer => output::json_line(&offer::consider(input()?)?)?,
             Self::Ready => {
                 let plugin = Ledger::read(&Sysroot::live()?)?.plugin;

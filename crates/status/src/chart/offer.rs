@@ -26,8 +26,7 @@ const MAX_NAME_BYTES: usize = 255;
 
 /// Takes the policy, or returns why it is held back.
 pub fn consider(offer: Offer) -> Result<Option<String>> {
-    files::recover()?;
-    let (old, earlier) = (files::on_node(), Held::read());
+    let (old, earlier) = (files::recover()?, Held::read());
     let offered = offer.files.into_iter().filter(|(_, text)| !text.trim().is_empty());
     let mut new = Files::from_iter(
         offered.map(|(name, text)| (Path::new(POLICY_DROP_INS).join(name), text.into())),
