@@ -13,9 +13,6 @@ pub type Need = (Identity, Allowance);
 
 /// The node, or the desk, on which a command runs. The program supplies it.
 pub trait Machine {
-    /// Seconds since the epoch.
-    fn now(&self) -> i64;
-
     /// Its own policy, for when none is named.
     fn policy(&self) -> Result<Compiled, Vec<Problem>>;
 

@@ -9,7 +9,7 @@ use mountwarden_linux::files::Trust;
 use mountwarden_node::config::policy_files::{self, Invalid};
 use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::config::settings_file;
-use mountwarden_node::facts::{self, Facts, Stage};
+use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::paths::{CONFIG_DIR, NODE_SETTINGS};
 use mountwarden_policy::language::{self, Compiled, Problem};
 use mountwarden_policy::{NodeFacts, Policy, Settings};
@@ -21,10 +21,6 @@ use crate::journal;
 pub struct ThisNode;
 
 impl Machine for ThisNode {
-    fn now(&self) -> i64 {
-        facts::now()
-    }
-
     fn policy(&self) -> Result<Compiled, Vec<Problem>> {
         Store::of_node().compile().map(|(_, compiled)| compiled)
     }

@@ -64,7 +64,7 @@ impl Args {
             outcome = outcome.max(decision.verdict.into());
             report.spec(path, &spec.bundle.identity, &decision)
         })?;
-        let judge = Judge::new(&read.inventory, &policy, &settings, machine.now());
+        let judge = Judge::new(&read.inventory, &policy, &settings, machine.facts().now());
         for judgement in judge.all() {
             outcome = outcome.max(judgement.verdict.into());
             report.workload(&judge, &judgement)?;

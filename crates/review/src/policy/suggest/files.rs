@@ -31,7 +31,7 @@ pub fn add(
         read.errors.iter().chain(&read.notes).for_each(output::note);
         bail!("no grants were written, since they would leave out what could not be read");
     }
-    let judge = Judge::new(&read.inventory, policy, settings, machine.now());
+    let judge = Judge::new(&read.inventory, policy, settings, machine.facts().now());
     judge.all().for_each(|judgement| add_workload(wanted, &judgement));
     Ok(read.notes)
 }
