@@ -6,7 +6,6 @@ use anyhow::Result;
 use mountwarden_console::output;
 use mountwarden_manifest::{Judge, Judgement, Note, Position};
 use mountwarden_policy::language::writer;
-use mountwarden_policy::model::Allowance;
 use mountwarden_policy::plan::Step;
 use mountwarden_policy::{Decision, Identity, Rule, Verdict};
 use serde::Serialize;
@@ -75,24 +74,21 @@ impl Report for Json {
 impl<'a> Line<'a> {
     fn of(judgement: &'a Judgement) -> Self {
         let Judgement { workload, owner, verdict, findings, warnings, depends, plan } = judgement;
-        let entry =
-            |rule, message, container, place: &'a Position, needs: Option<&Allowance>| Entry {
-                rule,
-                message,
-                file: &workload.file,
-                line: place.line,
-                container,
-                field: &place.field,
-                instead: None,
-                grant: needs
-                    .and_then(|it| judgement.grant(container, it))
-                    .map(|it| writer::grant(&it)),
-            };
-        let note = |it: &'a Note| entry(it.rule, &*it.message, it.container, &it.place, None);
-        let violations = findings.iter().map(|it| {
-            let (rule, needs) = (it.violation.rule, Some(&it.violation.needs));
-            let entry = entry(Some(rule), &it.violation.message, it.container, &it.place, needs);
-            Entry { instead: Some(rule.definition().instead), ..entry }
+        let entry = |rule, message, container, place: &'a Position| Entry {
+            rule,
+            message,
+            file: &workload.file,
+            line: place.line,
+            container,
+            field: &place.field,
+            instead: None,
+            grant: None,
+        };
+        let note = |it: &'a Note| entry(it.rule, &*it.message, it.container, &it.place);
+        let violations = findings.iter().map(|it| Entry {
+            instead: Some(it.violation.rule.definition().instead),
+            grant: judgement.grant(it.container, &it.violation.needs).as_ref().map(writer::grant),
+            ..entry(Some(it.violation.rule), &it.violation.message, it.container, &it.place)
         });
         Self {
             spec: &workload.file,

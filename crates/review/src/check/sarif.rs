@@ -6,7 +6,6 @@ use anyhow::Result;
 use mountwarden_console::output;
 use mountwarden_manifest::{Judge, Judgement, Note, Position};
 use mountwarden_policy::language::writer;
-use mountwarden_policy::model::Allowance;
 use mountwarden_policy::text::{printable, quoted};
 use mountwarden_policy::{Decision, Identity, Keyword, Rule, Verdict};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -113,26 +112,21 @@ impl Report for Sarif {
         }
         let workload = judgement.workload;
         let file = Path::new(&*workload.file);
-        let text = |container: Option<&str>,
-                    place: &Position,
-                    message: &str,
-                    needs: Option<&Allowance>| {
+        let text = |container: Option<&str>, place: &Position, message: &str| {
             let who = container.map(|name| format!(", container {}", quoted(name)));
-            let grant = needs.and_then(|needs| judgement.grant(container, needs)).map(|grant| {
-                format!(". The grant would be {}", writer::allowance(&grant.allows).join(", "))
-            });
-            let (who, grant) = (who.unwrap_or_default(), grant.unwrap_or_default());
-            format!("{workload}{who}, {}: {message}{grant}", place.field)
+            format!("{workload}{}, {}: {message}", who.unwrap_or_default(), place.field)
         };
         for it in &judgement.findings {
-            let text =
-                text(it.container, &it.place, &it.violation.message, Some(&it.violation.needs));
+            let mut text = text(it.container, &it.place, &it.violation.message);
+            if let Some(grant) = judgement.grant(it.container, &it.violation.needs) {
+                let allows = writer::allowance(&grant.allows).join(", ");
+                text += &format!(". The grant would be {allows}");
+            }
             self.add(Some(it.violation.rule), level(it.verdict), &text, file, it.place.line)?;
         }
         // What merely depends on the node would mark nearly every line of a change.
         for Note { container, place, rule, message } in &judgement.warnings {
-            let text = text(*container, place, message, None);
-            self.add(*rule, "warning", &text, file, place.line)?;
+            self.add(*rule, "warning", &text(*container, place, message), file, place.line)?;
         }
         Ok(())
     }

@@ -6,7 +6,6 @@ use anyhow::Result;
 use mountwarden_console::output::{self, paint};
 use mountwarden_manifest::{Judge, Judgement, Note, Position};
 use mountwarden_policy::language::writer;
-use mountwarden_policy::model::Allowance;
 use mountwarden_policy::text::{printable, quoted};
 use mountwarden_policy::{Decision, Identity, Rule, Verdict};
 
@@ -57,16 +56,14 @@ impl Report for Text {
             let container = container.map(|name| format!("container {}, ", quoted(name)));
             format!("  at {}:{line}: {}{field}", workload.file, container.unwrap_or_default())
         };
-        let grant = |container, needs: &Allowance| {
-            judgement.grant(container, needs).map(|grant| {
-                let allows = writer::allowance(&grant.allows).join(", ");
-                format!("  grant: {allows}, with match = {}", writer::selector(&grant.matches))
-            })
-        };
         let mut lines = Vec::new();
         for finding in findings {
             lines.extend([finding.violation.to_string(), at(finding.container, &finding.place)]);
-            lines.extend(grant(finding.container, &finding.violation.needs));
+            if let Some(grant) = judgement.grant(finding.container, &finding.violation.needs) {
+                let allows = writer::allowance(&grant.allows).join(", ");
+                let matches = writer::selector(&grant.matches);
+                lines.push(format!("  grant: {allows}, with match = {matches}"));
+            }
         }
         for (label, notes) in [("warning", warnings), ("depends", depends)] {
             for Note { container, place, rule, message } in notes {

@@ -86,12 +86,8 @@ impl Reading {
             if !manifests.is_empty() {
                 return Ok(None);
             }
-            let config = quoted(&config);
-            ensure!(
-                path.join(CONFIG_NAME).exists(),
-                "{} holds no manifest, and there is no {config}",
-                quoted(path)
-            );
+            let (dir, file) = (quoted(path), quoted(&config));
+            ensure!(config.exists(), "{dir} holds no manifest, and there is no {file}");
         }
         let path = if is_dir { &config } else { path };
         let opened = Opened::new(path)?;

@@ -14,29 +14,26 @@ const MAX_ANNOTATION_BYTES: usize = 250 << 10;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print ValidatingAdmissionPolicies and their bindings, for kubectl apply
-    Admission(Admission),
-}
-
-#[derive(clap::Args)]
-pub struct Admission {
-    #[command(flatten)]
-    policy: Choice,
-    /// Where mountwarden's own pods run. Nothing there is ever refused
-    #[arg(long, value_name = "NAMESPACE", default_value = "mountwarden", value_parser = namespace)]
-    own_namespace: String,
-    /// Print them as one JSON List
-    #[arg(long)]
-    json: bool,
+    Admission {
+        #[command(flatten)]
+        policy: Choice,
+        /// Where mountwarden's own pods run. Nothing there is ever refused
+        #[arg(long, value_name = "NAMESPACE", default_value = "mountwarden", value_parser = namespace)]
+        own_namespace: String,
+        /// Print them as one JSON List
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 impl Command {
     pub fn run(self, machine: &dyn Machine) -> Result<Outcome> {
-        let Self::Admission(args) = self;
-        let objects = mountwarden_cel::export(&args.policy.load(machine)?, &args.own_namespace)?;
+        let Self::Admission { policy, own_namespace, json } = self;
+        let objects = mountwarden_cel::export(&policy.load(machine)?, &own_namespace)?;
         if objects.iter().any(|object| object.to_string().len() > MAX_ANNOTATION_BYTES) {
             output::note("a policy of this size needs kubectl apply --server-side");
         }
-        if args.json {
+        if json {
             output::json_line(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?;
         } else {
             for object in &objects {

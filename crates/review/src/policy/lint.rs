@@ -226,33 +226,20 @@ fn openings(allows: &Allowance, host: &dyn Host, prefix: &str) -> Vec<String> {
     };
     let traces_host = allows.capabilities.contains("SYS_PTRACE")
         && allows.host_namespaces.contains(&HostNamespace::Pid);
+    let is_memory = |device: &String| names(device.as_ref(), "/dev/mem".as_ref());
     let flagged = [
-        (allows.mode == Some(Mode::Audit), "mode = \"audit\", which lets every violation through"),
-        (
-            allows.mode == Some(Mode::Observe),
-            "mode = \"observe\", which lets every violation through",
-        ),
         (allows.host_namespaces.contains(&HostNamespace::Mount), "the host's mount namespace"),
         (traces_host, "SYS_PTRACE in the host's PID namespace"),
-        (
-            allows.devices.iter().any(|device| names(device.as_ref(), "/dev/mem".as_ref())),
-            "/dev/mem",
-        ),
+        (allows.devices.iter().any(is_memory), "/dev/mem"),
     ];
-    (flagged.into_iter().filter(|(set, _)| *set).map(|(_, what)| what.to_owned()))
-        .chain(
-            allows
-                .capabilities
-                .iter()
-                .filter(|name| OPENING_CAPABILITIES.contains(&name.as_str()))
-                .cloned(),
-        )
-        .chain(
-            allows
-                .host_paths
-                .iter()
-                .filter(opens)
-                .map(|open| format!("the host path {}", quoted(&open.path))),
-        )
-        .collect()
+    let mut found = Vec::new();
+    if let Some(mode @ (Mode::Audit | Mode::Observe)) = allows.mode {
+        found.push(format!("mode = \"{mode}\", which lets every violation through"));
+    }
+    found.extend(flagged.into_iter().filter(|(set, _)| *set).map(|(_, what)| what.to_owned()));
+    let capabilities = allows.capabilities.iter();
+    found.extend(capabilities.filter(|it| OPENING_CAPABILITIES.contains(&it.as_str())).cloned());
+    let paths = allows.host_paths.iter().filter(opens);
+    found.extend(paths.map(|open| format!("the host path {}", quoted(&open.path))));
+    found
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_policy::Policy;
 use mountwarden_policy::language::{BUILTIN_NAME, writer};
-use mountwarden_policy::model::{Origin, timestamp};
+use mountwarden_policy::model::{Origin, Sourced, timestamp};
 use serde_json::{Value, json};
 
 use super::Choice;
@@ -53,38 +53,32 @@ fn as_toml(policy: &Policy) -> String {
             from(&union_paths.origin),
         ),
     ];
-    sections.extend(
-        grants
-            .iter()
-            .map(|grant| format!("# {}\n{}", from(&grant.origin), writer::grant(&grant.value))),
-    );
-    sections.extend(
-        unions
-            .iter()
-            .map(|union| format!("# {}\n{}", from(&union.origin), writer::union(&union.value))),
-    );
+    for Sourced { value, origin } in grants {
+        sections.push(format!("# {}\n{}", from(origin), writer::grant(value)));
+    }
+    for Sourced { value, origin } in unions {
+        sections.push(format!("# {}\n{}", from(origin), writer::union(value)));
+    }
     sections.join("\n").trim_end().to_owned()
 }
 
 fn as_json(policy: &Policy) -> Value {
-    let grants = policy.grants.iter().map(|sourced| {
-        let grant = &sourced.value;
+    let grants = policy.grants.iter().map(|Sourced { value: grant, origin }| {
         json!({
             "name": grant.name,
             "match": grant.matches,
             "expires": grant.expires.map(timestamp),
             "allows": grant.allows,
-            "origin": sourced.origin,
+            "origin": origin,
         })
     });
-    let unions = policy.unions.iter().map(|sourced| {
-        let union = &sourced.value;
+    let unions = policy.unions.iter().map(|Sourced { value: union, origin }| {
         json!({
             "path": union.path,
             "match": union.matches,
             "strategy": union.strategy,
             "collect": union.collect,
-            "origin": sourced.origin,
+            "origin": origin,
         })
     });
     json!({
