@@ -103,7 +103,7 @@ pub struct Wiring {
 pub fn wire(engine: Engine, view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     let mut wiring = (definition(engine).wire)(view, request, shims)?;
     if request.nri {
-        (wiring.changes, wiring.warning) = (Vec::new(), None);
+        wiring.changes.clear();
     }
     let reasons = Vec::from_iter(wiring.unguarded().map(|(name, why)| format!("{name}: {why}")));
     ensure!(
@@ -198,8 +198,7 @@ fn new_drop_in(path: impl AsRef<Path>) -> Result<TomlFile> {
 }
 
 fn drop_in_change(file: &TomlFile) -> Change {
-    let after = format!("{DROP_IN_HEADING}{}", file.text());
-    Change { path: file.path.clone(), kind: Kind::DropIn, before: None, after }
+    Change::drop_in(&file.path, format!("{DROP_IN_HEADING}{}", file.text()))
 }
 
 /// The last of `files` that has something at `keys`.

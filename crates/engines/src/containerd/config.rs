@@ -54,12 +54,8 @@ impl Config {
         Self::new(files, merges_keys)
     }
 
-    /// A config from files that something else merges, before containerd reads the result.
-    pub fn merging_keys(files: Vec<TomlFile>) -> Result<Self> {
-        Self::new(files, true)
-    }
-
-    fn new(files: Vec<TomlFile>, merges_keys: bool) -> Result<Self> {
+    /// `merges_keys` is also for files that something else merges, before containerd reads them.
+    pub fn new(files: Vec<TomlFile>, merges_keys: bool) -> Result<Self> {
         let version = setting(&files[..1], &["version"])?;
         let version = version.or(setting(&files, &["version"])?).unwrap_or(1);
         ensure!(

@@ -31,7 +31,7 @@ pub fn is_managed(view: &View) -> Result<bool> {
 pub fn config(view: &View) -> Result<Config> {
     let mut files = vec![view.toml(CONFIG.as_ref())?.context("k0s has yet to write its config")?];
     files.extend(view.tomls(&view.drop_ins(DROP_INS, "toml"))?);
-    let mut config = Config::merging_keys(files)?;
+    let mut config = Config::new(files, true)?;
     config.add_drop_in(&Path::new(DROP_INS).join("zz-mountwarden.toml"))?;
     Ok(config)
 }

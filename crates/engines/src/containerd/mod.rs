@@ -123,12 +123,9 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
             }
             match (&guard, spec) {
                 (Guard::Shim(shim), _) => {
+                    let options = [&keys[..], &["options"]].concat();
                     for key in &binary_keys {
-                        file.set(
-                            &[&keys[..], &["options"]].concat(),
-                            key,
-                            &*shim.to_string_lossy(),
-                        )?;
+                        file.set(&options, key, &*shim.to_string_lossy())?;
                     }
                 }
                 (_, None) => {

@@ -43,6 +43,7 @@ impl Step {
         match self {
             Self::File { path, text, mode } => root.set(path, text.as_deref(), *mode),
             Self::Program { path, bytes } => root.set_program(path, bytes),
+            Self::Link { .. } if !self.is_needed(root) => Ok(()),
             Self::Link { path, target } => root.set_link(path, target),
             Self::Remove { path } => root.remove(path),
         }

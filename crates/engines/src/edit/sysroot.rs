@@ -167,9 +167,6 @@ impl Sysroot {
 
     /// Puts a link in the place of whatever is there, with no moment at which `path` is missing.
     pub fn set_link(&self, path: &Path, target: &Path) -> Result<()> {
-        if self.link_target(path).as_deref() == Some(target) {
-            return Ok(());
-        }
         let entry = self.prepare(path)?;
         let next = entry.with_file_name(format!("{TEMPORARY_PREFIX}link"));
         (std::os::unix::fs::symlink(target, &next).and_then(|()| fs::rename(&next, &entry)))

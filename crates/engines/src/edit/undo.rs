@@ -38,6 +38,10 @@ pub struct Change {
 }
 
 impl Change {
+    pub fn drop_in(path: impl Into<PathBuf>, after: String) -> Self {
+        Self { path: path.into(), kind: Kind::DropIn, before: None, after }
+    }
+
     /// There are several changes to one file while an install is unfinished.
     pub fn undo(changes: &[&Self], now: Option<String>) -> Result<Option<String>> {
         let is_as_we_knew_it =

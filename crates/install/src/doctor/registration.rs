@@ -22,10 +22,7 @@ const REGISTRATION: Check = Check("registration");
 pub fn all(root: &Sysroot, settings: &Settings) -> Vec<Finding> {
     let ledger = match Ledger::read(root) {
         Ok(ledger) => ledger,
-        Err(error) => {
-            let fix = format!("then {}", advice::install("run mountwarden install"));
-            return vec![REGISTRATION.fail(error, fix)];
-        }
+        Err(error) => return vec![unreadable(error)],
     };
     let installed = installed::all(root, &ledger, settings);
     let mut findings = Vec::from_iter(installed.iter().flat_map(one));
@@ -48,6 +45,10 @@ pub fn all(root: &Sysroot, settings: &Settings) -> Vec<Finding> {
     damaged.into_iter().chain(findings).collect()
 }
 
+fn unreadable(error: anyhow::Error) -> Finding {
+    REGISTRATION.fail(error, format!("then {}", advice::install("run mountwarden install")))
+}
+
 fn damage(root: &Sysroot, ledger: &Ledger, settings: &Settings) -> Vec<Finding> {
     let programs = integrity::programs(root, ledger).into_iter().filter_map(|program| {
         let fault = format!("{} {}", root.home.program(&program.name).display(), program.fault?);
@@ -60,7 +61,10 @@ fn damage(root: &Sysroot, ledger: &Ledger, settings: &Settings) -> Vec<Finding> 
 
 fn one(installed: &Installed) -> Vec<Finding> {
     let &Installed { root, engine, known, is_spare, .. } = installed;
-    let mut findings = vec![is_up(engine, known)];
+    let mut findings = vec![match (engines::definition(engine).health)(&known.wiring) {
+        Ok(answer) => ENGINE.ok(answer),
+        Err(error) => ENGINE.fail(error, format!("start {engine}, or read its log")),
+    }];
     findings.extend(broken_programs(root, engine, known));
     let denied = selinux::check(root, known.wiring.daemon()).err();
     let uninstall = advice::either("set the chart's value uninstall=true", "mountwarden uninstall");
@@ -68,10 +72,7 @@ fn one(installed: &Installed) -> Vec<Finding> {
     let is_up = findings.iter().all(|finding| finding.status == Status::Ok);
     let (overwritten, rest): (Vec<_>, Vec<_>) = match coverage::of(installed) {
         Ok(gaps) => gaps.into_iter().partition(|gap| gap.kind == Kind::Registration),
-        Err(error) => {
-            let fix = format!("then {}", advice::install("run mountwarden install"));
-            return vec![REGISTRATION.fail(error, fix)];
-        }
+        Err(error) => return vec![unreadable(error)],
     };
     let handlers = listed(known.wiring.guarded());
     if let Some(connection) = installed.connection() {
@@ -108,13 +109,6 @@ fn without_plugin(root: &Sysroot, engine: Engine, known: &Registration, is_spare
             fix,
         ),
     }
-}
-
-fn is_up(engine: Engine, known: &Registration) -> Finding {
-    (engines::definition(engine).health)(&known.wiring).map_or_else(
-        |error| ENGINE.fail(error, format!("start {engine}, or read its log")),
-        |it| ENGINE.ok(it),
-    )
 }
 
 /// A shim's `--version` is its runtime's, so this tries both.

@@ -112,15 +112,12 @@ impl Args {
         if root.is_live && !self.force && would_refuse_any(engine, &plan)? {
             return Ok(Outcome::Findings);
         }
-        if !self.target.dry_run {
-            plan.run(&root, &mut ledger)?;
-        }
-        let outcome = self.report(&root, &ledger, engine, &plan)?;
         if self.target.dry_run {
-            Ok(Outcome::Fine)
-        } else {
-            Ok(report_missing_runtimes(&root, &ledger)?.max(outcome))
+            return self.report(&root, &ledger, engine, &plan);
         }
+        plan.run(&root, &mut ledger)?;
+        let outcome = self.report(&root, &ledger, engine, &plan)?;
+        Ok(report_missing_runtimes(&root, &ledger)?.max(outcome))
     }
 }
 

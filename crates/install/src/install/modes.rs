@@ -16,7 +16,7 @@ pub fn explain(mode: &Sourced<Mode>) -> Result<()> {
     output::line("What each mode does, from a container's next start:")?;
     for (each, effect) in EFFECTS {
         let mark = if each == mode.value { '*' } else { ' ' };
-        output::line(format!("{mark} {:8} {effect}", each.to_string()))?;
+        output::line(format!("{mark} {each:8} {effect}"))?;
     }
     let Some(last_step) = advice::toward_enforcing(mode) else { return Ok(()) };
     let place = advice::either("the chart's value policy.NAME", "/etc/mountwarden/policy.d/");

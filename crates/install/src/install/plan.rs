@@ -29,10 +29,10 @@ pub struct Plan {
     shared: Vec<Change>,
     /// What must be in place before an engine calls us.
     preparation: Vec<Step>,
-    pub way: Way,
+    way: Way,
 }
 
-pub enum Way {
+enum Way {
     /// The engine's config is to name the shim or the hook.
     Config(Box<Switch>),
     /// With how long it may take to connect.

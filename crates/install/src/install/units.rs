@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use mountwarden_console::output;
 use mountwarden_engines::home::DEFAULT_PREFIX;
-use mountwarden_engines::{Change, Kind, Step, Sysroot, subprocess};
+use mountwarden_engines::{Change, Step, Sysroot, subprocess};
 use mountwarden_node::paths;
 
 const DIR: &str = "/etc/systemd/system";
@@ -39,12 +39,9 @@ pub fn systemd_runs() -> bool {
 pub fn metrics_drop_in(root: &Sysroot) -> Option<Change> {
     let unit = include_str!("../../../../config/systemd/mountwarden-metrics.service");
     let command = unit.lines().find(|line| line.starts_with("ExecStart="))?;
-    (root.home.prefix.as_os_str() != DEFAULT_PREFIX).then(|| Change {
-        path: format!("{DIR}/mountwarden-metrics.service.d/10-prefix.conf").into(),
-        kind: Kind::DropIn,
-        before: None,
-        after: format!("[Service]\nExecStart=\n{}\n", root.home.relocate(command)),
-    })
+    let path = format!("{DIR}/mountwarden-metrics.service.d/10-prefix.conf");
+    let text = format!("[Service]\nExecStart=\n{}\n", root.home.relocate(command));
+    (root.home.prefix.as_os_str() != DEFAULT_PREFIX).then(|| Change::drop_in(path, text))
 }
 
 impl Unit {
@@ -59,8 +56,7 @@ impl Unit {
     /// The unit's file. `None` if the admin has put a unit of their own there, or masked it.
     pub fn change(&self, root: &Sysroot, changes: &[Change]) -> Option<Change> {
         let is_free = root.symlink_metadata(&self.file()).is_err();
-        let after = root.home.relocate(self.text);
-        let change = Change { path: self.file(), kind: Kind::DropIn, before: None, after };
+        let change = Change::drop_in(self.file(), root.home.relocate(self.text));
         (is_free || self.is_in(changes)).then_some(change)
     }
 
