@@ -28,7 +28,7 @@ fn from_the_package_to_enforcement_and_back_no_running_container_is_disturbed() 
         undisturbed(&running);
 
         // Audit: one pod runs on, and one leaves nothing but a journal entry.
-        let new_pod = engine.pod(pod("new"));
+        let new_pod = engine.pod(pod("new").annotated("mountwarden/union", "overlay"));
         let logging = with_net_admin().with(mount(&new_pod.empty_dir("logs"), "/var/log"));
         let new = new_pod.start(&logging);
         assert_eq!(new.sh("cat /var/log/build.log"), "from the image");

@@ -139,10 +139,8 @@ fn a_second_plugin_stands_by_and_one_that_was_dropped_comes_back() {
     on_nri_node("", |node, engine| {
         let (first, second) = (guard_by_plugin(node), start_plugin());
         let web = engine.pod(pod("web"));
-        assert_eq!(
-            web.start(&Container::default()).spec()["hooks"]["poststop"].as_array().unwrap().len(),
-            1
-        );
+        let spec = web.start(&Container::default()).spec();
+        assert_eq!(spec["hooks"]["createRuntime"].as_array().unwrap().len(), 1);
         drop(first);
         eventually("the second has taken over", || metric("nri_connections_total") == "2");
 
