@@ -65,15 +65,12 @@ pub fn call<R: Message + Default>(
 fn check_status(trailers: &HeaderMap) -> Result<(), Error> {
     let code = trailers.get("grpc-status").and_then(|code| code.to_str().ok()?.parse().ok());
     let message = trailers.get("grpc-message").map_or(&[][..], |text| text.as_bytes());
-    match code.ok_or_else(|| transport("the reply has no gRPC status"))? {
-        0 => Ok(()),
-        code if message.is_empty() => {
-            Err(Error::Status { code, message: format!("gRPC status {code}") })
-        }
-        code => {
-            Err(Error::Status { code, message: percent_decode(message).decode_utf8_lossy().into() })
-        }
-    }
+    let code = code.ok_or_else(|| transport("the reply has no gRPC status"))?;
+    let message = match message {
+        [] => format!("gRPC status {code}"),
+        text => percent_decode(text).decode_utf8_lossy().into(),
+    };
+    if code == 0 { Ok(()) } else { Err(Error::Status { code, message }) }
 }
 
 async fn exchange(

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::OptionFuture;
 use kube::Client;
 use mountwarden_node::cluster::chart::Status;
 use tokio::sync::{Notify, watch};
@@ -93,14 +94,9 @@ impl Args {
             self.open_node().await;
             look_again.notify_one();
         };
-        let serve_link = async {
-            match link {
-                Some(link) => link.serve().await,
-                None => pending().await,
-            }
-        };
+        let serve_link = OptionFuture::from(link.map(link::Link::serve));
         tokio::select! {
-            failed = serve_link => return failed.context("listening to the node"),
+            Some(failed) = serve_link => return failed.context("listening to the node"),
             () = policy::follow(source, || look_again.notify_one()) => {}
             () = observe(&reports, &look_again, status) => {}
             () = if_wanted(Some(open)) => {}

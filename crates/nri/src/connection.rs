@@ -4,7 +4,6 @@
 //! after which containerd may be unable to restart.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
@@ -28,7 +27,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Connection {
-    socket: UnixStream,
+    pub socket: UnixStream,
     assembler: Assembler,
     engine: Engine,
 }
@@ -119,10 +118,4 @@ fn create(call: &Request, plugin: &mut Plugin) -> Result<Vec<u8>, String> {
         ));
     }
     Ok(reply)
-}
-
-impl AsFd for Connection {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
 }

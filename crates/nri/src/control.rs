@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -26,7 +25,7 @@ pub enum Status {
 
 pub struct Control {
     _lock: File,
-    listener: UnixListener,
+    pub(crate) listener: UnixListener,
 }
 
 fn socket() -> PathBuf {
@@ -52,12 +51,6 @@ impl Control {
         if let Ok((caller, _)) = self.listener.accept() {
             let _ = serde_json::to_writer(caller, status);
         }
-    }
-}
-
-impl AsFd for Control {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
     }
 }
 

@@ -91,7 +91,8 @@ impl Daemon {
 
     /// Whether the control socket and the connection are readable.
     fn wait(&self) -> Result<[bool; 2]> {
-        let sockets = [Some(self.control.as_fd()), self.connection.as_ref().map(AsFd::as_fd)];
+        let engine = self.connection.as_ref().map(|it| it.socket.as_fd());
+        let sockets = [Some(self.control.listener.as_fd()), engine];
         let mut sockets =
             Vec::from_iter(sockets.iter().flatten().map(|it| PollFd::new(it, PollFlags::IN)));
         let pause = Timespec::try_from(self.next_try.saturating_duration_since(Instant::now()))?;
