@@ -6,7 +6,6 @@
 //! Each part has a checksum, so that the last two can stand in for each other.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::Duration;
 
@@ -25,7 +24,6 @@ use crate::report::journal::{Event, Subject};
 use crate::state::stored::{self, Damaged};
 
 const FORMAT: u32 = 1;
-const CHUNK: usize = 8 << 10;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
@@ -33,10 +31,17 @@ struct Header {
     format: u32,
     compiled_by: String,
     /// Each file's name and length.
-    files: Vec<(String, u64)>,
+    files: Vec<(String, usize)>,
+    /// Their number, without which an earlier release cannot read the header.
     grants: usize,
     /// The CRC-32 of the files, and of the compiled form. An earlier release wrote none.
     crc32: Option<[u32; 2]>,
+}
+
+impl Header {
+    fn is_ours(&self) -> bool {
+        self.compiled_by == FINGERPRINT && self.crc32.is_some()
+    }
 }
 
 /// The whole stored file. A part that is damaged is an error.
@@ -142,20 +147,12 @@ impl Store<'_> {
                 Subject::default().log(Event::POLICY_CHANGED, change);
             }
         }
-        let mut compiled = Vec::new();
-        let rest = Policy { grants: Vec::new(), ..policy.clone() };
-        push_frame(&mut compiled, &postcard::to_stdvec(&rest)?);
-        // Each grant follows its namespaces, so that most are skipped without being decoded.
-        for grant in &policy.grants {
-            let namespaces = Vec::from_iter(grant.value.matches.namespace_patterns());
-            push_frame(&mut compiled, namespaces.join(" ").as_bytes());
-            push_frame(&mut compiled, &postcard::to_stdvec(grant)?);
-        }
+        let compiled = encode(policy)?;
         let text = Vec::from_iter(sources.iter().map(|source| &source.bytes[..])).concat();
         let header = serde_json::to_vec(&Header {
             format: FORMAT,
             compiled_by: FINGERPRINT.into(),
-            files: sources.iter().map(|it| (it.name.clone(), it.bytes.len() as u64)).collect(),
+            files: sources.iter().map(|it| (it.name.clone(), it.bytes.len())).collect(),
             grants: policy.grants.len(),
             crc32: Some([crc32fast::hash(&text), crc32fast::hash(&compiled)]),
         })?;
@@ -166,9 +163,7 @@ impl Store<'_> {
 
     fn last_valid(&self) -> Result<Option<Policy>> {
         let read = |Parts { header, sources, compiled }| match compiled {
-            Ok(compiled) if header.compiled_by == FINGERPRINT && header.crc32.is_some() => {
-                decode(&mut &compiled[..], header.grants, |_| true)
-            }
+            Ok(compiled) if header.is_ours() => decode(&compiled, |_| true),
             _ => match language::compile(&sources?) {
                 Ok(compiled) => Ok(compiled.policy),
                 Err(mut problems) => Err(anyhow!(problems.swap_remove(0))),
@@ -191,113 +186,55 @@ impl Store<'_> {
     }
 
     fn parts(&self) -> Result<Option<Parts>> {
-        let Some((header, mut stored)) = self.open()? else { return Ok(None) };
-        let (mut sources, mut text, mut compiled) = (Vec::new(), Hasher::new(), Vec::new());
-        let mut is_whole = true;
-        for (name, length) in &header.files {
-            let mut bytes = Vec::new();
-            is_whole &= (&mut stored).take(*length).read_to_end(&mut bytes)? as u64 == *length;
-            text.update(&bytes);
-            sources.push(Source { name: name.clone(), bytes });
-        }
-        stored.read_to_end(&mut compiled)?;
-        let holds = |part: usize, crc| is_whole && header.crc32.is_none_or(|it| it[part] == crc);
+        let Some(bytes) = files::if_present(Trust::RootOnly.read(self.file, stored::MAX_BYTES))?
+        else {
+            return Ok(None);
+        };
+        let line = bytes.iter().position(|&byte| byte == b'\n').ok_or(Damaged)?;
+        let header: Header = stored::parse(&bytes[..line])?;
+        ensure!(header.format == FORMAT, "format {} is from a later release", header.format);
+
+        let (mut rest, mut text) = (&bytes[line + 1..], Hasher::new());
+        let sources = Option::<Vec<_>>::from_iter(header.files.iter().map(|(name, length)| {
+            let bytes = rest.split_off(..*length).inspect(|bytes| text.update(bytes))?;
+            Some(Source { name: name.clone(), bytes: bytes.into() })
+        }));
+        let holds = |part: usize, crc| header.crc32.is_none_or(|sums| sums[part] == crc);
+        let is_whole = sources.is_some() && holds(1, crc32fast::hash(rest));
         Ok(Some(Parts {
-            sources: holds(0, text.finalize()).then_some(sources).ok_or(Damaged),
-            compiled: holds(1, crc32fast::hash(&compiled)).then_some(compiled).ok_or(Damaged),
+            sources: sources.filter(|_| holds(0, text.finalize())).ok_or(Damaged),
+            compiled: is_whole.then(|| rest.into()).ok_or(Damaged),
             header,
         }))
     }
 
-    fn open(&self) -> Result<Option<(Header, BufReader<File>)>> {
-        let Some((file, _)) = files::if_present(Trust::RootOnly.open(self.file))? else {
-            return Ok(None);
-        };
-        let mut stored = BufReader::with_capacity(CHUNK, file);
-        let mut line = Vec::new();
-        (&mut stored).take(1 << 20).read_until(b'\n', &mut line)?;
-        let header: Header = stored::parse(line.strip_suffix(b"\n").ok_or(Damaged)?)?;
-        ensure!(header.format == FORMAT, "format {} is from a later release", header.format);
-        Ok(Some((header, stored)))
-    }
-
-    /// Streams through small buffers: on this path, fresh memory costs more than reading.
+    /// The stored policy, if this build compiled it from the files as they are now.
     fn cached(&self, identity: &Identity) -> Result<Policy> {
-        let (header, mut stored) = self.open()?.context("nothing is stored")?;
+        let Parts { header, sources, compiled } = self.parts()?.context("nothing is stored")?;
         let paths = policy_files::list(self.config_dir, Trust::RootOnly)?;
-        ensure!(header.compiled_by == FINGERPRINT && paths.len() == header.files.len());
-        for (path, (name, length)) in paths.iter().zip(&header.files) {
-            let (file, metadata) = Trust::RootOnly.open(path)?;
-            ensure!(path.as_os_str() == name.as_str() && metadata.len() == *length);
-            ensure!(same_bytes(file, &mut stored, *length)?);
-        }
-        let is_wanted = |namespaces: &[u8]| match identity.namespace() {
-            Some(own) => namespaces.split(|&byte| byte == b' ').any(|pattern| fits(pattern, own)),
+        ensure!(header.is_ours() && sources? == policy_files::read(&paths, Trust::RootOnly)?);
+        decode(&compiled?, |namespaces| match identity.namespace() {
+            Some(own) => namespaces.split(' ').any(|pattern| fits(pattern, own)),
             None => namespaces.is_empty(),
-        };
-        let mut compiled = BufReader::with_capacity(CHUNK, Hashing(stored, Hasher::new()));
-        let policy = decode(&mut compiled, header.grants, is_wanted)?;
-        ensure!(compiled.fill_buf()?.is_empty());
-        let crc = compiled.into_inner().1.finalize();
-        ensure!(header.crc32.is_some_and(|[_, expected]| crc == expected));
-        Ok(policy)
+        })
     }
 }
 
-/// A reader that adds all that it reads to a checksum.
-struct Hashing<R>(R, Hasher);
-
-impl<R: Read> Read for Hashing<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| self.1.update(&buffer[..count]))
+/// The compiled form. Each grant follows its namespaces, so that most are never decoded.
+fn encode(policy: &Policy) -> Result<Vec<u8>> {
+    let mut grants = Vec::new();
+    for grant in &policy.grants {
+        let namespaces = Vec::from_iter(grant.value.matches.namespace_patterns());
+        grants.push((namespaces.join(" "), postcard::to_stdvec(grant)?));
     }
+    Ok(postcard::to_stdvec(&(Policy { grants: Vec::new(), ..policy.clone() }, grants))?)
 }
 
 /// Reads the compiled form, with the grants whose namespaces are wanted.
-fn decode(
-    stored: &mut impl Read,
-    grants: usize,
-    is_wanted: impl Fn(&[u8]) -> bool,
-) -> Result<Policy> {
-    let mut frame = Vec::new();
-    let mut policy: Policy = postcard::from_bytes(read_frame(stored, &mut frame)?)?;
-    for _ in 0..grants {
-        let is_wanted = is_wanted(read_frame(stored, &mut frame)?);
-        let grant = read_frame(stored, &mut frame)?;
-        if is_wanted {
-            policy.grants.push(postcard::from_bytes(grant)?);
-        }
+fn decode(compiled: &[u8], is_wanted: impl Fn(&str) -> bool) -> Result<Policy> {
+    let (mut policy, grants): (Policy, Vec<(&str, &[u8])>) = postcard::from_bytes(compiled)?;
+    for (_, grant) in grants.into_iter().filter(|(namespaces, _)| is_wanted(namespaces)) {
+        policy.grants.push(postcard::from_bytes(grant)?);
     }
     Ok(policy)
-}
-
-fn same_bytes(mut file: File, stored: &mut BufReader<File>, length: u64) -> io::Result<bool> {
-    let mut buffer = [0; CHUNK];
-    let mut left = length as usize;
-    while left > 0 {
-        let ours = stored.fill_buf()?;
-        let count = ours.len().min(left);
-        file.read_exact(&mut buffer[..count])?;
-        if count == 0 || buffer[..count] != ours[..count] {
-            return Ok(false);
-        }
-        stored.consume(count);
-        left -= count;
-    }
-    Ok(file.seek(SeekFrom::End(0))? == length)
-}
-
-fn push_frame(bytes: &mut Vec<u8>, frame: &[u8]) {
-    bytes.extend((frame.len() as u32).to_le_bytes());
-    bytes.extend(frame);
-}
-
-fn read_frame<'a>(stored: &mut impl Read, frame: &'a mut Vec<u8>) -> Result<&'a [u8]> {
-    let mut length = [0; 4];
-    stored.read_exact(&mut length)?;
-    let length = u32::from_le_bytes(length) as usize;
-    ensure!(length <= 16 << 20);
-    frame.resize(length, 0);
-    stored.read_exact(frame)?;
-    Ok(frame)
 }

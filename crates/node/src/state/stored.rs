@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::report::journal::{Event, Subject};
 
 const BLANKS: usize = 32;
-const MAX_BYTES: usize = 64 << 20;
+pub(crate) const MAX_BYTES: usize = 64 << 20;
 
 /// The error for a file that is not as it was written. An I/O error or a later format is another.
 #[derive(Debug, thiserror::Error)]
