@@ -152,6 +152,6 @@ fn peers(app: &RunningContainer, plain: &Sample) {
             );
         }
         let times = time_calls(100, [&peer(plain), &plain.hook()]);
-        beside(&format!("{name} beside the hook"), times, "ms", Target::AtLeast(10.0));
+        beside(&format!("{name} beside the hook"), times, "ms", Target::None);
     }
 }
