@@ -13,7 +13,7 @@ use mountwarden_policy::{
 };
 
 use crate::running::{self, Live};
-use crate::stopped::{Search, Slot, Stopped, slot_of};
+use crate::stopped::{Search, Slot, slot_of};
 
 keywords! {
     /// How a container stands. One that was refused was so by the policy of that time.
@@ -71,10 +71,16 @@ impl Scan {
         scan.unseen = search.unseen;
         for stopped in search.latest.into_values() {
             let (decision, blind_spots) = stopped.judge(policy, settings);
-            let Stopped { id, engine, state, bundle, .. } = stopped;
-            let identity = &bundle.identity;
+            let identity = &stopped.bundle.identity;
             scan.unseen.extend(blind_spots.iter().map(|it| format!("not seen: {identity}: {it}")));
-            scan.all.push(Scanned::new(id, Some(engine), state, bundle, decision));
+            let state = if stopped.was_refused { State::Refused } else { State::Finished };
+            scan.all.push(Scanned::new(
+                stopped.id,
+                Some(stopped.engine),
+                state,
+                stopped.bundle,
+                decision,
+            ));
         }
         scan.all.sort_by_cached_key(Scanned::names);
         Ok(scan)

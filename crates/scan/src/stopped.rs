@@ -19,8 +19,6 @@ use mountwarden_policy::{
     Container, Decision, Engine, Identity, Keyword, Policy, Settings, decide,
 };
 
-use crate::containers::State;
-
 /// A pod's uid, and a container's name or none for the sandbox. Each attempt has the same.
 pub type Slot = (String, Option<String>);
 
@@ -31,7 +29,7 @@ pub fn slot_of(identity: &Identity) -> Option<Slot> {
 pub struct Stopped {
     pub id: String,
     pub engine: Engine,
-    pub state: State,
+    pub was_refused: bool,
     pub bundle: Bundle,
     at: SystemTime,
 }
@@ -111,7 +109,7 @@ impl<'a> Search<'a> {
                     Ok(bundle) => {
                         let at = SystemTime::UNIX_EPOCH + Duration::from_nanos(created_at);
                         let stopped =
-                            Stopped { id: id.clone(), engine, state: State::Finished, bundle, at };
+                            Stopped { id: id.clone(), engine, was_refused: false, bundle, at };
                         self.add(slot, stopped, &shared);
                     }
                     Err(error) => {
@@ -151,8 +149,7 @@ impl<'a> Search<'a> {
         let Some(engine) = announced_by.or(engines::owning(&dir, &identity)) else { return };
         let announced = announced_by.is_some();
         let bundle = Bundle { config: dir.clone(), dir, json, spec, identity, announced };
-        let stopped = Stopped { id, engine, state: State::Refused, bundle, at };
-        self.add(slot, stopped, &host_namespaces);
+        self.add(slot, Stopped { id, engine, was_refused: true, bundle, at }, &host_namespaces);
     }
 
     fn add(&mut self, slot: Slot, mut stopped: Stopped, shared: &BTreeSet<HostNamespace>) {
