@@ -50,7 +50,7 @@ pub fn held_back_user(container: &Container, process: Option<&ProcDir>) -> Resul
     if inside == 0 && has("DAC_OVERRIDE") && has("FOWNER") {
         return Ok(None);
     }
-    let is_mapped = container.spec.linux.namespaces.iter().any(|entry| entry.kind == "user");
+    let is_mapped = container.spec.lists_user_namespace();
     let on_host = match process.filter(|_| is_mapped) {
         Some(it) => it.uid_map()?.to_host(inside).context("its user has no id on the host")?,
         None => inside,

@@ -226,7 +226,7 @@ fn blank_record(judged: &Judged) -> Record {
         process: Process::default(),
         mount_namespace: 0,
         rootfs_mount: 0,
-        user_namespace: container.spec.linux.namespaces.iter().any(|entry| entry.kind == "user"),
+        user_namespace: container.spec.lists_user_namespace(),
         has_sys_admin: container.capabilities.contains("SYS_ADMIN"),
         user: held_back_user(container, None).unwrap_or_default(),
         behind_shim,

@@ -293,8 +293,7 @@ impl Agent {
             self.listeners.values().map(|it| (&it.key.pod, &it.key)).collect();
         for record in pods.into_values().flat_map(state::pod_records).flatten() {
             let is_dying = stuck::is_dying(record.process);
-            let uses_fuse = record.fuse.is_some() || !record.borrowed.is_empty();
-            if uses_fuse && (is_dying || record.process.is_surely_gone()) {
+            if record.uses_fuse() && (is_dying || record.process.is_surely_gone()) {
                 again |= is_dying;
                 self.jobs.push(Job::FreeStuck(record.key));
             }

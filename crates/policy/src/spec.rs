@@ -303,6 +303,11 @@ impl Spec {
         self.linux.seccomp.as_ref().is_some_and(confines)
     }
 
+    /// Whether it has an entry for a user namespace, whoever's that is.
+    pub fn lists_user_namespace(&self) -> bool {
+        self.linux.namespaces.iter().any(|entry| entry.kind == "user")
+    }
+
     pub fn root_propagation(&self) -> Propagation {
         propagation_of(&self.linux.rootfs_propagation)
     }

@@ -91,7 +91,7 @@ impl ContainerMounts {
     }
 
     pub fn has_user_namespace(&self) -> bool {
-        self.bundle.spec.linux.namespaces.iter().any(|entry| entry.kind == "user")
+        self.bundle.spec.lists_user_namespace()
     }
 
     pub fn has_sys_admin(&self) -> bool {

@@ -73,7 +73,7 @@ impl Swap<'_> {
         };
         ensure!(!has_files()?, WRITTEN_BENEATH);
         // Keeps the broker from mounting there meanwhile.
-        let shares_fuse = record.filter(|it| it.fuse.is_some() || !it.borrowed.is_empty());
+        let shares_fuse = record.filter(|it| it.uses_fuse());
         let _pod = shares_fuse.map(|record| LockedPod::lock(&record.key)).transpose()?;
         let is_there = volume.top.is_some_and(|top| container.is_half_swapped(top, bare.is_some()));
         // The one that is there may have died since, so it gets another look.
@@ -145,7 +145,7 @@ impl Swap<'_> {
             "the union inside it cannot be made again; restart the container"
         );
         // It would come back bare, and take the writes that are meant for the FUSE mount.
-        let shares_fuse = record.filter(|it| it.fuse.is_some() || !it.borrowed.is_empty());
+        let shares_fuse = record.filter(|it| it.uses_fuse());
         let mut empty_dirs = shares_fuse.into_iter().flat_map(Record::empty_dirs);
         ensure!(
             !empty_dirs.any(|(bind, _)| inside(&bind.mount_point)),

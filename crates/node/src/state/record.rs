@@ -190,6 +190,11 @@ impl Record {
         self.launch.is_some() || self.process.has_ended()
     }
 
+    /// Whether it may mount FUSE, or has been lent its pod's FUSE mounts.
+    pub fn uses_fuse(&self) -> bool {
+        self.fuse.is_some() || !self.borrowed.is_empty()
+    }
+
     pub fn fuse_dir(&self) -> PathBuf {
         Path::new(crate::paths::FUSE_DIR).join(&self.key.container)
     }
