@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use mountwarden_linux::files;
-use mountwarden_node::bundle::CONFIG_NAME;
+use mountwarden_node::CONFIG_NAME;
 use mountwarden_policy::spec::{MAX_BYTES, parse_json};
-use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Engine, Keyword};
+use mountwarden_policy::{Engine, Keyword, quoted};
 
 pub const USAGE: &str = "\
 usage: mountwarden-hook create-runtime [--engine containerd|cri-o|podman] < state.json

@@ -10,16 +10,10 @@ use invocation::{Invocation, Options, State};
 use mountwarden_actions::admission::{self, Candidate, Judged, NeedsPoststop, Refused};
 use mountwarden_actions::{fuse, plan};
 use mountwarden_linux::files;
-use mountwarden_node::bundle::Bundle;
-use mountwarden_node::config::settings_file;
-use mountwarden_node::facts::Stage;
 use mountwarden_node::paths::{EXIT_NOTHING_TO_UNDO, EXIT_REFUSED};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::Key;
-use mountwarden_node::state::{self, LockedPod};
-use mountwarden_policy::Rule;
+use mountwarden_node::{Bundle, Event, Key, LockedPod, Stage, Subject, settings_file, state};
 use mountwarden_policy::spec::MAX_BYTES;
-use mountwarden_policy::text::printable;
+use mountwarden_policy::{Rule, printable};
 
 fn main() -> ExitCode {
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {

@@ -3,12 +3,9 @@
 use anyhow::{Context, Result};
 use mountwarden_actions::admission::{self, Candidate, Judged, Refused};
 use mountwarden_actions::{fuse, plan};
-use mountwarden_node::bundle::CONFIG_NAME;
-use mountwarden_node::config::settings_file::Loaded;
-use mountwarden_node::facts::Stage;
-use mountwarden_node::paths;
-use mountwarden_node::report::journal::Event;
 use mountwarden_node::runtime::Edits;
+use mountwarden_node::settings_file::Loaded;
+use mountwarden_node::{CONFIG_NAME, Event, Stage, paths};
 use mountwarden_policy::Verdict;
 
 use crate::command_line::{CommandLine, Verb};

@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use mountwarden_actions::admission::{Refused, admit_exec};
 use mountwarden_linux::files;
-use mountwarden_node::bundle::{Bundle, CONFIG_NAME};
-use mountwarden_node::config::settings_file::Loaded;
-use mountwarden_node::runtime;
-use mountwarden_policy::Identity;
+use mountwarden_node::settings_file::Loaded;
+use mountwarden_node::{Bundle, CONFIG_NAME, runtime};
 use mountwarden_policy::spec::{MAX_BYTES, Process, parse_json};
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Identity, quoted};
 
 use crate::command_line::CommandLine;
 

@@ -17,11 +17,9 @@ use anyhow::{Context, Result, ensure};
 use command_line::{CommandLine, Verb};
 use mountwarden_actions::admission::Refused;
 use mountwarden_linux::files;
-use mountwarden_node::config::settings_file;
-use mountwarden_node::report::journal::Subject;
-use mountwarden_node::runtime::Edits;
-use mountwarden_node::state::agent_link::{self, Notice};
-use mountwarden_node::{paths, runtime};
+use mountwarden_node::agent_link::{self, Notice};
+use mountwarden_node::runtime::{self, Edits};
+use mountwarden_node::{Subject, paths, settings_file};
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os();

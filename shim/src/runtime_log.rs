@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use mountwarden_node::facts::now;
-use mountwarden_policy::model::timestamp;
+use mountwarden_node::now;
+use mountwarden_policy::timestamp;
 use rustix::fs::{Mode, OFlags};
 use serde_json::json;
 

@@ -6,9 +6,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_linux::files::{self, Lifetime};
-use mountwarden_node::bundle::Bundle;
-use mountwarden_node::paths;
-use mountwarden_policy::shim_note::ShimNote;
+use mountwarden_node::{Bundle, paths};
+use mountwarden_policy::ShimNote;
 use mountwarden_policy::spec::Hook;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};

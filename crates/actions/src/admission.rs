@@ -3,20 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
-use mountwarden_node::bundle::Bundle;
-use mountwarden_node::config::policy_store::Store;
-use mountwarden_node::config::settings_file::Loaded;
-use mountwarden_node::facts::{Facts, Stage};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::refusals;
-use mountwarden_policy::container::Request;
-use mountwarden_policy::exec::decide_exec;
-use mountwarden_policy::model::{Allowance, Mode};
+use mountwarden_node::settings_file::Loaded;
+use mountwarden_node::{Bundle, Event, Facts, Stage, Store, Subject, refusals};
 use mountwarden_policy::plan::Step;
 use mountwarden_policy::spec::Process;
-use mountwarden_policy::text::printable;
 use mountwarden_policy::{
-    Container, Decision, Engine, Identity, Policy, Rule, Verdict, annotations, decide,
+    Allowance, Container, Decision, Engine, Identity, Mode, Policy, Request, Rule, Verdict,
+    annotations, decide, decide_exec, printable,
 };
 
 /// A container that is about to start.

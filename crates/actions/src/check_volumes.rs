@@ -3,9 +3,8 @@
 use anyhow::Result;
 use mountwarden_linux::fd::{self, HANDLE};
 use mountwarden_linux::files::if_present;
-use mountwarden_node::report::journal::Event;
-use mountwarden_policy::binds::VolumeKind;
-use mountwarden_policy::text::quoted;
+use mountwarden_node::Event;
+use mountwarden_policy::{VolumeKind, quoted};
 
 use crate::start::Start;
 

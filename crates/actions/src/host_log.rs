@@ -6,12 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use mountwarden_linux::files::{self, if_present};
 use mountwarden_linux::{acl, fd};
-use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::acl_entry::{AclEntry, FileId};
-use mountwarden_node::state::record::Record;
-use mountwarden_node::state::{self, LockedPod};
+use mountwarden_node::{AclEntry, Event, FileId, LockedPod, Record, state};
 use mountwarden_policy::plan::MakeWritable;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::quoted;
 use rustix::fs::FileType;
 
 use crate::start::Start;

@@ -5,13 +5,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use mountwarden_linux::files::{Lifetime, if_present};
-use mountwarden_linux::mount_table::{Mount, MountTable};
-use mountwarden_linux::{fd, mounts};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::{Leak, Record};
-use mountwarden_node::state::{self, LockedPod, stored};
-use mountwarden_policy::Rule;
-use mountwarden_policy::text::{listed, quoted};
+use mountwarden_linux::{Mount, MountTable, fd, mounts};
+use mountwarden_node::{Event, Leak, LockedPod, Record, Subject, state, stored};
+use mountwarden_policy::{Rule, listed, quoted};
 
 use crate::start::Start;
 use crate::view::View;

@@ -1,8 +1,6 @@
 //! The admission step, and what is done for a container that passes it. Each action has one home,
 //! which holds its part in the hook, its part in the agent, and its undo.
 
-#![forbid(unsafe_code)]
-
 pub mod admission;
 mod check_volumes;
 pub mod collect;

@@ -1,14 +1,10 @@
 //! Carries out a container's plan, and undoes it once the container has ended.
 
 use anyhow::{Context, Result};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::agent_link::{self, Notice};
-use mountwarden_node::state::record::{Key, Record};
-use mountwarden_node::state::{self, LockedPod};
-use mountwarden_policy::Verdict;
-use mountwarden_policy::model::Mode;
+use mountwarden_node::agent_link::{self, Notice};
+use mountwarden_node::{Event, Key, LockedPod, Record, Subject, state};
 use mountwarden_policy::plan::Step;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Mode, Verdict, quoted};
 
 use crate::admission::Judged;
 use crate::start::{NeedsHook, Start};

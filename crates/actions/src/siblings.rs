@@ -4,12 +4,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use mountwarden_linux::files;
-use mountwarden_linux::process::ProcDir;
+use mountwarden_linux::{ProcDir, files};
+use mountwarden_node::User;
 use mountwarden_node::running::{self, Running};
-use mountwarden_node::state::record::User;
-use mountwarden_policy::Container;
-use mountwarden_policy::binds::Bind;
+use mountwarden_policy::{Bind, Container};
 
 use crate::start::Start;
 

@@ -5,15 +5,12 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_linux::credentials::Credentials;
 use mountwarden_linux::fd::{self, HANDLE, Root};
-use mountwarden_linux::host_mounts::HostMounts;
-use mountwarden_linux::process::{ProcDir, Process};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::{Content, FORMAT, Key, Record, TrackedBind, User};
-use mountwarden_node::state::{self, LockedPod};
-use mountwarden_policy::Container;
-use mountwarden_policy::binds::{Bind, VolumeKind};
+use mountwarden_linux::{Credentials, HostMounts, ProcDir, Process};
+use mountwarden_node::{
+    Content, Event, FORMAT, Key, LockedPod, Record, Subject, TrackedBind, User, state,
+};
+use mountwarden_policy::{Bind, Container, VolumeKind};
 
 use crate::admission::Judged;
 use crate::siblings::{self, Sibling, held_back_user};

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::{Event, Subject};
 
 /// Returns whether the thread started. One that did not is logged.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {

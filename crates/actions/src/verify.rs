@@ -7,11 +7,9 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use mountwarden_linux::fd::{self, HANDLE};
-use mountwarden_linux::mount_table::{Location, Mount};
 use mountwarden_linux::mounts::{self, READ_ONLY};
-use mountwarden_policy::Rule;
-use mountwarden_policy::binds::Bind;
-use mountwarden_policy::text::quoted;
+use mountwarden_linux::{Location, Mount};
+use mountwarden_policy::{Bind, Rule, quoted};
 
 use crate::start::Start;
 use crate::view::View;

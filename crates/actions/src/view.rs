@@ -7,12 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::fd::{self, HANDLE, Root};
-use mountwarden_linux::mount_table::{Mount, MountTable, join};
 use mountwarden_linux::mounts::{self, Inside};
-use mountwarden_linux::process::ProcDir;
-use mountwarden_linux::{statmount, sys};
-use mountwarden_node::state::record::Record;
-use mountwarden_policy::text::quoted;
+use mountwarden_linux::{Mount, MountTable, ProcDir, join, statmount, sys};
+use mountwarden_node::Record;
+use mountwarden_policy::quoted;
 use rustix::fs::OFlags;
 
 /// Descriptors for a process's mount namespace and its root there.

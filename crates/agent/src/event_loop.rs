@@ -16,14 +16,10 @@ use mountwarden_actions::fuse::listener::Listener;
 use mountwarden_actions::fuse::stuck;
 use mountwarden_actions::heal::{Healer, MountWatch, Task, may_pass};
 use mountwarden_actions::union::watch::OverlayWatch;
-use mountwarden_linux::process::Process;
-use mountwarden_linux::{files, sys};
-use mountwarden_node::config::settings_file;
+use mountwarden_linux::{Process, files, sys};
+use mountwarden_node::agent_link::{self, Notice};
 use mountwarden_node::paths::AGENT_SOCKET;
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state;
-use mountwarden_node::state::agent_link::{self, Notice};
-use mountwarden_node::state::record::{Key, Record};
+use mountwarden_node::{Event, Key, Record, Subject, settings_file, state};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -12,9 +12,7 @@ use mountwarden_actions::fuse::{share, stuck};
 use mountwarden_actions::heal::{Attempt, Healer, Task, may_pass};
 use mountwarden_actions::plan;
 use mountwarden_actions::threads::{lock, spawn};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::{Key, Record};
-use mountwarden_node::state::{self, LockedPod};
+use mountwarden_node::{Event, Key, LockedPod, Record, Subject, state};
 
 /// How long a job has the agent to itself. Most are done by then, so few threads exist at once.
 const HEAD_START: Duration = Duration::from_millis(10);

@@ -5,9 +5,10 @@
 //! the thing asked for, `x`.
 
 use mountwarden_policy::manifest::{SELINUX_TYPES, SYSTEM_LINKS};
-use mountwarden_policy::model::{HostNamespace, Policy, Profile, Propagation};
-use mountwarden_policy::rules::{Exemption, RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, Scope};
-use mountwarden_policy::{Keyword, Rule, annotations, capability};
+use mountwarden_policy::{
+    Exemption, HostNamespace, Keyword, Policy, Profile, Propagation, RESTRICTED_VOLUME_TYPES, Rule,
+    SAFE_SYSCTLS, Scope, annotations, capability,
+};
 
 use crate::Variable;
 use crate::grants::{BASELINE_PROFILE, FUSE, PRIVILEGED, PRIVILEGED_PROFILE};

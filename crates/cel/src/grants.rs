@@ -7,12 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use mountwarden_policy::Keyword;
 use mountwarden_policy::manifest::follow_system_links;
-use mountwarden_policy::model::{
-    Allowance, Grant, Match, Mode, Policy, Profile, Sourced, timestamp,
+use mountwarden_policy::{
+    Allowance, Grant, Keyword, Match, Mode, Policy, Profile, Sourced, quoted, timestamp,
 };
-use mountwarden_policy::text::quoted;
 
 use crate::Variable;
 use crate::syntax::{list, names_regex, path_regex, string, strings};

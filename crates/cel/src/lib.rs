@@ -3,8 +3,6 @@
 //! A binding either denies or warns, so there are two policies. There are always just these two,
 //! whatever the policy's size or mode, so that a new export replaces all of an old one.
 
-#![forbid(unsafe_code)]
-
 mod checks;
 mod grants;
 mod program;
@@ -14,9 +12,7 @@ mod syntax;
 
 use anyhow::{Result, ensure};
 use derive_more::Display;
-use mountwarden_policy::Policy;
-use mountwarden_policy::labels::NAME_LABEL;
-use mountwarden_policy::model::Mode;
+use mountwarden_policy::{Mode, NAME_LABEL, Policy};
 use serde_json::{Value, json};
 
 use crate::grants::Tables;

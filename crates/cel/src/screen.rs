@@ -6,8 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use mountwarden_policy::model::{Mode, Policy, Profile};
-use mountwarden_policy::{Rule, annotations};
+use mountwarden_policy::{Mode, Policy, Profile, Rule, annotations};
 
 use crate::Action;
 use crate::checks::{probes_with_a_host, rules_of, unusual_volume};

@@ -1,6 +1,6 @@
 //! CEL's literals and regular expressions. An admin's text gets into an expression only here.
 
-use mountwarden_policy::pattern::NAMESPACE_PLACEHOLDER;
+use mountwarden_policy::NAMESPACE_PLACEHOLDER;
 
 /// A string literal, in printable ASCII.
 pub fn string(text: impl AsRef<str>) -> String {

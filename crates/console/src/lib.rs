@@ -1,6 +1,4 @@
 //! What every command shares: its output, its exit status and its options.
 
-#![forbid(unsafe_code)]
-
 pub mod options;
 pub mod output;

@@ -4,8 +4,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
-use mountwarden_policy::Verdict;
-use mountwarden_policy::text::{ascii_json, printable};
+use mountwarden_policy::{Verdict, ascii_json, printable};
 
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,8 +1,6 @@
 //! Lists the containers that run on this node, from their runtimes' own state. No engine is asked,
 //! so it works for all of them, and while they are down.
 
-#![forbid(unsafe_code)]
-
 pub mod runtime_state;
 
 use std::collections::BTreeMap;
@@ -12,8 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mountwarden_linux::files::{self, if_present};
-use mountwarden_linux::mount_table::MountTable;
-use mountwarden_linux::process::Process;
+use mountwarden_linux::{MountTable, Process};
 use mountwarden_policy::Settings;
 use mountwarden_sources::bundle::{Bundle, CONFIG_NAME};
 use rustix::io::Errno;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use mountwarden_linux::Process;
 use mountwarden_linux::files::{self, if_present};
-use mountwarden_linux::process::Process;
 use mountwarden_policy::spec::{MAX_BYTES, parse_json};
 use serde::Deserialize;
 

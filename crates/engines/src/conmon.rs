@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use mountwarden_linux::process::{ProcDir, Process};
+use mountwarden_linux::{ProcDir, Process};
 use mountwarden_policy::Engine;
 
-use crate::daemon::Daemon;
-use crate::edit::Sysroot;
+use crate::{Daemon, Sysroot};
 
 /// An engine's own directory of hooks. Their default ones are shared.
 pub fn hooks_dir(root: &Sysroot, engine: Engine) -> String {

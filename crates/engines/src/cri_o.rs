@@ -12,14 +12,11 @@ use toml_edit::{Array, Table};
 
 use crate::apparmor::{self, Profiles};
 use crate::conmon::{self, hooks_dir};
-use crate::daemon::{self, Daemon};
-use crate::definition::{Definition, HiddenRule, NriConfig, PROBE_NAME, PROBE_NAMESPACE};
-use crate::edit::{Sysroot, TomlFile, View};
-use crate::shims::Shims;
 use crate::{
-    Guard, Handler, Request, Wiring, cri_health, drop_in_change, ensure_last, is_runc_like,
-    last_with, names_in, new_drop_in, not_runc_like, probe_plugin, setting, subprocess,
-    text_setting,
+    Daemon, Definition, Guard, Handler, HiddenRule, NriConfig, PROBE_NAME, PROBE_NAMESPACE,
+    Request, Shims, Sysroot, TomlFile, View, Wiring, cri_health, daemon, drop_in_change,
+    ensure_last, is_runc_like, last_with, names_in, new_drop_in, not_runc_like, probe_plugin,
+    setting, subprocess, text_setting,
 };
 
 pub const ENGINE: Definition = Definition {

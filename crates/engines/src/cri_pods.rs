@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mountwarden_grpc::{Error, NOT_FOUND};
-use mountwarden_policy::model::HostNamespace;
+use mountwarden_policy::HostNamespace;
 use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;

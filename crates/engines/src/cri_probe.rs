@@ -7,8 +7,7 @@ use anyhow::{Context, Result};
 use prost::Message;
 
 use crate::cri::{Metadata, NAMESPACE_OF_NODE, Namespaces, call, status};
-use crate::cri_pods;
-use crate::definition::{PROBE_NAME, PROBE_NAMESPACE};
+use crate::{PROBE_NAME, PROBE_NAMESPACE, cri_pods};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const ON_HOST: Namespaces =

@@ -5,12 +5,11 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use mountwarden_linux::Process;
 use mountwarden_linux::files::{children, identity};
-use mountwarden_linux::process::Process;
 use rustix::fs::Mode;
 
-use crate::edit::Sysroot;
-use crate::subprocess;
+use crate::{Sysroot, subprocess};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Daemon(pub Process);

@@ -7,9 +7,7 @@ use anyhow::Result;
 use mountwarden_policy::{Identity, Rule};
 
 use crate::apparmor::Profiles;
-use crate::edit::{Sysroot, View};
-use crate::shims::Shims;
-use crate::{Handler, Request, Wiring};
+use crate::{Handler, Request, Shims, Sysroot, View, Wiring};
 
 pub struct Definition {
     pub program: &'static str,

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountwarden_policy::pattern::clean;
+use mountwarden_policy::clean;
 use serde::{Deserialize, Serialize};
 
 /// As the files in `config/` spell it.

@@ -5,16 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use mountwarden_linux::process::Process;
+use mountwarden_linux::Process;
 use mountwarden_node::paths::LEDGER as PATH;
-use mountwarden_node::state::stored::{self, Damaged};
+use mountwarden_node::stored::{self, Damaged};
 use mountwarden_policy::{Engine, Settings};
 use serde::{Deserialize, Serialize};
 
-use crate::edit::{Change, Step, Sysroot, View};
-use crate::home::Home;
-use crate::shims::Shims;
-use crate::{Request, Wiring};
+use crate::{Change, Home, Request, Shims, Step, Sysroot, View, Wiring};
 
 const FORMAT: u32 = 1;
 const CURE: &str = "remove it, and restore the engine's config by hand";

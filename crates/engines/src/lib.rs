@@ -1,8 +1,6 @@
 //! All that the commands know of the engines, one module for each. Nothing here writes: an engine
 //! reads a [`View`] and returns the changes that it wants.
 
-#![forbid(unsafe_code)]
-
 pub mod apparmor;
 mod conmon;
 mod containerd;
@@ -11,9 +9,9 @@ mod cri_o;
 pub mod cri_pods;
 mod cri_probe;
 pub mod daemon;
-pub mod definition;
+mod definition;
 mod edit;
-pub mod home;
+mod home;
 mod ledger;
 pub mod nri;
 mod podman;
@@ -23,13 +21,15 @@ pub mod subprocess;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use definition::Definition;
 use mountwarden_policy::{Engine, Identity, Keyword};
 use serde::{Deserialize, Serialize};
-use shims::Shims;
 
+pub use crate::daemon::Daemon;
+pub use crate::definition::*;
 pub use crate::edit::{Change, Kind, Step, Sysroot, TomlFile, View};
+pub use crate::home::{DEFAULT_PREFIX, Home, parse_prefix};
 pub use crate::ledger::{Ledger, NriRegistration, Registration, either};
+pub use crate::shims::{Runtimes, Shims};
 
 pub fn definition(engine: Engine) -> &'static Definition {
     match engine {
@@ -116,8 +116,8 @@ pub fn wire(engine: Engine, view: &View, request: &Request, shims: &mut Shims) -
 
 impl Wiring {
     /// The process that listens on its socket now.
-    pub fn daemon(&self) -> Option<daemon::Daemon> {
-        daemon::Daemon::listening_on(self.socket.as_ref()?)
+    pub fn daemon(&self) -> Option<Daemon> {
+        Daemon::listening_on(self.socket.as_ref()?)
     }
 
     /// Those of its sources that can be read, in their order.
@@ -265,7 +265,7 @@ fn cri_health(engine: Engine, wiring: &Wiring) -> Result<String> {
 }
 
 pub fn none_found() -> String {
-    format!("found none of the engines {}", mountwarden_policy::text::listed(Engine::ALL))
+    format!("found none of the engines {}", mountwarden_policy::listed(Engine::ALL))
 }
 
 /// The files of a bundle that can name a runtime or a hook.

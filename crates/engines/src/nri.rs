@@ -6,10 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use mountwarden_policy::Engine;
 use toml_edit::Key;
 
-use crate::daemon::{self, Daemon};
-use crate::definition::NriConfig;
-use crate::edit::Sysroot;
-use crate::{Wiring, definition, setting, text_setting};
+use crate::{Daemon, NriConfig, Sysroot, Wiring, daemon, definition, setting, text_setting};
 
 pub const PLUGIN_NAME: &str = "mountwarden";
 const USUAL_SOCKET: &str = "/var/run/nri/nri.sock";

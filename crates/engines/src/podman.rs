@@ -12,12 +12,10 @@ use toml_edit::Array;
 
 use crate::apparmor::Profiles;
 use crate::conmon::{self, hooks_dir};
-use crate::definition::Definition;
-use crate::edit::{Sysroot, TomlFile, View};
-use crate::shims::Shims;
 use crate::{
-    Guard, Handler, Request, Wiring, drop_in_change, ensure_last, is_runc_like, names_in,
-    new_drop_in, not_runc_like, setting, subprocess, text_setting,
+    Definition, Guard, Handler, Request, Shims, Sysroot, TomlFile, View, Wiring, drop_in_change,
+    ensure_last, is_runc_like, names_in, new_drop_in, not_runc_like, setting, subprocess,
+    text_setting,
 };
 
 pub const ENGINE: Definition = Definition {

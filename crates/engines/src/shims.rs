@@ -9,8 +9,7 @@ use mountwarden_node::paths::SHIM;
 use mountwarden_node::runtime::STANDARD_DIRS;
 use mountwarden_policy::Settings;
 
-use crate::edit::Sysroot;
-use crate::{Guard, Handler};
+use crate::{Guard, Handler, Sysroot};
 
 /// The runtime behind each name. The empty name is the plain `mountwarden-shim`.
 pub type Runtimes = BTreeMap<String, PathBuf>;

@@ -1,7 +1,5 @@
 //! Reading and writing files on any Unix: bounded, atomic, and never waiting for long.
 
-#![forbid(unsafe_code)]
-
 use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};

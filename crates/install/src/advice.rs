@@ -2,7 +2,7 @@
 
 use mountwarden_node::cluster::chart::{self, Owner};
 use mountwarden_node::paths::NODE_SETTINGS;
-use mountwarden_policy::model::{Mode, Sourced};
+use mountwarden_policy::{Mode, Sourced};
 
 const RESTART_POD: &str = "delete the chart's pod on this node, so that it installs again";
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use mountwarden_engines::definition::{HiddenRule, USE_THE_SHIM};
-use mountwarden_engines::{self as engines, Guard, Registration, Sysroot, Wiring};
-use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Rule, Settings, keywords};
+use mountwarden_engines::{
+    self as engines, Guard, HiddenRule, Registration, Sysroot, USE_THE_SHIM, Wiring,
+};
+use mountwarden_policy::{Engine, Rule, Settings, keywords, listed};
 use mountwarden_scan::containers;
 use mountwarden_scan::running::{self, Live};
 

@@ -3,9 +3,8 @@
 use anyhow::Result;
 use mountwarden_linux::files::{self, Lifetime};
 use mountwarden_node::paths::LIB_DIR;
-use mountwarden_node::state::stored;
-use mountwarden_policy::Identity;
-use mountwarden_policy::model::Allowance;
+use mountwarden_node::stored;
+use mountwarden_policy::{Allowance, Identity};
 use serde::{Deserialize, Serialize};
 
 const PATH: &str = "/var/lib/mountwarden/held-policy.json";

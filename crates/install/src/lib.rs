@@ -1,7 +1,5 @@
 //! Installs mountwarden on a node, checks it there, and removes it.
 
-#![forbid(unsafe_code)]
-
 mod advice;
 pub mod coverage;
 pub mod detect;

@@ -5,8 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use mountwarden_engines::Sysroot;
-use mountwarden_engines::home::DEFAULT_PREFIX;
+use mountwarden_engines::{DEFAULT_PREFIX, Sysroot};
 use mountwarden_node::paths::CLI;
 use rustix::fs::{StatVfsMountFlags as Flags, statfs, statvfs};
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_engines::home::{DEFAULT_PREFIX, Home};
-use mountwarden_engines::{self as engines, Ledger, Step, Sysroot, Wiring, shims};
+use mountwarden_engines::{
+    self as engines, DEFAULT_PREFIX, Home, Ledger, Step, Sysroot, Wiring, shims,
+};
 use mountwarden_node::paths::{self, AGENT, CLI, FUSERMOUNT, HOOK, SHIM};
 use mountwarden_policy::{Engine, Settings};
 

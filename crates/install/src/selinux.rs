@@ -6,8 +6,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_engines::Sysroot;
-use mountwarden_engines::daemon::Daemon;
+use mountwarden_engines::{Daemon, Sysroot};
 use mountwarden_node::paths::{CONFIG_DIR, HOOK, LIB_DIR};
 
 const SELINUXFS: &str = "/sys/fs/selinux";

@@ -9,7 +9,7 @@ use kube::Client;
 use mountwarden_linux::files::if_present;
 use mountwarden_node::cluster::chart::Offer;
 use mountwarden_policy::language::{self, Source};
-use mountwarden_policy::text::listed;
+use mountwarden_policy::listed;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use kube::Client;
 use mountwarden_node::cluster::records::{Cached, Claims, is_object_name};
-use mountwarden_node::config::settings_file;
-use mountwarden_node::state::refusals::kubelet_has_pod;
-use mountwarden_policy::identity::Pod;
+use mountwarden_node::refusals::kubelet_has_pod;
+use mountwarden_node::settings_file;
+use mountwarden_policy::Pod;
 use serde_json::Value;
 
 use crate::container::repeat;

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 use mountwarden_node::cluster::chart::{self, MAIN_FILE, Offer};
-use mountwarden_policy::pattern::fits;
+use mountwarden_policy::fits;
 
 use crate::api::Watch;
 

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use mountwarden_policy::text::printable;
+use mountwarden_policy::printable;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 

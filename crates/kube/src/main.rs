@@ -1,8 +1,6 @@
 //! `mountwarden-kube`: each container of the Helm chart, and the only program that speaks to the API
 //! server. What it learns goes into root-owned files, and a container's start reads only those.
 
-#![forbid(unsafe_code)]
-
 mod admission;
 mod api;
 mod claims;

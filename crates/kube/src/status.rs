@@ -2,7 +2,7 @@
 
 use kube::Client;
 use mountwarden_node::cluster::chart::{Report, Status};
-use mountwarden_policy::text::{printable, shortened};
+use mountwarden_policy::{printable, shortened};
 use serde_json::json;
 use tokio::sync::watch;
 

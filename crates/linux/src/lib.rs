@@ -1,17 +1,21 @@
 //! Linux primitives. Nothing here knows of a policy, a pod or mountwarden's own files.
 
 pub mod acl;
-pub mod credentials;
+mod credentials;
 pub mod deadline;
 pub mod fd;
-pub mod host_mounts;
+mod host_mounts;
 pub mod links;
-pub mod mount_table;
+mod mount_table;
 pub mod mounts;
-pub mod process;
+mod process;
 pub mod statmount;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod tree;
 
+pub use credentials::Credentials;
+pub use host_mounts::HostMounts;
+pub use mount_table::{Device, Location, Mount, MountTable, join};
 pub use mountwarden_files as files;
+pub use process::{IdMap, ProcDir, Process};

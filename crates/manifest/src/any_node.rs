@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mountwarden_policy::Host;
-use mountwarden_policy::labels::Labels;
 use mountwarden_policy::manifest::follow_system_links;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Host, Labels, quoted};
 
 pub struct AnyNode<'a> {
     pub now: i64,

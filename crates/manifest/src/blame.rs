@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use mountwarden_policy::model::{Allowance, Propagation};
-use mountwarden_policy::pattern::{clean, dotted};
-use mountwarden_policy::rules::RESTRICTED_VOLUME_TYPES;
-use mountwarden_policy::{Rule, annotations, capability};
+use mountwarden_policy::{
+    Allowance, Propagation, RESTRICTED_VOLUME_TYPES, Rule, annotations, capability, clean, dotted,
+};
 
 use crate::field::{Position, Set};
 use crate::forecast::{Subject, host_bind};

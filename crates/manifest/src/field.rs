@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use mountwarden_policy::text::{printable, quoted, shortened};
+use mountwarden_policy::{printable, quoted, shortened};
 use mountwarden_yaml::{Error, Node, Value};
 
 use crate::text::UNRENDERED;

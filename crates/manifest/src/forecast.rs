@@ -3,13 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountwarden_policy::binds::{Bind, Class, Volume, VolumeKind};
-use mountwarden_policy::capability;
 use mountwarden_policy::manifest::{Forecast, follow_system_links};
-use mountwarden_policy::model::Propagation;
-use mountwarden_policy::pattern::clean;
 use mountwarden_policy::spec::{self, Linux, Process, Seccomp, Spec, User};
-use mountwarden_policy::text::file_name;
+use mountwarden_policy::{
+    Bind, Class, Propagation, Volume, VolumeKind, capability, clean, file_name,
+};
 
 use crate::field::Set;
 use crate::pod::{Container, Mount, Pod, Security, Source};

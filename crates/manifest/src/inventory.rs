@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use derive_more::Display;
-use mountwarden_policy::labels::{Labels, NAME_LABEL};
-use mountwarden_policy::text::{printable, quoted, shortened};
+use mountwarden_policy::{Labels, NAME_LABEL, printable, quoted, shortened};
 use mountwarden_yaml::{Error, Node, Value};
 
 use crate::field::{Field, Read};

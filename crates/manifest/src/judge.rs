@@ -4,11 +4,9 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use mountwarden_policy::manifest::Forecast;
-use mountwarden_policy::model::Grant;
-use mountwarden_policy::pattern::fits;
-use mountwarden_policy::text::{listed, quoted};
 use mountwarden_policy::{
-    Container, Decision, Identity, Policy, Rule, Settings, Verdict, decide, identity,
+    Container, Decision, Grant, Identity, Pod, Policy, Rule, Settings, Verdict, decide, fits,
+    listed, quoted,
 };
 
 use crate::any_node::AnyNode;
@@ -212,13 +210,13 @@ impl<'a> Judge<'a> {
 }
 
 fn identity(workload: &Workload, pod: &str, subject: Subject) -> Identity {
-    Identity::Pod(identity::Pod {
+    Identity::Pod(Pod {
         namespace: workload.namespace.clone(),
         name: Some(pod.into()),
         uid: Some(UID.into()),
         container: subject.container.map(|container| container.name.clone()),
         image: subject.container.and_then(|container| container.image.clone()),
         is_sandbox: subject.container.is_none(),
-        ..identity::Pod::default()
+        ..Pod::default()
     })
 }

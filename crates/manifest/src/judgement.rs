@@ -1,11 +1,10 @@
 //! The decisions on a workload's containers, gathered into one result.
 
-use mountwarden_policy::model::{Allowance, Grant, Match, Strategy};
-use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, clean, fits};
 use mountwarden_policy::plan::Step;
-use mountwarden_policy::rules::{Violation, Warning};
-use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Decision, Rule, Verdict};
+use mountwarden_policy::{
+    Allowance, Decision, Grant, Match, NAMESPACE_PLACEHOLDER, Rule, Strategy, Verdict, Violation,
+    Warning, clean, fits, quoted,
+};
 
 use crate::field::Set;
 use crate::forecast::Subject;

@@ -3,8 +3,6 @@
 //! An [`Inventory`] reads the objects of every input. A [`Judge`] then turns each workload's pod
 //! into the containers that a node would see, and has `decide` judge those.
 
-#![forbid(unsafe_code)]
-
 mod any_node;
 mod blame;
 mod field;

@@ -114,7 +114,7 @@ pub(crate) fn may_fit(pattern: &str, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use mountwarden_policy::pattern::fits;
+    use mountwarden_policy::fits;
 
     use super::*;
 

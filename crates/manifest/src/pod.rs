@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use mountwarden_policy::annotations;
 use mountwarden_policy::manifest::SeLinux;
-use mountwarden_policy::model::{HostNamespace, Propagation};
 use mountwarden_policy::spec::MAX_MOUNTS;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::{HostNamespace, Propagation, annotations, quoted};
 
 use crate::field::{Field, Position, Read, Set};
 use crate::{MAX_CONTAINERS, image};

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use derive_more::Display;
 use mountwarden_policy::annotations::PREFIX;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::quoted;
 
 use crate::field::{Field, Read, Set};
 use crate::names::{self, Naming};
@@ -149,7 +149,7 @@ impl Workload {
         };
         let fits_own = |pattern: &String| {
             let own = self.naming.pods_of(&self.name);
-            own.iter().all(|name| mountwarden_policy::pattern::fits(pattern, name))
+            own.iter().all(|name| mountwarden_policy::fits(pattern, name))
         };
         let of_mirror = self.static_name.as_ref().map(|name| format!("{name}-*"));
         of_mirror

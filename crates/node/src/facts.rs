@@ -6,16 +6,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use mountwarden_linux::host_mounts::HostMounts;
-use mountwarden_linux::{acl, fd, files};
-pub use mountwarden_policy::host::Stage;
-use mountwarden_policy::host::{Declared, ImageLinks, Injector};
-use mountwarden_policy::identity::Pod;
-use mountwarden_policy::labels::Labels;
-use mountwarden_policy::model::HostNamespace;
+use mountwarden_linux::{HostMounts, acl, fd, files};
 use mountwarden_policy::spec::DeviceNumber;
-use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Host, NodeFacts, Settings};
+use mountwarden_policy::{
+    Declared, Host, HostNamespace, ImageLinks, Injector, Labels, NodeFacts, Pod, Settings, Stage,
+    quoted,
+};
 use rustix::fs::{major, minor};
 
 use crate::cluster::link::{self, Message};
@@ -200,11 +196,11 @@ impl NodeFacts for Facts {
 
 #[cfg(test)]
 mod tests {
-    use mountwarden_linux::mount_table::MountTable;
+    use mountwarden_linux::MountTable;
     use mountwarden_policy::{Container, Policy, Rule, decide};
 
     use super::*;
-    use crate::bundle::Bundle;
+    use crate::Bundle;
 
     /// A table is recorded here, because letting a real leak grow this far can kill the machine.
     fn leak_is_refused(stacked: u64) -> bool {

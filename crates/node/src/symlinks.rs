@@ -5,9 +5,8 @@ use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
-use mountwarden_linux::host_mounts::HostMounts;
-use mountwarden_linux::{fd, links};
-use mountwarden_policy::pattern::clean;
+use mountwarden_linux::{HostMounts, fd, links};
+use mountwarden_policy::clean;
 use rustix::fs::FileType;
 
 /// Whoever can make a link directly in one of these already owns the node.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_engines::nri::PLUGIN_NAME;
-use mountwarden_node::report::journal::{Event, Subject};
+use mountwarden_node::{Event, Subject};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::connection::Connection;

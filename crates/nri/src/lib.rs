@@ -1,7 +1,5 @@
 //! The NRI plugin: its protocol and its daemon.
 
-#![forbid(unsafe_code)]
-
 mod announced;
 mod connection;
 pub mod control;

@@ -7,12 +7,9 @@ use std::path::Path;
 use anyhow::Result;
 use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_linux::files::{self, if_present};
-use mountwarden_node::config::policy_store::Store;
-use mountwarden_node::config::settings_file;
 use mountwarden_node::paths::NRI_DIR;
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_policy::text::listed;
-use mountwarden_policy::{Decision, Identity};
+use mountwarden_node::{Event, Store, Subject, settings_file};
+use mountwarden_policy::{Decision, Identity, listed};
 use mountwarden_scan::running;
 
 pub fn report() -> Result<()> {

@@ -6,18 +6,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use mountwarden_engines::home::Home;
 use mountwarden_engines::{
-    Guard, Handler, Ledger, NriRegistration, Sysroot, daemon, nri, subprocess,
+    Guard, Handler, Home, Ledger, NriRegistration, Sysroot, daemon, nri, subprocess,
 };
 use mountwarden_node::paths::{
     CLI, EXIT_NOTHING_TO_UNDO, EXIT_REFUSED, HOOK, HOOK_TIMEOUT_SECONDS,
 };
-use mountwarden_node::report::journal::{Event, Subject};
 use mountwarden_node::runtime::Edits;
-use mountwarden_policy::shim_note::ShimNote;
+use mountwarden_node::{Event, Subject};
 use mountwarden_policy::spec::Spec;
-use mountwarden_policy::{Engine, Keyword, Settings, annotations};
+use mountwarden_policy::{Engine, Keyword, Settings, ShimNote, annotations};
 
 use crate::announced;
 use crate::messages::{self, Adjustment, CreateContainer, Hook, Hooks};

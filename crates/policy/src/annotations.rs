@@ -1,7 +1,6 @@
 //! What a pod asks of mountwarden.
 
-use crate::model::Strategy;
-use crate::{Container, Identity, Keyword};
+use crate::{Container, Identity, Keyword, Strategy};
 
 /// What the key of each begins with.
 pub const PREFIX: &str = "mountwarden/";

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::model::Propagation;
-use crate::pattern::clean;
+use crate::{Propagation, clean};
 
 #[derive(Clone, Debug)]
 pub struct Bind {

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Policy;
-use crate::model::{Grant, Mode, Sourced};
-use crate::text::quoted;
+use crate::{Grant, Mode, Policy, Sourced, quoted};
 
 impl Policy {
     /// One sentence for each change of mode, and each grant that has gone.

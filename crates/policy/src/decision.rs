@@ -1,11 +1,12 @@
 //! The one function that decides, and what it returns.
 
-use crate::model::{Allowance, Mode, Policy, timestamp};
 use crate::plan::{Plan, Step};
-use crate::rules::{Violation, Warning, leak_warning};
-use crate::text::{listed, quoted};
+use crate::rules::leak_warning;
 use crate::union_paths::Choice;
-use crate::{Container, Identity, Rule, Verdict, idle_annotations};
+use crate::{
+    Allowance, Container, Identity, Mode, Policy, Rule, Verdict, Violation, Warning,
+    idle_annotations, listed, quoted, timestamp,
+};
 
 #[derive(Debug)]
 pub struct Decision {

@@ -5,14 +5,11 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use crate::binds::{Bind, Class};
-use crate::host::{Declared, DeclaredDevice, Injector, Stage};
-use crate::identity::Pod;
-use crate::pattern::clean;
-use crate::shim_note::ShimNote;
 use crate::spec::{DeviceNumber, DeviceRule, Mount, Spec};
-use crate::text::{listed, printable, shortened};
-use crate::{Host, NodeFacts, Settings};
+use crate::{
+    Bind, Class, Declared, DeclaredDevice, Host, Injector, NodeFacts, Pod, Settings, ShimNote,
+    Stage, clean, listed, printable, shortened,
+};
 
 const MAX_UNREAD_CHARS: usize = 500;
 const INJECTORS: [Injector; 3] = [Injector::DevicePlugins, Injector::Cdi, Injector::BaseSpecs];

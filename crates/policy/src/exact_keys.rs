@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, Visitor};
 
-use crate::text::quoted;
+use crate::quoted;
 
 /// Implements `Deserialize` through [`ExactKeys`] for structs marked `#[serde(remote = "Self")]`.
 macro_rules! with_exact_keys {

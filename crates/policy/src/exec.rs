@@ -1,8 +1,7 @@
 //! Judges only what an `exec` adds to its container, so that probes outlive an expired grant.
 
-use crate::container::capabilities_of;
 use crate::spec::Process;
-use crate::{Container, Decision, Policy, Rule};
+use crate::{Container, Decision, Policy, Rule, capabilities_of};
 
 pub fn decide_exec(container: Container, process: &Process, policy: &Policy) -> Decision {
     let own = container.process;

@@ -4,10 +4,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::Settings;
-use crate::identity::Pod;
-use crate::model::HostNamespace;
 use crate::spec::{DeviceNumber, Mount};
+use crate::{HostNamespace, Pod, Settings};
 
 pub type Labels = BTreeMap<String, String>;
 /// A function from a path to where an image's links lead it, if the image has anything there.

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engines::{Fields, MANAGER_KEY};
 use crate::spec::Annotations;
-use crate::text::quoted;
-use crate::{Engine, Keyword};
+use crate::{Engine, Keyword, quoted};
 
 #[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

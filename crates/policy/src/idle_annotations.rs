@@ -3,13 +3,9 @@
 //! An annotation is the whole pod's, and a node sees one container at a time. A finding reads the
 //! same for each container, so that whoever sees them all can keep those that hold for every one.
 
-use crate::Container;
 use crate::annotations::{self, FUSE, KEYS, PREFIX, UNION, UNION_PATHS};
-use crate::host::Stage;
-use crate::model::{Mode, Policy};
-use crate::rules::Warning;
-use crate::text::{listed, quoted};
 use crate::union_paths::{self, Choice, MAX_PATHS};
+use crate::{Container, Mode, Policy, Stage, Warning, listed, quoted};
 
 pub(crate) fn warnings(
     container: &Container,

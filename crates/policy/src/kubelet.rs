@@ -2,12 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::binds::{Class, Volume, VolumeKind};
 use crate::engines::is_in_a_store;
-use crate::pattern::components;
 use crate::spec::Mount;
-use crate::text::quoted;
-use crate::{Host, Identity, NodeFacts, Settings};
+use crate::{Class, Host, Identity, NodeFacts, Settings, Volume, VolumeKind, components, quoted};
 
 const EMPTY_DIR_PLUGIN: &str = "kubernetes.io~empty-dir";
 const CSI_PLUGIN: &str = "kubernetes.io~csi";

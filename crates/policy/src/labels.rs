@@ -2,10 +2,7 @@
 
 use std::borrow::Cow;
 
-pub use crate::host::Labels;
-use crate::model::{Allowance, Match};
-use crate::pattern::fits;
-use crate::{Host, Identity, Policy};
+use crate::{Allowance, Host, Identity, Labels, Match, Policy, fits};
 
 /// The API server gives it to every namespace.
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";

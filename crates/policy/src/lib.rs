@@ -3,49 +3,56 @@
 //! A [`spec::Spec`] and the [`Host`]'s facts make a [`Container`]; [`decide`] holds it against a
 //! [`Policy`]. The shim, the hook and `mountwarden check` all take this one path.
 
-#![forbid(unsafe_code)]
-
 #[macro_use]
 mod keyword;
 
 pub mod annotations;
-pub mod binds;
+mod binds;
 pub mod capability;
 mod changes;
-pub mod container;
-pub mod decision;
+mod container;
+mod decision;
 mod engines;
 mod evidence;
 mod exact_keys;
-pub mod exec;
-pub mod host;
-pub mod identity;
+mod exec;
+mod host;
+mod identity;
 mod idle_annotations;
 pub mod kubelet;
-pub mod labels;
+mod labels;
 pub mod language;
 pub mod manifest;
-pub mod model;
-pub mod pattern;
+mod model;
+mod pattern;
 pub mod plan;
 mod reader;
-pub mod rules;
+mod rules;
 pub mod settings;
-pub mod shim_note;
+mod shim_note;
 pub mod spec;
-pub mod text;
+mod text;
 mod union_paths;
 mod words;
 
-pub use container::Container;
+pub use binds::{Bind, Class, Volume, VolumeKind};
+use container::{Basis, capabilities_of};
+pub use container::{Container, Request};
 pub use decision::{Decision, decide};
 pub use engines::Engine;
-pub use host::{Host, NodeFacts};
-pub use identity::Identity;
+pub use exec::decide_exec;
+pub use host::{Declared, DeclaredDevice, Host, ImageLinks, Injector, Labels, NodeFacts, Stage};
+pub use identity::{EngineHints, Identity, Pod};
 pub use keyword::Keyword;
-pub use model::Policy;
+pub use labels::NAME_LABEL;
+pub use model::{Allowance, Grant, HostPath, Match, Origin, Policy, Sourced, Union, timestamp};
+use pattern::components;
+pub use pattern::{NAMESPACE_PLACEHOLDER, beneath, clean, dotted, fits, for_namespace, names};
+pub use rules::{Exemption, RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, Scope, Violation, Warning};
 pub use settings::Settings;
-pub use words::{Rule, Verdict};
+pub use shim_note::ShimNote;
+pub use text::{ascii_json, file_name, listed, printable, quoted, shortened};
+pub use words::{HostNamespace, Mode, Profile, Propagation, Rule, Strategy, Verdict};
 
 /// Differs between any two builds that could compile one policy differently.
 pub const FINGERPRINT: &str = env!("POLICY_FINGERPRINT");

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::binds::Bind;
-use crate::model::HostNamespace;
 use crate::spec::Spec;
+use crate::{Bind, HostNamespace};
 
 pub const SELINUX_TYPES: &[&str] =
     &["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];

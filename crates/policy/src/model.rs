@@ -6,9 +6,7 @@ use std::path::PathBuf;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-use crate::pattern::fits;
-pub use crate::words::{HostNamespace, Mode, Profile, Propagation, Strategy};
-use crate::{Identity, Rule};
+use crate::{HostNamespace, Identity, Mode, Profile, Propagation, Rule, Strategy, fits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -28,7 +26,7 @@ pub struct Sourced<T> {
 }
 
 #[derive(Clone, Debug, Display, PartialEq, Serialize, Deserialize)]
-#[display("{}:{line}", crate::text::printable(file))]
+#[display("{}:{line}", crate::printable(file))]
 pub struct Origin {
     pub file: String,
     pub line: usize,

@@ -9,9 +9,7 @@ use derive_more::Display;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::Keyword;
-use crate::model::{Origin, Sourced};
-use crate::text::{listed, printable, quoted};
+use crate::{Keyword, Origin, Sourced, listed, printable, quoted};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
@@ -115,7 +113,7 @@ pub(crate) fn suggestion(word: &str, candidates: &[&str]) -> String {
     if !word.is_ascii() {
         return format!("; it has a letter outside ASCII, unlike: {}", listed(candidates));
     }
-    let word = crate::text::shortened(word, 64).to_lowercase();
+    let word = crate::shortened(word, 64).to_lowercase();
     let closeness = |candidate: &&&str| {
         (strsim::jaro_winkler(&word, &candidate.to_lowercase()) * 1000.0) as u32
     };
@@ -194,7 +192,7 @@ impl<'a> Value<'a> {
         if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
             return self.problem(format!("{} must start with / and have no ..", quoted(typed)));
         }
-        Ok(crate::pattern::clean(path).to_string_lossy().into_owned())
+        Ok(crate::clean(path).to_string_lossy().into_owned())
     }
 
     /// A list, or one value where a list goes.

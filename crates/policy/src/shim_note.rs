@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::pattern::clean;
+use crate::clean;
 use crate::spec::{DeviceNumber, DeviceRule, Spec};
 
 const VARIABLE: &str = "MOUNTWARDEN_JUDGED=";

@@ -10,8 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::exact_keys::with_exact_keys;
-use crate::text::{printable, shortened};
-use crate::words::Propagation;
+use crate::{Propagation, printable, shortened};
 
 pub const MAX_BYTES: usize = 8 << 20;
 pub const MAX_NESTING: usize = 64;

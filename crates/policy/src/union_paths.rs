@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::Container;
 use crate::annotations::{self, UNION_PATHS, opts_out_of_unions};
-use crate::binds::{Bind, VolumeKind};
-use crate::model::Policy;
-use crate::pattern::clean;
+use crate::{Bind, Container, Policy, VolumeKind, clean};
 
 /// In the annotation, and for one container under `*`.
 pub const MAX_PATHS: usize = 32;

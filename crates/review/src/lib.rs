@@ -1,7 +1,5 @@
 //! The commands that read manifests, specs and policies, on any Unix.
 
-#![forbid(unsafe_code)]
-
 pub mod check;
 pub mod explain;
 mod inputs;

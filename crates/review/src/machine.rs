@@ -4,9 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_policy::language::{Compiled, Problem};
-use mountwarden_policy::model::Allowance;
-use mountwarden_policy::rules::Violation;
-use mountwarden_policy::{Identity, NodeFacts, Policy, Settings};
+use mountwarden_policy::{Allowance, Identity, NodeFacts, Policy, Settings, Violation};
 
 /// Who needs what.
 pub type Need = (Identity, Allowance);

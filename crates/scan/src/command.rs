@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_engines::{Ledger, Sysroot};
-use mountwarden_node::config::policy_store::Store;
+use mountwarden_node::Store;
 use mountwarden_policy::{Settings, Verdict};
 use mountwarden_review::policy::Choice;
 use serde_json::json;

@@ -6,10 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use mountwarden_console::output;
 use mountwarden_engines::{self as engines, Ledger, Sysroot};
-use mountwarden_node::bundle::Bundle;
-use mountwarden_policy::text::listed;
+use mountwarden_node::Bundle;
 use mountwarden_policy::{
-    Decision, Engine, Identity, Keyword, Policy, Settings, Verdict, keywords,
+    Decision, Engine, Identity, Keyword, Policy, Settings, Verdict, keywords, listed,
 };
 
 use crate::running::{self, Live};

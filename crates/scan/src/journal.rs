@@ -4,9 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_node::report::journal::Event;
-use mountwarden_policy::Identity;
-use mountwarden_policy::identity::Pod;
+use mountwarden_node::Event;
+use mountwarden_policy::{Identity, Pod};
 use mountwarden_review::machine::Need;
 use serde_json::Value;
 

@@ -1,7 +1,5 @@
 //! Judges a node's containers, running or not.
 
-#![forbid(unsafe_code)]
-
 pub mod command;
 pub mod containers;
 mod journal;

@@ -4,9 +4,8 @@ use anyhow::{Result, ensure};
 use mountwarden_console::output;
 use mountwarden_containers::Running;
 use mountwarden_engines::{self as engines, shims};
-use mountwarden_node::bundle::Bundle;
-use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::paths::HOOK;
+use mountwarden_node::{Bundle, Facts, Stage};
 use mountwarden_policy::{Container, Decision, Engine, Policy, Settings, decide};
 
 pub fn containers() -> Result<Vec<Running>> {

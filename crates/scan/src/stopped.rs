@@ -9,14 +9,11 @@ use anyhow::Result;
 use mountwarden_engines::{self as engines, cri_pods};
 use mountwarden_grpc::UNIMPLEMENTED;
 use mountwarden_linux::files::children;
-use mountwarden_node::bundle::Bundle;
-use mountwarden_node::facts::{Facts, Stage};
-use mountwarden_node::state::refusals::{self, Refusal};
-use mountwarden_policy::model::HostNamespace;
+use mountwarden_node::refusals::{self, Refusal};
+use mountwarden_node::{Bundle, Facts, Stage};
 use mountwarden_policy::spec::Spec;
-use mountwarden_policy::text::quoted;
 use mountwarden_policy::{
-    Container, Decision, Engine, Identity, Keyword, Policy, Settings, decide,
+    Container, Decision, Engine, HostNamespace, Identity, Keyword, Policy, Settings, decide, quoted,
 };
 
 /// A pod's uid, and a container's name or none for the sandbox. Each attempt has the same.

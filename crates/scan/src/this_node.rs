@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mountwarden_engines::Sysroot;
-use mountwarden_engines::daemon::Daemon;
+use mountwarden_engines::{Daemon, Sysroot};
 use mountwarden_linux::files::Trust;
-use mountwarden_node::config::policy_files::{self, Invalid};
-use mountwarden_node::config::policy_store::Store;
-use mountwarden_node::config::settings_file;
-use mountwarden_node::facts::{Facts, Stage};
 use mountwarden_node::paths::{CONFIG_DIR, NODE_SETTINGS};
+use mountwarden_node::policy_files::{self, Invalid};
+use mountwarden_node::{Facts, Stage, Store, settings_file};
 use mountwarden_policy::language::{self, Compiled, Problem};
 use mountwarden_policy::{NodeFacts, Policy, Settings};
 use mountwarden_review::machine::{Machine, Need, Seen};

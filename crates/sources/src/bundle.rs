@@ -4,11 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mountwarden_files as files;
-use mountwarden_policy::container::Request;
-use mountwarden_policy::identity::EngineHints;
 use mountwarden_policy::spec::{MAX_BYTES, Spec};
-use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Engine, Identity, Settings};
+use mountwarden_policy::{Engine, EngineHints, Identity, Request, Settings, quoted};
 
 pub const CONFIG_NAME: &str = "config.json";
 

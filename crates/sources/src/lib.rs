@@ -1,7 +1,5 @@
 //! Reads a decision's inputs from files, on any Unix: policies and bundles.
 
-#![forbid(unsafe_code)]
-
 pub mod bundle;
 pub mod imports;
 pub mod policy_files;

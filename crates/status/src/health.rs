@@ -8,9 +8,8 @@ use mountwarden_install::detect::{self, Mismatch};
 use mountwarden_install::held::Held;
 use mountwarden_install::installed;
 use mountwarden_install::integrity::{self, Program, Runtime};
-use mountwarden_node::config::policy_store::{InForce, Store};
-use mountwarden_node::config::settings_file;
-use mountwarden_node::state::agent_link::{self, Notice};
+use mountwarden_node::agent_link::{self, Notice};
+use mountwarden_node::{InForce, Store, settings_file};
 use mountwarden_policy::language::Source;
 use mountwarden_policy::{Engine, Identity, Policy};
 

@@ -8,12 +8,8 @@ use mountwarden_console::output::{self, Outcome};
 use mountwarden_install::coverage::Kind;
 use mountwarden_install::detect;
 use mountwarden_linux::files::{self, Lifetime};
-use mountwarden_node::report::counters;
-use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::record::Record;
-use mountwarden_node::{facts, state};
-use mountwarden_policy::model::Mode;
-use mountwarden_policy::{Keyword, Rule};
+use mountwarden_node::{Event, Record, counters, now, state};
+use mountwarden_policy::{Keyword, Mode, Rule};
 
 use crate::health::Health;
 use crate::page::Page;
@@ -48,7 +44,7 @@ pub fn page(health: &Health) -> Result<String> {
     page.family("build_info", "The release that wrote these metrics.");
     page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.family("metrics_timestamp_seconds", "When these metrics were written.");
-    page.sample(&[], facts::now() as f64);
+    page.sample(&[], now() as f64);
     page.text()
 }
 
@@ -148,7 +144,7 @@ fn policy(page: &mut Page, health: &Health) {
     page.family("grant_expires_in_seconds", "The time until a grant expires. Negative after that.");
     for grant in policy.grants.iter().map(|grant| &grant.value) {
         if let Some(expires) = grant.expires {
-            page.sample(&[("grant", &grant.name)], (expires - facts::now()) as f64);
+            page.sample(&[("grant", &grant.name)], (expires - now()) as f64);
         }
     }
     page.family("setting_ok", "0 if this setting of node.toml does not fit the node.");

@@ -1,7 +1,7 @@
 //! A page of metrics, in Prometheus's text format.
 
 use anyhow::Result;
-use mountwarden_policy::text::printable;
+use mountwarden_policy::printable;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 

@@ -1,7 +1,5 @@
 //! YAML and JSON, read as kubectl reads them, into trees that know their lines.
 
-#![forbid(unsafe_code)]
-
 mod reader;
 mod scalar;
 

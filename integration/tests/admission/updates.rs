@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use mountwarden_integration::cluster::Api;
 use mountwarden_integration::cluster::admission::{Answer, Request, apply};
 use mountwarden_integration::*;
-use mountwarden_policy::model::timestamp;
+use mountwarden_policy::timestamp;
 use serde_json::{Value, json};
 
 use crate::objects::*;

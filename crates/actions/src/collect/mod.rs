@@ -13,11 +13,9 @@ use mountwarden_linux::fd::{self, DIRECTORY, HANDLE, Root};
 use mountwarden_linux::files;
 use mountwarden_linux::mounts::{self, Flags, HARMLESS, NO_SYMLINKS};
 use mountwarden_node::paths::{LIB_DIR, LOGS_DIR};
-use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::LockedPod;
-use mountwarden_node::state::record::{Overlay, Record};
+use mountwarden_node::{Event, LockedPod, Overlay, Record};
 use mountwarden_policy::plan::Collect;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::quoted;
 use rustix::fs::{AtFlags, Mode, fchmod, unlinkat};
 
 use crate::start::Start;

@@ -9,13 +9,9 @@ use anyhow::Result;
 use mountwarden_linux::fd::{self, DIRECTORY};
 use mountwarden_linux::files::{self, if_present};
 use mountwarden_linux::tree::{self, Entry};
-use mountwarden_node::config::settings_file;
 use mountwarden_node::paths::LOGS_DIR;
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::damage;
-use mountwarden_node::state::record::{Key, Record};
-use mountwarden_node::{facts, state};
-use mountwarden_policy::text::quoted;
+use mountwarden_node::{Event, Key, Record, Subject, damage, now, settings_file, state};
+use mountwarden_policy::quoted;
 use rustix::fs::{self, AtFlags, FileType};
 
 use crate::collect;
@@ -59,7 +55,7 @@ pub fn entry(path: &Path) -> Result<()> {
     let settings = settings_file::load().settings;
     let Some(dir) = if_present(fd::open_exact(path, DIRECTORY))? else { return Ok(()) };
     let mut usage = Usage::of(&dir)?;
-    let age = facts::now().saturating_sub(usage.last_change);
+    let age = now().saturating_sub(usage.last_change);
     if u64::try_from(age).is_ok_and(|age| age > settings.collect_retention.as_secs())
         && discard(path, &dir)?
     {

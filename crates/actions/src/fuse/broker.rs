@@ -7,15 +7,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use mountwarden_linux::fd;
-use mountwarden_linux::mount_table::Device;
 use mountwarden_linux::mounts::{NewFileSystem, READ_ONLY};
-use mountwarden_node::config::settings_file;
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::{Fuse, FuseMount, Key, Record};
-use mountwarden_node::state::{self, LockedPod};
-use mountwarden_policy::Rule;
-use mountwarden_policy::text::{quoted, shortened};
+use mountwarden_linux::{Device, fd};
+use mountwarden_node::{
+    Event, Fuse, FuseMount, Key, LockedPod, Record, Subject, settings_file, state,
+};
+use mountwarden_policy::{Rule, quoted, shortened};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::caller::{Caller, MountPoint, check_place};

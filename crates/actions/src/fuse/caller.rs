@@ -4,12 +4,10 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_linux::credentials::Credentials;
-use mountwarden_linux::fd;
 use mountwarden_linux::mounts::{self, Depth, Flags, READ_ONLY};
-use mountwarden_linux::process::ProcDir;
-use mountwarden_node::state::record::Record;
-use mountwarden_policy::text::quoted;
+use mountwarden_linux::{Credentials, ProcDir, fd};
+use mountwarden_node::Record;
+use mountwarden_policy::quoted;
 use rustix::fs::{self, FileType, Mode};
 use rustix::thread::CapabilitySet;
 

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
-use mountwarden_linux::process::Process;
-use mountwarden_linux::{files, mounts};
+use mountwarden_linux::{Process, files, mounts};
 use mountwarden_node::paths::FUSE_SOCKET_NAME;
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::{Key, Record};
+use mountwarden_node::{Event, Key, Record, Subject};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::net::{self, SocketAddrUnix, SocketFlags};
 

@@ -13,11 +13,10 @@ pub mod stuck;
 
 use anyhow::{Context, Result};
 use mountwarden_linux::tree;
-use mountwarden_node::state::LockedPod;
-use mountwarden_node::state::record::Record;
+use mountwarden_node::{LockedPod, Record};
 use mountwarden_policy::plan::{Fuse, Plan, Step};
+use mountwarden_policy::quoted;
 use mountwarden_policy::spec::FUSE_PROFILE_CALLS;
-use mountwarden_policy::text::quoted;
 pub(crate) use provide::provide;
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use mountwarden_linux::mounts::{self, Flags, HARMLESS};
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::quoted;
 
 /// The kernel takes no longer value.
 const MAX_NAME: usize = 255;

@@ -10,8 +10,7 @@ use anyhow::{Context, Result, ensure};
 use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
 use mountwarden_linux::mounts::{self, Depth, Flags, HARMLESS, NO_DEVICES, NO_EXEC, READ_ONLY};
 use mountwarden_linux::{files, sys};
-use mountwarden_node::paths;
-use mountwarden_node::state::record::Fuse;
+use mountwarden_node::{Fuse, paths};
 use rustix::fs::{CWD, FileType, Mode, makedev, mkdirat, mknodat};
 use rustix::io::Errno;
 

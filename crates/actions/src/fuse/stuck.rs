@@ -6,14 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use mountwarden_linux::fd;
 use mountwarden_linux::files::{self, if_present};
-use mountwarden_linux::mount_table::{Device, MountTable};
 use mountwarden_linux::mounts::{HARMLESS, NewFileSystem};
-use mountwarden_linux::process::{ProcDir, Process};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state;
-use mountwarden_node::state::record::{Key, Record};
+use mountwarden_linux::{Device, MountTable, ProcDir, Process, fd};
+use mountwarden_node::{Event, Key, Record, Subject, state};
 use rustix::fs::OFlags;
 use rustix::process::Signal;
 

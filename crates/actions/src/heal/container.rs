@@ -6,16 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mountwarden_linux::fd::{self, ENTRY};
-use mountwarden_linux::links;
-use mountwarden_linux::mount_table::{Mount, join};
-use mountwarden_linux::process::ProcDir;
-use mountwarden_node::bundle::Bundle;
-use mountwarden_node::facts::{Facts, Stage};
-use mountwarden_node::report::journal::Subject;
+use mountwarden_linux::{Mount, ProcDir, join, links};
 use mountwarden_node::running::Running;
-use mountwarden_policy::model::Propagation;
-use mountwarden_policy::pattern::clean;
-use mountwarden_policy::{Host as _, capability, kubelet, spec};
+use mountwarden_node::{Bundle, Facts, Stage, Subject};
+use mountwarden_policy::{Host as _, Propagation, capability, clean, kubelet, spec};
 
 use super::history::generation;
 use super::host::{HostState, Successor, is_csi_target};

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use mountwarden_linux::files::Lifetime;
-use mountwarden_linux::mount_table::{Device, Mount};
-use mountwarden_node::state::stored;
+use mountwarden_linux::{Device, Mount};
+use mountwarden_node::stored;
 use mountwarden_policy::kubelet;
 use serde::{Deserialize, Serialize};
 

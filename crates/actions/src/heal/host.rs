@@ -7,12 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use mountwarden_linux::fd::{self, HANDLE};
-use mountwarden_linux::files;
-use mountwarden_linux::mount_table::{Mount, MountTable};
-use mountwarden_linux::mounts;
-use mountwarden_node::config::settings_file;
-use mountwarden_policy::Settings;
-use mountwarden_policy::text::quoted;
+use mountwarden_linux::{Mount, MountTable, files, mounts};
+use mountwarden_node::settings_file;
+use mountwarden_policy::{Settings, quoted};
 use serde::Deserialize;
 
 use super::history::{Sightings, generation};

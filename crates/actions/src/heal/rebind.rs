@@ -7,9 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::fd::{self, HANDLE};
-use mountwarden_linux::files;
-use mountwarden_linux::mount_table::{Mount, MountTable};
 use mountwarden_linux::mounts::{self, Depth};
+use mountwarden_linux::{Mount, MountTable, files};
 
 use super::host::{HostState, first_alive};
 use super::{Attempt, LOCK_TIMEOUT, probe};

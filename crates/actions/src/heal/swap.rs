@@ -6,15 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::fd::{self, HANDLE};
-use mountwarden_linux::mount_table::Mount;
 use mountwarden_linux::mounts::{self, Depth, Flags, READ_ONLY};
-use mountwarden_linux::{files, tree};
-use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::record::{Key, Record};
-use mountwarden_node::state::{self, LockedPod};
-use mountwarden_policy::model::Propagation;
-use mountwarden_policy::spec;
-use mountwarden_policy::text::quoted;
+use mountwarden_linux::{Mount, files, tree};
+use mountwarden_node::{Event, Key, LockedPod, Record, state};
+use mountwarden_policy::{Propagation, quoted, spec};
 
 use super::container::{BindMount, ContainerMounts, Cure};
 use super::host::{HostState, first_alive, is_csi_target};

@@ -6,7 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mountwarden_linux::mount_table::{Device, Mount, MountTable};
+use mountwarden_linux::{Device, Mount, MountTable};
 
 use super::history::generation;
 use super::host::is_csi_target;

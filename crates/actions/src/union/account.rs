@@ -6,8 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use mountwarden_linux::files::Lifetime;
-use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::stored;
+use mountwarden_node::{Event, stored};
 use serde::{Deserialize, Serialize};
 
 use super::survey::{Budget, MAX_ENTRIES};

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use mountwarden_linux::fd::{self, DIRECTORY, ENTRY, HANDLE};
 use mountwarden_linux::files::if_present;
 use mountwarden_linux::tree;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::quoted;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 

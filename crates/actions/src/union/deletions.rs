@@ -11,12 +11,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use mountwarden_linux::fd::{self, DIRECTORY, ENTRY};
 use mountwarden_linux::files::{Lifetime, if_present};
-use mountwarden_linux::mount_table::join;
-use mountwarden_linux::tree;
-use mountwarden_node::state::record::stable_hash;
-use mountwarden_node::state::stored;
-use mountwarden_policy::binds::{Bind, VolumeKind};
-use mountwarden_policy::text::quoted;
+use mountwarden_linux::{join, tree};
+use mountwarden_node::{stable_hash, stored};
+use mountwarden_policy::{Bind, VolumeKind, quoted};
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 use serde::{Deserialize, Serialize};
 

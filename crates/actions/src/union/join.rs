@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::fd::{self, HANDLE};
-use mountwarden_linux::mount_table::join;
+use mountwarden_linux::join;
 use mountwarden_linux::mounts::{self, Depth, Flags, HARMLESS, NO_EXEC, READ_ONLY};
-use mountwarden_node::state::record::{Overlay, Record};
-use mountwarden_policy::binds::Bind;
+use mountwarden_node::{Overlay, Record};
+use mountwarden_policy::Bind;
 
 use super::{overlay, shared_part};
 use crate::start::Start;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mountwarden_linux::fd::{self, HANDLE};
-use mountwarden_policy::binds::{Bind, VolumeKind};
+use mountwarden_policy::{Bind, VolumeKind};
 use rustix::fs::{self, XattrFlags};
 use rustix::io::Errno;
 

@@ -21,14 +21,10 @@ use anyhow::{Context, Result, anyhow};
 use deletions::Names;
 use mountwarden_linux::fd::DIRECTORY;
 use mountwarden_linux::tree;
-use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::LockedPod;
-use mountwarden_node::state::record::Record;
+use mountwarden_node::{Event, LockedPod, Record};
 use mountwarden_policy::annotations::UNION_PATHS;
-use mountwarden_policy::binds::{Bind, Class};
-use mountwarden_policy::model::Strategy;
 use mountwarden_policy::plan::{Demand, Union};
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Bind, Class, Strategy, quoted};
 use seed::Seeded;
 
 use crate::start::{NeedsHook, Start};

@@ -10,12 +10,9 @@ use mountwarden_linux::mounts::{
     self, Depth, Flags, HARMLESS, NewFileSystem, Propagation, READ_ONLY,
 };
 use mountwarden_linux::{files, tree};
-use mountwarden_node::paths;
-use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::record::{Overlay, Record};
-use mountwarden_policy::binds::{Bind, Class, VolumeKind};
+use mountwarden_node::{Event, Overlay, Record, paths};
 use mountwarden_policy::plan::Union;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Bind, Class, VolumeKind, quoted};
 use rustix::fs::{Mode, StatVfsMountFlags, fstatvfs, mkdirat};
 
 use super::ownership::Ownership;

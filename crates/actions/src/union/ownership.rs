@@ -6,9 +6,8 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
-use mountwarden_linux::acl::full_rights;
-use mountwarden_linux::process::IdMap;
-use mountwarden_linux::{acl, fd};
+use mountwarden_linux::acl::{self, full_rights};
+use mountwarden_linux::{IdMap, fd};
 use mountwarden_policy::plan::Union;
 use rustix::fs::{self, FileType, Gid, Mode, Stat, Uid, XattrFlags};
 

@@ -10,14 +10,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use mountwarden_linux::credentials::Credentials;
 use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
 use mountwarden_linux::files::{self, if_present};
-use mountwarden_linux::{deadline, tree};
-use mountwarden_node::report::journal::Event;
-use mountwarden_policy::binds::VolumeKind;
+use mountwarden_linux::{Credentials, deadline, tree};
+use mountwarden_node::Event;
 use mountwarden_policy::plan::{Demand, Union};
-use mountwarden_policy::text::{listed, quoted};
+use mountwarden_policy::{VolumeKind, listed, quoted};
 use rustix::fs::{self, AtFlags, Mode, RenameFlags};
 use rustix::io::Errno;
 

@@ -11,10 +11,8 @@ use anyhow::{Context, Result};
 use mountwarden_linux::fd::{self, ENTRY, HANDLE};
 use mountwarden_linux::files::if_present;
 use mountwarden_linux::{acl, tree};
-use mountwarden_node::report::journal::Event;
-use mountwarden_node::state::record::User;
-use mountwarden_policy::binds::{Bind, VolumeKind};
-use mountwarden_policy::text::quoted;
+use mountwarden_node::{Event, User};
+use mountwarden_policy::{Bind, VolumeKind, quoted};
 use rustix::fs::{self, AtFlags, Uid};
 
 use super::ownership::Mark;

@@ -11,7 +11,7 @@ use anyhow::Result;
 use mountwarden_linux::fd::{self, HANDLE};
 use mountwarden_linux::mounts;
 use mountwarden_linux::tree::{self, MAX_DEPTH};
-use mountwarden_node::report::journal::Event;
+use mountwarden_node::Event;
 use rustix::fs::{FileType, Stat};
 
 use super::account::Account;

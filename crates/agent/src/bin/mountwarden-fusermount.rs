@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use mountwarden_actions::fuse::fusermount::{self, Arguments};
-use mountwarden_policy::text::printable;
+use mountwarden_policy::printable;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse(std::env::args_os().skip(1));

@@ -3,9 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::Wiring;
 use crate::apparmor::{self, Profiles};
-use crate::edit::{Sysroot, TomlFile};
+use crate::{Sysroot, TomlFile, Wiring};
 
 /// containerd looks nowhere else, and looks only once.
 const PARSER: &str = "/sbin/apparmor_parser";

@@ -9,9 +9,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::imports::{imports_of, with_imports};
-use crate::daemon::{self, Daemon};
-use crate::edit::{Change, Kind, TomlFile, View};
-use crate::{drop_in_change, last_with, names_in, new_drop_in, setting};
+use crate::{
+    Change, Daemon, Kind, TomlFile, View, daemon, drop_in_change, last_with, names_in, new_drop_in,
+    setting,
+};
 
 const V2_PLUGIN: &str = "io.containerd.grpc.v1.cri";
 const V3_PLUGIN: &str = "io.containerd.cri.v1.runtime";

@@ -8,9 +8,7 @@ use anyhow::{Result, bail};
 use super::config::Config;
 use super::rancher::Rancher;
 use super::{k0s, microk8s};
-use crate::daemon::Daemon;
-use crate::edit::{Sysroot, View};
-use crate::{Request, cri};
+use crate::{Daemon, Request, Sysroot, View, cri};
 
 pub const CONFIG: &str = "/etc/containerd/config.toml";
 const SOCKET: &str = "/run/containerd/containerd.sock";

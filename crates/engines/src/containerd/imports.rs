@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use mountwarden_sources::imports;
 
-use crate::edit::{TomlFile, View};
+use crate::{TomlFile, View};
 
 pub fn imports_of(file: &TomlFile, wildcards_from: Option<&Path>) -> Result<Vec<PathBuf>> {
     let patterns: Vec<PathBuf> = file.read(&["imports"])?.unwrap_or_default();

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::config::Config;
-use crate::edit::View;
+use crate::View;
 
 pub const CONFIG: &str = "/etc/k0s/containerd.toml";
 pub const SOCKET: &str = "/run/k0s/containerd.sock";

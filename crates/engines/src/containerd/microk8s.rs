@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::config::Config;
-use crate::edit::View;
+use crate::View;
 
 pub const CONFIG: &str = "/var/snap/microk8s/current/args/containerd.toml";
 pub const SOCKET: &str = "/var/snap/microk8s/common/run/containerd.sock";

@@ -23,15 +23,12 @@ use mountwarden_policy::spec::MAX_BYTES;
 use mountwarden_policy::{Engine, Identity, Rule};
 use serde_json::Value;
 
-use super::daemon::Daemon;
-use super::definition::{Definition, HiddenRule, PROBE_NAME, PROBE_NAMESPACE, USE_THE_SHIM};
-use super::shims::Shims;
-use super::{
-    Guard, Handler, Request, Wiring, conmon, cri_health, cri_probe, not_runc_like, probe_plugin,
+use crate::edit::base_spec;
+use crate::{
+    Change, Daemon, Definition, Guard, Handler, HiddenRule, Home, Kind, NriConfig, PROBE_NAME,
+    PROBE_NAMESPACE, Request, Shims, Sysroot, USE_THE_SHIM, View, Wiring, conmon, cri_health,
+    cri_probe, not_runc_like, probe_plugin,
 };
-use crate::definition::NriConfig;
-use crate::edit::{Change, Kind, Sysroot, View, base_spec};
-use crate::home::Home;
 
 pub const ENGINE: Definition = Definition {
     program: "containerd",

@@ -4,8 +4,7 @@
 use std::path::Path;
 
 use super::distribution::CONFIG;
-use crate::edit::Sysroot;
-use crate::{Handler, Wiring, shims};
+use crate::{Handler, Sysroot, Wiring, shims};
 
 const TALOS_CONFIG: &str = "/etc/cri/containerd.toml";
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::config::Config;
-use crate::edit::{Change, Kind, Sysroot, View};
+use crate::{Change, Kind, Sysroot, View};
 
 pub const DIRS: [&str; 2] =
     ["/var/lib/rancher/k3s/agent/etc/containerd", "/var/lib/rancher/rke2/agent/etc/containerd"];

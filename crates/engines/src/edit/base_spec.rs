@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use mountwarden_node::paths::HOOK;
 use serde_json::{Map, Value, json};
 
-use crate::home::Home;
+use crate::Home;
 
 /// In the prefix.
 pub const NAME: &str = "base-runtime-spec.json";

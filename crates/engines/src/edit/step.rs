@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Tone};
-use mountwarden_policy::text::printable;
+use mountwarden_policy::printable;
 use similar::TextDiff;
 
 use super::Sysroot;

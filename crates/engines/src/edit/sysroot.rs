@@ -9,16 +9,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::files::{self, Lifetime, TEMPORARY_PREFIX, if_present};
-use mountwarden_linux::links;
-use mountwarden_linux::mount_table::join;
+use mountwarden_linux::{join, links};
 use mountwarden_node::paths::LEDGER;
 use mountwarden_node::runtime::STANDARD_DIRS;
-use mountwarden_node::state::stored;
+use mountwarden_node::stored;
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::home::Home;
+use crate::Home;
 
 const MAX_BYTES: usize = 16 << 20;
 const LOCK: &str = "/run/mountwarden-install.lock";

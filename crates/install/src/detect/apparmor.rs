@@ -4,8 +4,7 @@
 use anyhow::Result;
 use mountwarden_engines::apparmor::{self, Profiles};
 use mountwarden_engines::{self as engines, Wiring};
-use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Policy, Rule, Settings};
+use mountwarden_policy::{Engine, Policy, Rule, Settings, listed};
 use mountwarden_scan::containers::{Scan, Scanned, State};
 
 use super::Node;

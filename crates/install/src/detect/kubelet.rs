@@ -4,9 +4,9 @@ use std::os::fd::RawFd;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use mountwarden_engines::daemon::Daemon;
+use mountwarden_engines::Daemon;
 use mountwarden_linux::files::children;
-use mountwarden_policy::pattern::clean;
+use mountwarden_policy::clean;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 const DEFAULT_ROOT: &str = "/var/lib/kubelet";

@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use mountwarden_engines::{self as engines, Sysroot, View, Wiring};
 use mountwarden_node::paths::NODE_SETTINGS;
-use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Engine, Policy, Settings};
+use mountwarden_policy::{Engine, Policy, Settings, quoted};
 use toml_edit::{Array, Value};
 
 use crate::advice;

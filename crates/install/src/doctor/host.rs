@@ -4,16 +4,11 @@ use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use mountwarden_engines::Sysroot;
-use mountwarden_node::config::policy_store::Store;
-use mountwarden_node::config::settings_file::Loaded;
-use mountwarden_node::facts::now;
+use mountwarden_node::agent_link::{self, Notice};
 use mountwarden_node::paths::{LAST_VALID_POLICY, LAST_VALID_SETTINGS, LEDGER, PODS_DIR};
-use mountwarden_node::report::journal::{JOURNAL_SOCKET, SYSLOG_SOCKET};
-use mountwarden_node::state::agent_link::{self, Notice};
-use mountwarden_node::state::damage;
-use mountwarden_policy::model::{Mode, timestamp};
-use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Identity, Verdict};
+use mountwarden_node::settings_file::Loaded;
+use mountwarden_node::{JOURNAL_SOCKET, SYSLOG_SOCKET, Store, damage, now};
+use mountwarden_policy::{Identity, Mode, Verdict, quoted, timestamp};
 use mountwarden_scan::containers::Scan;
 use rustix::mount::{FsOpenFlags, fsopen};
 

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome, Tone};
-use mountwarden_engines::{Sysroot, home};
-use mountwarden_node::config::settings_file;
+use mountwarden_engines::{Sysroot, parse_prefix};
+use mountwarden_node::settings_file;
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long)]
     kernel: bool,
     /// With --kernel, also check that this directory can hold the programs
-    #[arg(long, value_name = "DIR", requires = "kernel", value_parser = home::parse_prefix)]
+    #[arg(long, value_name = "DIR", requires = "kernel", value_parser = parse_prefix)]
     prefix: Option<PathBuf>,
     /// Print a line of JSON for each finding
     #[arg(long)]

@@ -4,15 +4,12 @@
 use std::process::Command;
 
 use anyhow::Result;
-use mountwarden_engines::definition::{PROBE_NAME, PROBE_NAMESPACE};
-use mountwarden_engines::{self as engines, Guard, Handler, Registration, Sysroot, subprocess};
-use mountwarden_node::bundle::CONFIG_NAME;
-use mountwarden_node::config::policy_store::Store;
-use mountwarden_node::facts::now;
+use mountwarden_engines::{
+    self as engines, Guard, Handler, PROBE_NAME, PROBE_NAMESPACE, Registration, Sysroot, subprocess,
+};
 use mountwarden_node::paths::HOOK;
-use mountwarden_policy::identity::Pod;
-use mountwarden_policy::model::{HostNamespace, Mode};
-use mountwarden_policy::{Engine, Identity, Keyword, Rule};
+use mountwarden_node::{CONFIG_NAME, Store, now};
+use mountwarden_policy::{Engine, HostNamespace, Identity, Keyword, Mode, Pod, Rule};
 use serde_json::json;
 
 use super::{Check, Finding};

@@ -6,8 +6,7 @@ use std::process::Command;
 use mountwarden_engines::nri::{self, WithoutPlugin};
 use mountwarden_engines::{self as engines, Ledger, Registration, Sysroot, subprocess};
 use mountwarden_node::paths::HOOK;
-use mountwarden_policy::text::listed;
-use mountwarden_policy::{Engine, Settings};
+use mountwarden_policy::{Engine, Settings, listed};
 
 use super::{Check, Finding, Status, proof};
 use crate::coverage::{self, Gap, Kind};

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use mountwarden_engines::shims::Shims;
-use mountwarden_engines::{self as engines, Ledger, Request, Sysroot, View, cri_pods};
+use mountwarden_engines::{self as engines, Ledger, Request, Shims, Sysroot, View, cri_pods};
 use mountwarden_policy::{Engine, Keyword};
 use mountwarden_scan::running;
 

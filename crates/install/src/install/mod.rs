@@ -19,10 +19,9 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail, ensure};
 use mountwarden_console::options::keyword;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::{self as engines, Ledger, Sysroot, home};
+use mountwarden_engines::{self as engines, Ledger, Sysroot, parse_prefix};
 use mountwarden_node::paths::CLI;
-use mountwarden_policy::Engine;
-use mountwarden_policy::text::listed;
+use mountwarden_policy::{Engine, listed};
 use mountwarden_scan::containers::{self, Scan};
 use plan::Plan;
 
@@ -70,7 +69,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "hook_only")]
     nri: bool,
     /// Put the programs here, in place of /opt/mountwarden. It is remembered
-    #[arg(long, value_name = "DIR", value_parser = home::parse_prefix)]
+    #[arg(long, value_name = "DIR", value_parser = parse_prefix)]
     prefix: Option<PathBuf>,
     /// Go on even if the default handler cannot be guarded, or each boot rewrites the engine's config
     #[arg(long)]

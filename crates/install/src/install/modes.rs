@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_policy::model::{Mode, Sourced};
+use mountwarden_policy::{Mode, Sourced};
 
 use crate::advice;
 

@@ -3,17 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_engines::shims::Runtimes;
-use mountwarden_engines::{Change, Kind, Sysroot, TomlFile, View};
+use mountwarden_engines::{Change, Kind, Runtimes, Sysroot, TomlFile, View};
 use mountwarden_linux::files::Trust;
-use mountwarden_node::config::policy_files::{self, Invalid};
-use mountwarden_node::config::policy_store::Store;
-use mountwarden_node::config::settings_file;
-use mountwarden_node::config::snapshot::snapshot;
 use mountwarden_node::paths::{CONFIG_DIR, LAST_VALID_POLICY, NODE_SETTINGS};
+use mountwarden_node::policy_files::{self, Invalid};
+use mountwarden_node::{Store, settings_file, snapshot};
 use mountwarden_policy::language::{self, Source};
-use mountwarden_policy::model::Mode;
-use mountwarden_policy::{Policy, Settings};
+use mountwarden_policy::{Mode, Policy, Settings};
 
 use crate::advice;
 use crate::detect::{Mismatch, Node, Updates};

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use mountwarden_console::output;
-use mountwarden_engines::shims::Shims;
 use mountwarden_engines::{
-    self as engines, Change, Guard, Kind, Ledger, NriRegistration, Registration, Request, Step,
-    Sysroot, View, Wiring, either, nri,
+    self as engines, Change, Guard, Kind, Ledger, NriRegistration, Registration, Request, Shims,
+    Step, Sysroot, View, Wiring, either, nri,
 };
 use mountwarden_node::paths::{LEDGER, SHIM};
 use mountwarden_policy::{Engine, Settings};

@@ -5,8 +5,7 @@ use mountwarden_console::output::{self, Outcome};
 use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_node::paths::{AGENT, CLI};
 use mountwarden_nri::control;
-use mountwarden_policy::Engine;
-use mountwarden_policy::text::listed;
+use mountwarden_policy::{Engine, listed};
 
 use super::plan::Plan;
 use super::switch::Switch;

@@ -4,8 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_engines::daemon::Daemon;
-use mountwarden_engines::{self as engines, Wiring, subprocess};
+use mountwarden_engines::{self as engines, Daemon, Wiring, subprocess};
 use mountwarden_policy::Engine;
 
 use super::units::systemd_runs;

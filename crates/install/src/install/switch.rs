@@ -2,9 +2,8 @@
 
 use anyhow::{Context, Result, anyhow};
 use mountwarden_console::output;
-use mountwarden_engines::daemon::Daemon;
 use mountwarden_engines::{
-    self as engines, Ledger, Registration, Step, Sysroot, View, Wiring, cri, either,
+    self as engines, Daemon, Ledger, Registration, Step, Sysroot, View, Wiring, cri, either,
 };
 use mountwarden_policy::Engine;
 

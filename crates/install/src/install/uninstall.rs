@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_engines::{Ledger, Step, Sysroot, View};
-use mountwarden_node::config::settings_file;
 use mountwarden_node::paths::{CLI, LAST_VALID_POLICY, LAST_VALID_SETTINGS, LEDGER, LIB_DIR};
+use mountwarden_node::settings_file;
 use mountwarden_nri::control;
-use mountwarden_policy::Engine;
-use mountwarden_policy::text::listed;
+use mountwarden_policy::{Engine, listed};
 
 use super::switch::{Switch, apply_and_report};
 use super::units::AGENT;

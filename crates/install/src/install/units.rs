@@ -5,8 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_engines::home::DEFAULT_PREFIX;
-use mountwarden_engines::{Change, Step, Sysroot, subprocess};
+use mountwarden_engines::{Change, DEFAULT_PREFIX, Step, Sysroot, subprocess};
 use mountwarden_node::paths;
 
 const DIR: &str = "/etc/systemd/system";

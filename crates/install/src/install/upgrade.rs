@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_engines::shims::{Runtimes, Shims};
-use mountwarden_engines::{self as engines, Change, Ledger, Step, Sysroot, View, either};
+use mountwarden_engines::{
+    self as engines, Change, Ledger, Runtimes, Shims, Step, Sysroot, View, either,
+};
 use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_policy::{Policy, Settings};
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use mountwarden_policy::identity::Pod;
+use mountwarden_policy::Pod;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon_socket;

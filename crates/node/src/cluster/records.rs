@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use mountwarden_linux::files::{self, Lifetime};
-use mountwarden_policy::labels::Labels;
+use mountwarden_policy::Labels;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::CLUSTER_DIR;
-use crate::state::stored;
+use crate::stored;
 
 const FORMAT: u32 = 1;
 

@@ -3,5 +3,3 @@
 pub mod policy_store;
 pub mod settings_file;
 pub mod snapshot;
-
-pub use mountwarden_sources::policy_files;

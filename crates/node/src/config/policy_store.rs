@@ -13,15 +13,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crc32fast::Hasher;
 use mountwarden_linux::files::{self, Lifetime, Trust};
 use mountwarden_policy::language::{self, Compiled, Problem, Source};
-use mountwarden_policy::pattern::fits;
-use mountwarden_policy::{FINGERPRINT, Identity, Policy};
+use mountwarden_policy::{FINGERPRINT, Identity, Policy, fits};
 use serde::{Deserialize, Serialize};
 
-use crate::config::policy_files;
-use crate::config::snapshot::snapshot;
-use crate::paths;
-use crate::report::journal::{Event, Subject};
-use crate::state::stored::{self, Damaged};
+use crate::stored::{self, Damaged};
+use crate::{Event, Subject, paths, policy_files, snapshot};
 
 const FORMAT: u32 = 1;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use mountwarden_policy::Settings;
 use mountwarden_policy::language::{MAX_FILE_BYTES, Problem, Source};
 
 use crate::paths;
-use crate::state::stored::{self, Damaged};
+use crate::stored::{self, Damaged};
 
 fn read(path: &Path) -> Result<Option<Source>, Problem> {
     let name = path.to_string_lossy().into_owned();

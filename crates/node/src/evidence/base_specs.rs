@@ -6,11 +6,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use mountwarden_policy::Settings;
-use mountwarden_policy::host::{Declared, DeclaredDevice};
-use mountwarden_policy::pattern::clean;
 use mountwarden_policy::spec::{Linux, Mount, parse_json};
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Declared, DeclaredDevice, Settings, clean, quoted};
 use mountwarden_sources::imports;
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};

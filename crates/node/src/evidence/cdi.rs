@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountwarden_policy::host::{Declared, DeclaredDevice};
-use mountwarden_policy::identity::Pod;
-use mountwarden_policy::{Settings, spec};
+use mountwarden_policy::{Declared, DeclaredDevice, Pod, Settings, spec};
 use mountwarden_yaml::{Node, Value, first_document};
 use serde::Deserialize;
 

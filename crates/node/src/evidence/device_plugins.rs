@@ -6,9 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use mountwarden_policy::host::{Declared, DeclaredDevice};
-use mountwarden_policy::identity::Pod;
-use mountwarden_policy::{Settings, spec};
+use mountwarden_policy::{Declared, DeclaredDevice, Pod, Settings, spec};
 use prost::Message;
 use serde::Deserialize;
 

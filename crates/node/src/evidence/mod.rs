@@ -10,10 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use mountwarden_linux::files::{self, Trust};
-use mountwarden_policy::Settings;
-use mountwarden_policy::host::{Declared, Injector};
-use mountwarden_policy::identity::Pod;
-use mountwarden_policy::text::quoted;
+use mountwarden_policy::{Declared, Injector, Pod, Settings, quoted};
 
 const MAX_BYTES: usize = 8 << 20;
 

@@ -10,7 +10,7 @@ use mountwarden_linux::files::{self, Lifetime};
 
 use crate::cluster::records::is_object_name;
 use crate::paths::{COUNTERS, RUN_DIR};
-use crate::state::stored::{self, Damaged};
+use crate::stored::{self, Damaged};
 
 /// By event, then by rule. The empty rule holds the event's total.
 pub type Counters = BTreeMap<String, BTreeMap<String, u64>>;

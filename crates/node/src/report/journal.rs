@@ -4,13 +4,12 @@
 use std::io;
 use std::os::unix::net::UnixDatagram;
 
-use mountwarden_policy::model::Allowance;
-use mountwarden_policy::text::{ascii_json, printable, shortened};
-use mountwarden_policy::{Identity, Keyword, Rule, Verdict};
+use mountwarden_policy::{
+    Allowance, Identity, Keyword, Rule, Verdict, ascii_json, printable, shortened,
+};
 
 use crate::cluster::link::{self, Message, PodEvent};
-use crate::report::counters;
-use crate::state::record::Record;
+use crate::{Record, counters};
 
 pub const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 pub const SYSLOG_SOCKET: &str = "/dev/log";

@@ -7,9 +7,8 @@ use anyhow::{Context, Result};
 use mountwarden_linux::files;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon_socket;
 use crate::paths::{AGENT_LOCK, AGENT_SOCKET, RUN_DIR};
-use crate::state::record::Key;
+use crate::{Key, daemon_socket};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -8,13 +8,9 @@ use mountwarden_linux::{files, tree};
 use mountwarden_policy::Settings;
 use serde::de::IgnoredAny;
 
-use crate::config::policy_store::Store;
-use crate::config::settings_file;
 use crate::paths::{self, FUSE_DIR, PODS_DIR};
-use crate::running;
-use crate::state::record::Key;
-use crate::state::stored::{self, Damaged};
-use crate::state::{self, LockedPod, refusals};
+use crate::stored::{self, Damaged};
+use crate::{Key, LockedPod, Store, refusals, running, settings_file, state};
 
 fn is_damage<T>(read: Result<T>) -> bool {
     read.is_err_and(|error| error.is::<Damaged>())

@@ -1,10 +1,9 @@
 //! The records in `/run/mountwarden/pods`, a directory for each pod, changed under that
 //! directory's lock. One pod's trouble never holds up another's.
 
-pub mod acl_entry;
 pub mod agent_link;
 pub mod damage;
-pub mod record;
+pub(crate) mod record;
 pub mod refusals;
 pub mod stored;
 
@@ -18,8 +17,8 @@ use anyhow::{Context, Result, ensure};
 use mountwarden_linux::files::{self, Lifetime, if_present};
 
 use crate::paths::PODS_DIR;
-use crate::state::record::{FORMAT, Key, Record};
-use crate::state::stored::Damaged;
+use crate::stored::Damaged;
+use crate::{FORMAT, Key, Record};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 

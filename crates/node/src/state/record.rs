@@ -3,15 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use mountwarden_linux::mount_table::Device;
-use mountwarden_linux::process::Process;
-use mountwarden_policy::Identity;
-use mountwarden_policy::model::Propagation;
-use mountwarden_policy::text::file_name;
+use mountwarden_linux::{Device, Process};
+use mountwarden_policy::{Identity, Propagation, file_name};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-
-use crate::state::acl_entry::AclEntry;
 
 pub const FORMAT: u32 = 1;
 
@@ -139,6 +134,27 @@ pub struct Fuse {
 pub struct FuseMount {
     pub device: Device,
     pub owner: u32,
+}
+
+/// A file's device and inode, which a rename leaves as they are.
+pub type FileId = (Device, u64);
+
+/// An ACL entry that `make_writable` has added, and will take away again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AclEntry {
+    /// Where the file was when its container started.
+    pub path: PathBuf,
+    pub uid: u32,
+    /// `None` where an earlier release recorded only the path.
+    pub file: Option<FileId>,
+    pub is_directory: bool,
+}
+
+impl AclEntry {
+    /// Whether this is the entry that `uid` has on `file`, which is now at `path`.
+    pub fn is_on(&self, file: FileId, path: &Path, uid: u32) -> bool {
+        self.uid == uid && self.file.map_or(self.path == path, |own| own == file)
+    }
 }
 
 /// A copy that propagation made on the host of a mount beneath a Bidirectional one.

@@ -8,13 +8,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::files::{self, Lifetime};
-use mountwarden_policy::model::HostNamespace;
-use mountwarden_policy::{Container, Engine, Identity, Settings};
+use mountwarden_policy::{Container, Engine, HostNamespace, Identity, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::bundle::Bundle;
-use crate::state::stored;
+use crate::{Bundle, stored};
 
 pub(super) const DIR: &str = "/run/mountwarden/refused";
 const FORMAT: u32 = 1;

@@ -11,7 +11,7 @@ use mountwarden_linux::files::{self, Lifetime, Trust, if_present};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::report::journal::{Event, Subject};
+use crate::{Event, Subject};
 
 const BLANKS: usize = 32;
 pub(crate) const MAX_BYTES: usize = 64 << 20;

@@ -7,12 +7,8 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use super::Request;
-use crate::binds::{Bind, Class};
 use crate::engines::{Asked, Engine, Own, is_in_a_store};
-use crate::host::Stage;
-use crate::pattern::components;
-use crate::text::quoted;
-use crate::{Identity, NodeFacts, kubelet};
+use crate::{Bind, Class, Identity, NodeFacts, Stage, components, kubelet, quoted};
 
 /// Gives their class to those host paths that the engine bound for this container. Returns the
 /// evidence that was called for and could not be read.

@@ -5,13 +5,13 @@ mod engine_dirs;
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use crate::binds::{Bind, Class};
 use crate::evidence::{Cache, Evidence};
 use crate::manifest::Forecast;
-use crate::model::{HostNamespace, Propagation};
-use crate::pattern::clean;
 use crate::spec::{Mount, Process, Spec};
-use crate::{Host, Identity, Keyword, NodeFacts, Settings, capability, engines, kubelet};
+use crate::{
+    Bind, Class, Host, HostNamespace, Identity, Keyword, NodeFacts, Propagation, Settings,
+    capability, clean, engines, kubelet,
+};
 
 /// How a container comes to be judged.
 #[derive(Clone, Copy)]

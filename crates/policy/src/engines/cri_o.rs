@@ -1,7 +1,7 @@
 //! CRI-O.
 
 use super::{Asked, Definition, Engine, Fields, Own, storage};
-use crate::pattern::components;
+use crate::components;
 use crate::spec::{Mount, Spec};
 
 pub const ENGINE: Definition = Definition {

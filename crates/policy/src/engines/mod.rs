@@ -107,7 +107,7 @@ pub(crate) fn id_in_cgroup(path: &str) -> &str {
 /// Whether a path leads through an engine's store, which holds containers' and images' files.
 pub(crate) fn is_in_a_store(path: &Path) -> bool {
     let usual = Engine::ALL.iter().flat_map(|engine| engine.definition().usual_dirs);
-    let names = crate::pattern::components(path);
+    let names = crate::components(path);
     usual.map(Path::new).any(|dir| path != dir && path.starts_with(dir))
         || names.iter().any(|name| containerd::is_store(name))
         || storage::leads_through_store(&names)

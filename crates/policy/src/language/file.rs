@@ -6,13 +6,11 @@ use std::time::UNIX_EPOCH;
 use toml::de::DeValue;
 use toml_datetime::{Datetime, Offset};
 
-use crate::model::{
-    Allowance, Grant, HostPath, Match, Mode, Profile, Propagation, Sourced, Strategy, Union,
-};
-use crate::pattern::{NAMESPACE_PLACEHOLDER, dotted};
 use crate::reader::{Document, Read, Source, Table, Value};
-use crate::text::{listed, quoted};
-use crate::{Rule, capability};
+use crate::{
+    Allowance, Grant, HostPath, Match, Mode, NAMESPACE_PLACEHOLDER, Profile, Propagation, Rule,
+    Sourced, Strategy, Union, capability, dotted, listed, quoted,
+};
 
 pub const FILE_KEYS: &[&str] = &["version", "builtin", "defaults", "grant", "union"];
 pub const DEFAULTS_KEYS: &[&str] = &["mode", "profile", "propagation", "union_paths"];

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::file::GRANT_KEYS;
-use crate::Keyword;
-use crate::model::{Allowance, Grant, Match, Union, timestamp};
+use crate::{Allowance, Grant, Keyword, Match, Union, timestamp};
 
 /// A TOML string in printable ASCII, so that it is also safe on a terminal.
 pub fn string(text: &str) -> String {

@@ -7,11 +7,8 @@ mod writable;
 use serde::{Serialize, Serializer};
 pub use steps::*;
 
-use crate::binds::VolumeKind;
-use crate::model::{Allowance, Policy, Propagation};
-use crate::rules::Warning;
 use crate::union_paths::Choice;
-use crate::{Container, annotations};
+use crate::{Allowance, Container, Policy, Propagation, VolumeKind, Warning, annotations};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use derive_more::Display;
 use serde::{Serialize, Serializer};
 
-use crate::binds::Bind;
-use crate::model::Strategy;
-use crate::text::quoted;
+use crate::{Bind, Strategy, quoted};
 
 /// In the order in which they are carried out.
 #[derive(Clone, Debug, Display, Serialize)]

@@ -5,13 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::steps::{Collect, Demand, JoinUnions, Step, Union};
 use crate::annotations::{self, opts_out_of_unions};
-use crate::binds::{Bind, VolumeKind};
-use crate::model::{Policy, Strategy};
-use crate::pattern::clean;
-use crate::rules::Warning;
-use crate::text::file_name;
 use crate::union_paths::{self, Choice, MAX_PATHS};
-use crate::{Container, Identity};
+use crate::{Bind, Container, Identity, Policy, Strategy, VolumeKind, Warning, clean, file_name};
 
 /// Programs on the node handle the files of a volume here, and delete its directories.
 const LOG_DIR: &str = "/var/log";

@@ -1,9 +1,8 @@
 //! Which of the host's files and directories a container's user is let write.
 
 use super::steps::{MakeWritable, Step};
-use crate::Container;
-use crate::model::Allowance;
-use crate::rules::{Warning, is_beneath_any, listed_log};
+use crate::rules::{is_beneath_any, listed_log};
+use crate::{Allowance, Container, Warning};
 
 pub(super) fn steps(
     container: &Container,

@@ -1,8 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
-use crate::capability;
-use crate::container::capabilities_of;
+use crate::{capabilities_of, capability};
 
 pub const RULE: Definition = Definition {
     guards: "Capabilities beyond the engines' default 14, in any set, reach the node's kernel. The \

@@ -1,8 +1,7 @@
 //! The shape that every rule has.
 
-use crate::Container;
-use crate::model::{Allowance, Profile};
 use crate::spec::Process;
+use crate::{Allowance, Container, Profile};
 
 /// A rule, with the texts that `mountwarden explain` shows.
 pub struct Definition {

@@ -2,9 +2,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::prelude::*;
-use crate::kubelet;
-use crate::pattern::names;
 use crate::spec::{DeviceNumber, DeviceRule};
+use crate::{kubelet, names};
 
 pub const RULE: Definition = Definition {
     guards: "A host disk, or a device such as /dev/mem or /dev/kmsg, opens the node. GPUs, the \

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::binds::{Bind, Class};
-use crate::model::{Allowance, HostPath};
-use crate::pattern::{beneath, clean, fits, for_namespace, names};
-use crate::text::quoted;
-use crate::{Container, Rule, capability};
+use crate::{
+    Allowance, Bind, Class, Container, HostPath, Rule, beneath, capability, clean, fits,
+    for_namespace, names, quoted,
+};
 
 /// A function that follows only the links that no tenant can have made, such as `/var/run`.
 type SystemLinks<'a> = &'a dyn Fn(&Path) -> PathBuf;

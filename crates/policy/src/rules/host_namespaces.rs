@@ -1,5 +1,5 @@
 use super::prelude::*;
-use crate::model::HostNamespace;
+use crate::HostNamespace;
 
 pub const RULE: Definition = Definition {
     guards: "In the host's network, PID, IPC or mount namespace, a container sees and reaches the \

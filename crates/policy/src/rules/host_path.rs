@@ -5,13 +5,10 @@ use derive_more::Display;
 
 use super::granted::{is_beneath_any, listed_log};
 use super::prelude::*;
-use crate::binds::{Bind, Class};
 use crate::engines::is_image_volume;
 use crate::evidence::Evidence;
-use crate::model::HostPath;
 use crate::spec::Mount;
-use crate::text::shortened;
-use crate::{annotations, kubelet};
+use crate::{Bind, Class, HostPath, annotations, kubelet, shortened};
 
 pub const RULE: Definition = Definition {
     guards: "A bind from the host shows the node's files or another pod's. The pod's own volumes \

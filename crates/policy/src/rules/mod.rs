@@ -27,7 +27,7 @@ mod unmasked_proc;
 mod volume_types;
 
 use definition::Check;
-pub use definition::{Definition, Exemption, Reach, Scope};
+pub use definition::{Definition, Exemption, Scope};
 use derive_more::Display;
 pub(crate) use granted::{is_beneath_any, listed_log};
 pub(crate) use mount_leak::leak_warning;
@@ -35,11 +35,8 @@ use serde::Serialize;
 pub use sysctls::SAFE_SYSCTLS;
 pub use volume_types::RESTRICTED_VOLUME_TYPES;
 
-use crate::container::Basis;
-use crate::model::Allowance;
 use crate::spec::Process;
-use crate::text::shortened;
-use crate::{Container, Keyword, Rule};
+use crate::{Allowance, Basis, Container, Keyword, Rule, shortened};
 
 #[derive(Clone, Debug, Display, PartialEq, Serialize)]
 #[display("[{rule}] {message}")]

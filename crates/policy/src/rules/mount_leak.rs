@@ -3,10 +3,8 @@ use std::path::{Path, PathBuf};
 
 use super::Warning;
 use super::prelude::*;
-use crate::Rule;
-use crate::model::Propagation;
-use crate::pattern::clean;
 use crate::spec::Mount;
+use crate::{Propagation, Rule, clean};
 
 pub const RULE: Definition = Definition {
     guards: "A mount beneath a Bidirectional one is copied to the host, and the copies double at \

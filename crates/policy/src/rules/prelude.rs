@@ -3,6 +3,4 @@
 pub use super::definition::Exemption::*;
 pub use super::definition::Scope::*;
 pub use super::definition::{Check, Definition, FUSE_HINT, Finding, Reach};
-pub use crate::Container;
-pub use crate::model::{Allowance, Profile};
-pub use crate::text::{listed, quoted};
+pub use crate::{Allowance, Container, Profile, listed, quoted};

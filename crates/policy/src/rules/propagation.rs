@@ -1,5 +1,5 @@
 use super::prelude::*;
-use crate::model::Propagation;
+use crate::Propagation;
 
 pub const RULE: Definition = Definition {
     guards: "Bidirectional propagation lets a container change the node's mount table, so it also \

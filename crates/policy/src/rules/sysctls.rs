@@ -1,8 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
-use crate::Identity;
-use crate::pattern::dotted;
+use crate::{Identity, dotted};
 
 pub const RULE: Definition = Definition {
     guards: "A sysctl outside Kubernetes' safe list can starve or disturb other pods on the node.",

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use super::prelude::*;
-use crate::pattern::clean;
+use crate::clean;
 
 pub const RULE: Definition = Definition {
     guards: "An unmasked /proc or a writable /sys lets root in a container read kernel memory and \

@@ -1,6 +1,6 @@
 //! `mountwarden/union-paths`, and the warning for any annotation that does nothing.
 
-use mountwarden_policy::host::Stage;
+use mountwarden_policy::Stage;
 use serde_json::json;
 
 use crate::fixture::*;

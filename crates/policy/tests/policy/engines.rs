@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use mountwarden_policy::Rule::HostPath;
-use mountwarden_policy::host::Stage;
+use mountwarden_policy::Stage;
 use serde_json::json;
 
 use crate::fixture::*;

@@ -1,9 +1,7 @@
 //! What passes because a record says who added it, and what a refusal says of the records.
 
 use mountwarden_policy::Rule::{Devices, HostPath};
-use mountwarden_policy::host::Injector;
-use mountwarden_policy::host::Stage;
-use mountwarden_policy::shim_note::ShimNote;
+use mountwarden_policy::{Injector, ShimNote, Stage};
 use serde_json::json;
 
 use crate::fixture::*;

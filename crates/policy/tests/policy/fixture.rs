@@ -4,14 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mountwarden_policy::container::Request;
-use mountwarden_policy::host::{Declared, DeclaredDevice, ImageLinks, Injector, Stage};
-use mountwarden_policy::identity::{EngineHints, Pod};
 use mountwarden_policy::language::{Source, compile};
-use mountwarden_policy::model::HostNamespace;
-use mountwarden_policy::pattern::clean;
 use mountwarden_policy::spec::{DeviceNumber, Spec, Unreadable};
-use mountwarden_policy::*;
+use mountwarden_policy::{
+    Declared, DeclaredDevice, EngineHints, HostNamespace, ImageLinks, Injector, Pod, Request,
+    Stage, clean, *,
+};
 use serde_json::{Value, json};
 
 /// 2030-01-01T00:00:00Z.

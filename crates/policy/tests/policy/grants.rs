@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use mountwarden_policy::Rule::{Capabilities, HostNamespaces};
-use mountwarden_policy::model::Allowance;
-use mountwarden_policy::{Host, Verdict};
+use mountwarden_policy::{Allowance, Host, Verdict};
 
 use crate::fixture::*;
 

@@ -1,8 +1,7 @@
 //! How files add to the built-in policy and to each other.
 
-use mountwarden_policy::Policy;
 use mountwarden_policy::language::{Compiled, Problem, compile};
-use mountwarden_policy::model::{Mode, Profile, Propagation, Strategy};
+use mountwarden_policy::{Mode, Policy, Profile, Propagation, Strategy};
 
 use crate::fixture::*;
 

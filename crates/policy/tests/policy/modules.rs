@@ -26,7 +26,7 @@ fn imported(text: &str) -> impl Iterator<Item = &str> {
 fn no_modules_import_each_other() {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let (lib, mut homes) = (text_below(&src.join("lib.rs")), BTreeMap::new());
-    for export in lib.lines().filter_map(|line| line.strip_prefix("pub use ")) {
+    for export in lib.split("use ").skip(1).filter_map(|rest| rest.split(';').next()) {
         homes.extend(names(export).map(|name| (name, names(export).next().unwrap())));
     }
     let mut imports = BTreeMap::<String, BTreeSet<String>>::new();

@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use mountwarden_policy::language::{compile, writer};
-use mountwarden_policy::model::{Allowance, Mode};
-use mountwarden_policy::text::printable;
-use mountwarden_policy::{Policy, Rule, Settings, Verdict, decide};
+use mountwarden_policy::{Allowance, Mode, Policy, Rule, Settings, Verdict, decide, printable};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

@@ -1,10 +1,8 @@
 //! Each rule with a container that it refuses and a near neighbour that it allows.
 
 use mountwarden_policy::Rule::*;
-use mountwarden_policy::exec::decide_exec;
-use mountwarden_policy::model::HostNamespace;
-use mountwarden_policy::spec::DeviceNumber;
-use mountwarden_policy::spec::parse_json;
+use mountwarden_policy::spec::{DeviceNumber, parse_json};
+use mountwarden_policy::{HostNamespace, decide_exec};
 use serde_json::json;
 
 use crate::fixture::*;

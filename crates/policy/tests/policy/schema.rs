@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use mountwarden_policy::language::{
     DEFAULTS_KEYS, FILE_KEYS, GRANT_KEYS, HOST_PATH_KEYS, MATCH_KEYS, UNION_KEYS,
 };
-use mountwarden_policy::model::{HostNamespace, Mode, Profile, Propagation, Strategy};
-use mountwarden_policy::{Keyword, Rule};
+use mountwarden_policy::{HostNamespace, Keyword, Mode, Profile, Propagation, Rule, Strategy};
 use serde_json::{Value, json};
 
 use crate::fixture::*;

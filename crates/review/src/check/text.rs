@@ -6,8 +6,7 @@ use anyhow::Result;
 use mountwarden_console::output::{self, paint};
 use mountwarden_manifest::{Judge, Judgement, Note, Position};
 use mountwarden_policy::language::writer;
-use mountwarden_policy::text::{printable, quoted};
-use mountwarden_policy::{Decision, Identity, Rule, Verdict};
+use mountwarden_policy::{Decision, Identity, Rule, Verdict, printable, quoted};
 
 use super::Report;
 use crate::inputs::Read;

@@ -12,8 +12,7 @@ use form::Form;
 use mountwarden_console::options::keyword;
 use mountwarden_files as files;
 use mountwarden_manifest::Inventory;
-use mountwarden_policy::text::quoted;
-use mountwarden_policy::{Engine, Settings};
+use mountwarden_policy::{Engine, Settings, quoted};
 use mountwarden_sources::bundle::CONFIG_NAME;
 pub use spec::Spec;
 

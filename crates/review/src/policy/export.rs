@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_policy::text::ascii_json;
+use mountwarden_policy::ascii_json;
 use serde_json::{Value, json};
 
 use super::Choice;

@@ -4,14 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome, Tone, paint};
-use mountwarden_policy::labels::NAME_LABEL;
 use mountwarden_policy::language::{BUILTIN_NAME, Problem};
-use mountwarden_policy::model::{
-    Allowance, Grant, HostNamespace, HostPath, Mode, Propagation, timestamp,
+use mountwarden_policy::{
+    Allowance, Grant, Host, HostNamespace, HostPath, Mode, NAME_LABEL, NAMESPACE_PLACEHOLDER,
+    Policy, Propagation, beneath, capability, clean, listed, names, quoted, timestamp,
 };
-use mountwarden_policy::pattern::{NAMESPACE_PLACEHOLDER, beneath, clean, names};
-use mountwarden_policy::text::{listed, quoted};
-use mountwarden_policy::{Host, Policy, capability};
 use serde_json::json;
 
 use super::Choice;

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
-use mountwarden_policy::Policy;
 use mountwarden_policy::language::{BUILTIN_NAME, writer};
-use mountwarden_policy::model::{Origin, Sourced, timestamp};
+use mountwarden_policy::{Origin, Policy, Sourced, timestamp};
 use serde_json::{Value, json};
 
 use super::Choice;

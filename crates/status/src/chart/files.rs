@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mountwarden_linux::files::{self, Lifetime, if_present};
+use mountwarden_node::Store;
 use mountwarden_node::cluster::chart::Owner;
-use mountwarden_node::config::policy_store::Store;
 use mountwarden_node::paths::POLICY_DROP_INS;
 use mountwarden_policy::Identity;
 use mountwarden_policy::language::{MAX_FILE_BYTES, Source};

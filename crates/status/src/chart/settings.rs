@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use mountwarden_engines::{Sysroot, TomlFile};
 use mountwarden_node::paths::NODE_SETTINGS;
-use mountwarden_node::state::stored;
+use mountwarden_node::stored;
 use mountwarden_policy::Settings;
 use mountwarden_policy::language::Source;
 use serde_json::{Map, Value as Json};

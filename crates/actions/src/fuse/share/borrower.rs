@@ -4,12 +4,9 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use mountwarden_linux::mount_table::{Mount, join};
-use mountwarden_linux::{fd, mounts};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::LockedPod;
-use mountwarden_node::state::record::Record;
-use mountwarden_policy::text::quoted;
+use mountwarden_linux::{Mount, fd, join, mounts};
+use mountwarden_node::{Event, LockedPod, Record, Subject};
+use mountwarden_policy::quoted;
 use rustix::fs::FileType;
 
 use super::cover::{self, is_cover};

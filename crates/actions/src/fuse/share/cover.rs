@@ -4,9 +4,9 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use mountwarden_linux::mount_table::Mount;
+use mountwarden_linux::Mount;
 use mountwarden_linux::mounts::{HARMLESS, NewFileSystem, READ_ONLY};
-use mountwarden_node::state::record::Record;
+use mountwarden_node::Record;
 use rustix::fs::{FileType, Stat};
 
 const SOURCE: &str = "mountwarden";

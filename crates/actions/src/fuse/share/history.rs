@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use mountwarden_node::state::record::Record;
+use mountwarden_node::Record;
 use serde::{Deserialize, Serialize};
 
 const FILE_NAME: &str = "mountwarden-fuse.json";

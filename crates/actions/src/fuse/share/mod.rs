@@ -17,12 +17,9 @@ pub use borrower::attach;
 pub use cover::is_cover;
 use history::FuseHistory;
 use mountwarden_linux::files::Lifetime;
-use mountwarden_linux::mount_table::{Device, Mount, MountTable, join};
-use mountwarden_linux::{fd, tree};
-use mountwarden_node::report::journal::{Event, Subject};
-use mountwarden_node::state::record::{Overlay, Record};
-use mountwarden_node::state::{LockedPod, stored};
-use mountwarden_policy::text::quoted;
+use mountwarden_linux::{Device, Mount, MountTable, fd, join, tree};
+use mountwarden_node::{Event, LockedPod, Overlay, Record, Subject, stored};
+use mountwarden_policy::quoted;
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use mountwarden_console::output;
 use mountwarden_manifest::{Judge, Judgement};
-use mountwarden_policy::model::Allowance;
-use mountwarden_policy::{Policy, Settings};
+use mountwarden_policy::{Allowance, Policy, Settings};
 
 use super::{NOT_LITERAL, Wanted, reads_back};
 use crate::inputs::Reading;

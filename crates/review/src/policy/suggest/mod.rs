@@ -12,11 +12,10 @@ use mountwarden_console::output::{self, Outcome};
 use mountwarden_files::{read_past, read_regular};
 use mountwarden_policy::language::{self, BUILTIN_NAME, MAX_FILE_BYTES, Source, writer};
 use mountwarden_policy::manifest::follow_system_links;
-use mountwarden_policy::model::{Allowance, Grant, HostPath, Match, Sourced};
-use mountwarden_policy::pattern::NAMESPACE_PLACEHOLDER;
-use mountwarden_policy::rules::Violation;
-use mountwarden_policy::text::printable;
-use mountwarden_policy::{Identity, Policy};
+use mountwarden_policy::{
+    Allowance, Grant, HostPath, Identity, Match, NAMESPACE_PLACEHOLDER, Policy, Sourced, Violation,
+    printable,
+};
 use mountwarden_sources::policy_files::Invalid;
 use serde_json::json;
 
@@ -276,7 +275,7 @@ fn free_name(matches: &Match, taken: &mut BTreeSet<String>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use mountwarden_policy::identity::Pod;
+    use mountwarden_policy::Pod;
 
     use super::*;
 

@@ -1,6 +1,6 @@
 //! The pattern that fits a pod's successors, and its like on other nodes.
 
-use mountwarden_policy::identity::Pod;
+use mountwarden_policy::Pod;
 
 /// The kubelet gives a static pod a hash for its uid, where the API server's have dashes.
 pub fn is_static(pod: &Pod) -> Option<bool> {
