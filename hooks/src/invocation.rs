@@ -22,6 +22,7 @@ pub enum Invocation {
     Print(&'static str),
 }
 
+#[derive(Default)]
 pub struct Options {
     pub engine: Option<Engine>,
     pub behind_shim: bool,
@@ -34,12 +35,7 @@ pub struct Options {
 impl Invocation {
     pub fn parse(mut args: impl Iterator<Item = OsString>) -> Result<Self> {
         let stage = args.next().context("no stage was given")?;
-        let mut options = Options {
-            engine: None,
-            behind_shim: false,
-            config: CONFIG_NAME.into(),
-            id: String::new(),
-        };
+        let mut options = Options { config: CONFIG_NAME.into(), ..Options::default() };
         while let Some(flag) = args.next() {
             let mut value =
                 || args.next().with_context(|| format!("{} needs a value", quoted(&flag)));

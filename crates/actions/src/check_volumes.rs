@@ -6,7 +6,7 @@ use mountwarden_linux::files::if_present;
 use mountwarden_node::Event;
 use mountwarden_policy::{VolumeKind, quoted};
 
-use crate::start::Start;
+use crate::Start;
 
 pub fn check(start: &Start) -> Result<()> {
     for bind in &start.container.binds {

@@ -11,7 +11,7 @@ use mountwarden_policy::plan::MakeWritable;
 use mountwarden_policy::quoted;
 use rustix::fs::FileType;
 
-use crate::start::Start;
+use crate::Start;
 
 /// A file's entry for one of the host's own ids is not recorded, and stays.
 pub fn undo(_: &LockedPod, record: &Record) -> Result<()> {

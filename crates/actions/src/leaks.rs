@@ -9,8 +9,7 @@ use mountwarden_linux::{Mount, MountTable, fd, mounts};
 use mountwarden_node::{Event, Leak, LockedPod, Record, Subject, state, stored};
 use mountwarden_policy::{Rule, listed, quoted};
 
-use crate::start::Start;
-use crate::view::View;
+use crate::{Start, View};
 
 /// Leaks that were still covered when their container ended, as by its successor's.
 const PENDING_LEAKS: &str = "/run/mountwarden/leaks.json";
@@ -40,10 +39,8 @@ pub fn undo(_: &LockedPod, record: &Record) -> Result<()> {
     } else {
         stored::write(pending, &all, Lifetime::UntilReboot)?;
         let paths = listed(all.iter().map(|leak| quoted(&leak.mount_point)));
-        log(
-            Event::WARNED,
-            format!("left the leaked mounts at {paths} for later: others rest on them"),
-        );
+        let message = format!("left the leaked mounts at {paths} for later: others rest on them");
+        log(Event::WARNED, message);
     }
     if let count @ 1.. = removed? {
         log(Event::LEAK_REMOVED, format!("removed {count} leaked mounts from the host"));
@@ -97,10 +94,8 @@ fn remove(leaks: &mut Vec<Leak>) -> Result<usize> {
         // Each unmount propagates to the leak's twins, so the table is read anew.
         let host = MountTable::of_host()?;
         leaks.retain(|leak| host.get(leak.id).is_some_and(|mount| describe(mount) == *leak));
-        let mut candidates = leaks
-            .iter()
-            .filter(|leak| !tried.contains(&leak.id))
-            .filter_map(|leak| host.get(leak.id));
+        let untried = leaks.iter().filter(|leak| !tried.contains(&leak.id));
+        let mut candidates = untried.filter_map(|leak| host.get(leak.id));
         let Some(next) = candidates.find(|mount| is_removable(&host, mount, leaks)) else { break };
         tried.push(next.id);
         let mount = fd::open_exact(&next.mount_point, fd::HANDLE)?;

@@ -15,3 +15,6 @@ pub mod threads;
 pub mod union;
 mod verify;
 mod view;
+
+use start::{NeedsHook, Start};
+use view::View;

@@ -7,8 +7,7 @@ use mountwarden_policy::plan::Step;
 use mountwarden_policy::{Mode, Verdict, quoted};
 
 use crate::admission::Judged;
-use crate::start::{NeedsHook, Start};
-use crate::{check_volumes, collect, fuse, host_log, leaks, union, verify};
+use crate::{NeedsHook, Start, check_volumes, collect, fuse, host_log, leaks, union, verify};
 
 type Undo = fn(&LockedPod, &Record) -> Result<()>;
 
@@ -20,9 +19,9 @@ const UNDOS: &[Undo] = &[leaks::undo, host_log::undo, union::undo, collect::undo
 /// shim, one that needs the container itself fails with [`NeedsHook`].
 fn apply(step: &Step, start: &mut Start) -> Result<()> {
     match step {
-        Step::RemoveLeaks(_) => leaks::note(start),
-        Step::Verify(step) => verify::verify(start, &step.binds),
-        Step::CheckVolumes(_) => check_volumes::check(start),
+        Step::RemoveLeaks => leaks::note(start),
+        Step::Verify(binds) => verify::verify(start, binds),
+        Step::CheckVolumes => check_volumes::check(start),
         Step::MakeWritable(step) => host_log::make_writable(start, step)
             .with_context(|| format!("cannot make {} writable", quoted(step.bind.host_path()))),
         Step::Union(step) => union::make(start, step).with_context(|| {
@@ -32,7 +31,7 @@ fn apply(step: &Step, start: &mut Start) -> Result<()> {
             .with_context(|| format!("cannot collect {}", quoted(&step.path))),
         Step::JoinUnions(_) => union::join_all(start),
         Step::Fuse(_) => fuse::provide(start).context("cannot give it FUSE"),
-        Step::ShareFuse(_) => fuse::share_with(start),
+        Step::ShareFuse => fuse::share_with(start),
     }
 }
 

@@ -9,7 +9,7 @@ use mountwarden_node::User;
 use mountwarden_node::running::{self, Running};
 use mountwarden_policy::{Bind, Container};
 
-use crate::start::Start;
+use crate::Start;
 
 pub struct Sibling {
     pub id: String,

@@ -12,9 +12,10 @@ use mountwarden_node::{
 };
 use mountwarden_policy::{Bind, Container, VolumeKind};
 
+use crate::View;
 use crate::admission::Judged;
 use crate::siblings::{self, Sibling, held_back_user};
-use crate::view::{MountNamespace, View};
+use crate::view::MountNamespace;
 
 pub struct Start<'a> {
     pub container: &'a Container<'a>,
@@ -220,25 +221,11 @@ fn blank_record(judged: &Judged) -> Record {
         key: Key::new(container.identity, container.id, &bundle.dir),
         id: container.id.into(),
         identity: container.identity.clone(),
-        process: Process::default(),
-        mount_namespace: 0,
-        rootfs_mount: 0,
         user_namespace: container.spec.lists_user_namespace(),
         has_sys_admin: container.capabilities.contains("SYS_ADMIN"),
         user: held_back_user(container, None).unwrap_or_default(),
         behind_shim,
         mount_label: container.spec.linux.mount_label.clone(),
-        ready: false,
-        launch: None,
-        binds: Vec::new(),
-        overlays: Vec::new(),
-        work_dirs: Vec::new(),
-        collected: Vec::new(),
-        collecting: Vec::new(),
-        fuse: None,
-        borrowed: Vec::new(),
-        leaks: Vec::new(),
-        temporary_acls: Vec::new(),
-        acl_entries: Vec::new(),
+        ..Record::default()
     }
 }

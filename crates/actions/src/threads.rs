@@ -7,11 +7,9 @@ use mountwarden_node::{Event, Subject};
 /// Returns whether the thread started. One that did not is logged.
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> bool {
     let started = std::thread::Builder::new().stack_size(512 << 10).spawn(work);
-    started
-        .inspect_err(|error| {
-            Subject::default().log(Event::WARNED, format!("cannot start a thread: {error}"))
-        })
-        .is_ok()
+    let Err(error) = started else { return true };
+    Subject::default().log(Event::WARNED, format!("cannot start a thread: {error}"));
+    false
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

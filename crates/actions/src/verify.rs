@@ -11,8 +11,7 @@ use mountwarden_linux::mounts::{self, READ_ONLY};
 use mountwarden_linux::{Location, Mount};
 use mountwarden_policy::{Bind, Rule, quoted};
 
-use crate::start::Start;
-use crate::view::View;
+use crate::{Start, View};
 
 pub fn verify(start: &Start, swappable: &[Bind]) -> Result<()> {
     let (view, binds) = (start.view()?, &start.container.binds);

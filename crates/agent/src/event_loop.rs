@@ -143,10 +143,8 @@ impl Agent {
     /// Acts on a notice. Only root can reach this socket.
     fn handle(&mut self, mut stream: UnixStream) {
         let _ = stream.set_read_timeout(Some(Duration::from_millis(200)));
-        match files::read_past(&stream, 256, 4096)
-            .ok()
-            .and_then(|json| serde_json::from_slice(&json).ok())
-        {
+        let json = files::read_past(&stream, 256, 4096).unwrap_or_default();
+        match serde_json::from_slice(&json).ok() {
             Some(Notice::Changed(key)) => {
                 self.reload(&key);
                 self.set(Timer::Resync, Duration::from_secs(2));

@@ -170,10 +170,7 @@ fn record(grant: &Grant, namespace: Option<&str>) -> String {
     } = allows;
 
     let mut words = Vec::from_iter(capabilities.iter().map(String::as_str));
-    words.extend(mode.and_then(|mode| match mode {
-        Mode::Enforce => None,
-        Mode::Audit | Mode::Observe => Some(AUDIT),
-    }));
+    words.extend((*mode > Some(Mode::Enforce)).then_some(AUDIT));
     words.extend(profile.and_then(|profile| match profile {
         Profile::Restricted => None,
         Profile::Baseline => Some(BASELINE_PROFILE),
@@ -216,11 +213,8 @@ fn record(grant: &Grant, namespace: Option<&str>) -> String {
     let words = if words.is_empty() { vec![""] } else { words };
     let fields =
         [("allows".into(), strings(words))].into_iter().chain(fields).chain(keys).chain(values);
-    format!(
-        "{{{}}}",
-        Vec::from_iter(fields.map(|(key, list): (String, _)| format!("{}: {list}", string(key))))
-            .join(", ")
-    )
+    let entries = fields.map(|(key, list): (String, _)| format!("{}: {list}", string(key)));
+    format!("{{{}}}", Vec::from_iter(entries).join(", "))
 }
 
 fn unlinked_regex(pattern: &str) -> String {

@@ -1,14 +1,12 @@
 //! The command line.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
-use mountwarden_console::output::Outcome;
+use mountwarden_console::output::{self, Outcome};
 use mountwarden_install::{doctor, install};
 use mountwarden_review::{check, explain, policy};
 use mountwarden_scan::ThisNode;
 use mountwarden_status::{chart, metrics};
-
-use crate::manual;
 
 /// Refuses privilege at a node's last gate, and supplies the small thing that it was wanted for
 #[derive(Parser)]
@@ -63,9 +61,21 @@ impl Command {
             Self::Scan(args) => args.run(),
             Self::Policy(command) => command.run(&ThisNode),
             Self::Explain(args) => args.run(),
-            Self::Completions { shell } => manual::completions(shell, Cli::command()),
-            Self::Man { dir } => manual::pages(&dir, Cli::command()),
+            Self::Completions { shell } => completions(shell),
+            Self::Man { dir } => man_pages(&dir),
             Self::Chart(command) => command.run(),
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Outcome> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "mountwarden", &mut script);
+    output::line(String::from_utf8(script)?.trim_end()).map(|()| Outcome::Fine)
+}
+
+fn man_pages(dir: &std::path::Path) -> Result<Outcome> {
+    let write = || clap_mangen::generate_to(Cli::command(), dir).map(|()| Outcome::Fine);
+    (std::fs::create_dir_all(dir).and_then(|()| write()))
+        .with_context(|| format!("writing man pages into {}", dir.display()))
 }

@@ -1,7 +1,6 @@
 //! `mountwarden`: the node admin's command.
 
 mod commands;
-mod manual;
 
 use std::process::ExitCode;
 

@@ -15,8 +15,8 @@ use crate::conmon::{self, hooks_dir};
 use crate::{
     Daemon, Definition, Guard, Handler, HiddenRule, NriConfig, PROBE_NAME, PROBE_NAMESPACE,
     Request, Shims, Sysroot, TomlFile, View, Wiring, cri_health, daemon, drop_in_change,
-    ensure_last, is_runc_like, last_with, names_in, new_drop_in, not_runc_like, probe_plugin,
-    setting, subprocess, text_setting,
+    ensure_last, is_runc_like, last_with, names_in, not_runc_like, probe_plugin, setting,
+    subprocess, text_setting,
 };
 
 pub const ENGINE: Definition = Definition {
@@ -104,7 +104,7 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     names.extend(built_in.iter().map(|&name| name.to_owned()));
     names.remove(&default);
 
-    let mut ours = new_drop_in(dir.join("zz-mountwarden.conf"))?;
+    let mut ours = TomlFile::parse(&dir.join("zz-mountwarden.conf"), "")?;
     let mut handlers = Vec::<Handler>::new();
     for name in [default.clone()].into_iter().chain(names) {
         let keys = [&HANDLERS[..], &[&name]].concat();

@@ -193,10 +193,6 @@ fn not_runc_like(what: impl std::fmt::Display) -> Guard {
     Guard::Missing(format!("{what} does not work as runc does"))
 }
 
-fn new_drop_in(path: impl AsRef<Path>) -> Result<TomlFile> {
-    TomlFile::parse(path.as_ref(), "")
-}
-
 fn drop_in_change(file: &TomlFile) -> Change {
     Change::drop_in(&file.path, format!("{DROP_IN_HEADING}{}", file.text()))
 }
@@ -231,13 +227,8 @@ fn ensure_last(files: &[TomlFile], ours: &Path, keys: &[&str]) -> Result<()> {
     let later = last_with(files, keys).filter(|file| {
         ours.parent().is_some_and(|dir| file.path.starts_with(dir)) && file.path.as_path() > ours
     });
-    later.map_or(Ok(()), |file| {
-        anyhow::bail!(
-            "{} would override {}; give it a name that sorts earlier",
-            file.path.display(),
-            ours.display()
-        )
-    })
+    let Some(later) = later.map(|file| file.path.display()) else { return Ok(()) };
+    anyhow::bail!("{later} would override {}; give it a name that sorts earlier", ours.display())
 }
 
 /// Fails unless the running engine answers, with every guard that it is able to show.
@@ -250,12 +241,8 @@ fn probe_plugin(wiring: &Wiring, handler: &Handler, cgroup_parent: &str) -> Resu
     let probe =
         || cri_probe::try_host_container(wiring.cri_socket()?, &handler.name, cgroup_parent);
     // A kubelet stops a sandbox that it does not know, and may get there first.
-    let is_answer = |outcome: &Result<()>| {
-        outcome
-            .as_ref()
-            .err()
-            .is_none_or(|error| format!("{error:#}").contains("mountwarden refused"))
-    };
+    let is_ours = |error: &anyhow::Error| format!("{error:#}").contains("mountwarden refused");
+    let is_answer = |outcome: &Result<()>| outcome.as_ref().err().is_none_or(is_ours);
     std::iter::repeat_with(probe).take(3).find(is_answer).unwrap_or_else(probe)
 }
 

@@ -14,8 +14,7 @@ use crate::apparmor::Profiles;
 use crate::conmon::{self, hooks_dir};
 use crate::{
     Definition, Guard, Handler, Request, Shims, Sysroot, TomlFile, View, Wiring, drop_in_change,
-    ensure_last, is_runc_like, names_in, new_drop_in, not_runc_like, setting, subprocess,
-    text_setting,
+    ensure_last, is_runc_like, names_in, not_runc_like, setting, subprocess, text_setting,
 };
 
 pub const ENGINE: Definition = Definition {
@@ -82,7 +81,7 @@ fn wire(view: &View, request: &Request, shims: &mut Shims) -> Result<Wiring> {
     names.extend(BUILT_IN.map(str::to_owned));
     names.remove(&default);
 
-    let mut ours = new_drop_in(Path::new(DROP_INS).join("zz-mountwarden.conf"))?;
+    let mut ours = TomlFile::parse(&Path::new(DROP_INS).join("zz-mountwarden.conf"), "")?;
     let mut handlers = Vec::new();
     for name in [default.clone()].into_iter().chain(names) {
         let is_default = name == default;

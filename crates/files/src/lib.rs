@@ -1,6 +1,7 @@
 //! Reading and writing files on any Unix: bounded, atomic, and never waiting for long.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
+use std::io::ErrorKind::TimedOut;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
@@ -143,14 +144,17 @@ pub fn lock(file: &File, timeout: Duration) -> io::Result<()> {
             Ok(()) => return Ok(()),
             Err(TryLockError::Error(error)) => return Err(error),
             Err(TryLockError::WouldBlock) if started.elapsed() >= timeout => {
-                return Err(io::Error::new(
-                    io::ErrorKind::TimedOut,
-                    "another process holds the lock",
-                ));
+                return Err(io::Error::new(TimedOut, "another process holds the lock"));
             }
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
         }
     }
+}
+
+/// Opens a file or directory, and [`lock`]s it.
+pub fn lock_path(path: impl AsRef<Path>, timeout: Duration) -> Result<File> {
+    let locked = File::open(&path).and_then(|file| lock(&file, timeout).map(|()| file));
+    locked.with_context(|| format!("locking {}", path.as_ref().display()))
 }
 
 /// The paths in a directory. One that cannot be read has none.

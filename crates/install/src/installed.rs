@@ -16,7 +16,6 @@ pub struct Installed<'a> {
     pub is_spare: bool,
     /// What another install would make of the engine's files.
     pub wanted: Result<Wiring>,
-
     connection: OnceCell<Result<String>>,
 }
 
@@ -35,7 +34,6 @@ pub fn all<'a>(
     let look_up = |(engine, known): (Engine, &'a Registration)| {
         let is_spare = known.request.nri && ledger.engines.contains_key(&engine);
         let wanted = known.rewire(root, engine, settings);
-
         Installed { root, settings, engine, known, is_spare, wanted, connection: OnceCell::new() }
     };
     ledger.registrations().map(look_up).collect()

@@ -8,7 +8,7 @@ use mountwarden_node::paths::{NODE_SETTINGS, SHIM};
 use mountwarden_policy::Settings;
 
 use crate::advice;
-use crate::programs::{self, PROGRAMS};
+use crate::programs::PROGRAMS;
 
 /// One of ours in the prefix, or a link to the shim.
 pub struct Program {
@@ -26,7 +26,7 @@ pub fn programs(root: &Sysroot, ledger: &Ledger) -> Vec<Program> {
         let fault = match (root.real(&path).and_then(std::fs::read), ledger.checksums.get(name)) {
             (Err(_), _) => Some("is missing"),
             _ if !root.has_program(&path) => Some("cannot be run"),
-            (Ok(bytes), Some(&sum)) if programs::checksum(&bytes) != sum => {
+            (Ok(bytes), Some(&sum)) if crc32fast::hash(&bytes) != sum => {
                 Some("is not as install wrote it")
             }
             (Ok(bytes), _) => bytes.is_empty().then_some("is empty"),

@@ -20,17 +20,11 @@ pub const PROGRAMS: [&str; 5] = [CLI, FUSERMOUNT, AGENT, HOOK, SHIM];
 const CLEANER: &str = "mountwarden-cleanup";
 const PASSING_HOOK: &str = include_str!("../../../config/pass-through-hook.sh");
 
-/// A CRC-32. It shows damage, not an attack: whoever can write a program can write the ledger.
-pub fn checksum(bytes: &[u8]) -> u32 {
-    crc32fast::hash(bytes)
-}
-
+/// CRC-32s. They show damage, not an attack: whoever can write a program can write the ledger.
 pub fn checksums(steps: &[Step]) -> BTreeMap<String, u32> {
-    let of_program = |step: &Step| match step {
-        Step::Program { path, bytes } => {
-            Some((path.file_name()?.to_str()?.into(), checksum(bytes)))
-        }
-        _ => None,
+    let of_program = |step: &Step| {
+        let Step::Program { path, bytes } = step else { return None };
+        Some((path.file_name()?.to_str()?.into(), crc32fast::hash(bytes)))
     };
     steps.iter().filter_map(of_program).collect()
 }
@@ -92,10 +86,8 @@ pub fn links(root: &Sysroot, wiring: &Wiring) -> Vec<Step> {
 
 /// What an engine reads to find the hook.
 pub fn hook_files(home: &Home, engine: Engine) -> Vec<Step> {
-    let files = engines::definition(engine).hook_files.iter();
-    files
-        .map(|(path, text)| Step::file(home.prefix.join(path), Some(home.relocate(text))))
-        .collect()
+    let write = |&(path, text)| Step::file(home.prefix.join(path), Some(home.relocate(text)));
+    engines::definition(engine).hook_files.iter().map(write).collect()
 }
 
 /// Turns each name of the shim into a link to its runtime, and lets the hook admit everything.
@@ -152,9 +144,8 @@ pub fn dirs(home: &Home) -> Vec<PathBuf> {
     let mut dirs = Vec::new();
     for prefix in home.prefixes().filter(|prefix| prefix.ends_with(CLI)) {
         for file in all_hook_files(prefix).chain([prefix.join("bin").join(CLI)]) {
-            dirs.extend(
-                file.ancestors().skip(1).filter(|it| it.starts_with(prefix)).map(Into::into),
-            );
+            let above = file.ancestors().skip(1);
+            dirs.extend(above.filter(|it| it.starts_with(prefix)).map(Into::into));
         }
     }
     dirs

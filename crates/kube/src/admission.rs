@@ -8,8 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use kube::Client;
 use mountwarden_linux::files::if_present;
 use mountwarden_node::cluster::chart::Offer;
-use mountwarden_policy::language::{self, Source};
-use mountwarden_policy::listed;
+use mountwarden_policy::{Source, language, listed};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 

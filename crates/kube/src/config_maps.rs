@@ -85,7 +85,8 @@ pub fn charts_offer(data: &Data, node: Option<&str>) -> Option<Offer> {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::ByteString;
-    use mountwarden_policy::language::{Source, compile};
+    use mountwarden_policy::Source;
+    use mountwarden_policy::language::compile;
 
     use super::*;
 

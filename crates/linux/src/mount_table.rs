@@ -128,9 +128,6 @@ pub fn join(base: &Path, rest: &Path) -> PathBuf {
 }
 
 fn unescape(mut field: &[u8]) -> PathBuf {
-    if !field.contains(&b'\\') {
-        return OsString::from_vec(field.into()).into();
-    }
     let mut bytes = Vec::with_capacity(field.len());
     loop {
         field = match field {

@@ -45,6 +45,10 @@ pub fn entries<D: AsFd>(dir: D) -> io::Result<impl Iterator<Item = io::Result<En
     }))
 }
 
+pub fn has_entries(dir: impl AsFd) -> io::Result<bool> {
+    Ok(entries(dir)?.next().is_some())
+}
+
 /// Opens a directory. `None` where `name` is missing, no directory, a symlink or another mount.
 pub fn subdirectory(dir: impl AsFd, name: &Path) -> io::Result<Option<OwnedFd>> {
     const NONE_THERE: [Errno; 4] = [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::XDEV];

@@ -137,35 +137,22 @@ impl<'a> Subject<'a> {
             pod.windows || value(self.effective(|it| &it.unconfined_seccomp)) == Some(false);
         let sysctls = pod.sysctls.iter().filter(|_| container.is_none());
         let annotations = pod.annotations.iter();
+        let mounts = self.mounts().zip(binds).map(|((it, _), bind)| in_spec(bind, &it.value));
         Spec {
             root: Default::default(),
             process: Process {
-                user: User { uid, gid: 0, additional_gids: Vec::new() },
-                capabilities: Default::default(),
+                user: User { uid, ..User::default() },
                 no_new_privileges,
-                apparmor_profile: String::new(),
-                selinux_label: String::new(),
+                ..Process::default()
             },
-            mounts: self
-                .mounts()
-                .zip(binds)
-                .map(|((it, _), bind)| in_spec(bind, &it.value))
-                .collect(),
+            mounts: mounts.collect(),
             annotations: annotations.map(|(key, set)| (key.clone(), set.value.clone())).collect(),
             hooks: Default::default(),
             linux: Linux {
-                namespaces: Vec::new(),
-                uid_mappings: Vec::new(),
-                devices: Vec::new(),
-                resources: Default::default(),
                 sysctl: sysctls.map(|it| (it.value.clone(), Default::default())).collect(),
-                masked_paths: Vec::new(),
-                readonly_paths: Vec::new(),
-                rootfs_propagation: String::new(),
-                cgroups_path: String::new(),
-                mount_label: String::new(),
                 seccomp: is_confined
                     .then(|| Seccomp { default_action: "SCMP_ACT_ERRNO".into(), syscalls: None }),
+                ..Linux::default()
             },
         }
     }

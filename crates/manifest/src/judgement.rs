@@ -74,11 +74,8 @@ impl<'a> Judgement<'a> {
         self.plan.extend(plan.steps.into_iter().filter(Step::supplies).map(|it| (&*own.name, it)));
         self.warnings.extend(warnings.into_iter().map(|warning| {
             let blamed = warning.rule.map(|it| blame::place(subject, it, &Allowance::default()));
-            subject.note(
-                blamed.as_ref().unwrap_or(&subject.pod.place),
-                warning.rule,
-                warning.message,
-            )
+            let place = blamed.as_ref().unwrap_or(&subject.pod.place);
+            subject.note(place, warning.rule, warning.message)
         }));
     }
 

@@ -9,7 +9,8 @@ pub const UNRENDERED: &str =
     "it is a template that was not rendered: check the output of helm template instead";
 
 pub fn read_objects(bytes: &[u8], found: &mut dyn FnMut(Node)) -> Result<(), Error> {
-    let text = with_plain_line_breaks(decoded(bytes));
+    // By its byte order mark, this also reads the UTF-16 that PowerShell writes.
+    let text = with_plain_line_breaks(encoding_rs::UTF_8.decode(bytes).0);
     let (mut reader, mut line) = (Reader::of_objects(), 1);
     let mut parts = json_values(&text).unwrap_or_else(|| vec![&text]).into_iter().peekable();
     while let Some(part) = parts.next() {
@@ -19,21 +20,6 @@ pub fn read_objects(bytes: &[u8], found: &mut dyn FnMut(Node)) -> Result<(), Err
         line += parts.peek().map_or(0, |_| part.matches('\n').count());
     }
     Ok(())
-}
-
-/// The text of UTF-8, or of the UTF-16 that PowerShell writes.
-fn decoded(bytes: &[u8]) -> Cow<'_, str> {
-    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
-        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
-        _ => {
-            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-            return str::from_utf8(bytes)
-                .map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
-        }
-    };
-    let units = rest.as_chunks().0.iter().copied().map(unit);
-    String::from_utf16_lossy(&Vec::from_iter(units)).into()
 }
 
 /// The text with `\n` for all that ends a line for kubectl, and without joined files' marks.

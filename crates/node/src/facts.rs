@@ -144,11 +144,8 @@ impl NodeFacts for Facts {
 
     fn device_at(&self, path: &Path) -> Option<DeviceNumber> {
         let file = fs::metadata(path).ok()?;
-        let (block, major, minor) = (
-            file.file_type().is_block_device(),
-            major(file.rdev()).into(),
-            minor(file.rdev()).into(),
-        );
+        let (block, number) = (file.file_type().is_block_device(), file.rdev());
+        let (major, minor) = (major(number).into(), minor(number).into());
         (block || file.file_type().is_char_device()).then_some(DeviceNumber { block, major, minor })
     }
 

@@ -10,7 +10,7 @@ use mountwarden_policy::clean;
 use rustix::fs::FileType;
 
 /// Whoever can make a link directly in one of these already owns the node.
-const SYSTEM_DIRS: &[&str] = &["/", "/etc", "/opt", "/usr", "/usr/local", "/var", "/var/lib"];
+const SYSTEM_DIRS: [&str; 7] = ["/", "/etc", "/opt", "/usr", "/usr/local", "/var", "/var/lib"];
 
 /// The path with its links followed. From what does not exist, or is inside a file system that can
 /// hang, the rest stays as it is spelled.
@@ -28,11 +28,7 @@ pub fn resolve(path: &Path, mounts: &HostMounts) -> PathBuf {
         };
         let found = found.ok()?;
         if matches!(fd::cached_stat(&found), Ok((FileType::Symlink, _))) {
-            return if mounts.can_hang(&found) {
-                None
-            } else {
-                links::target(&found).ok()?.map(Some)
-            };
+            return (!mounts.can_hang(&found)).then(|| links::target(&found).ok()?.map(Some))?;
         }
         previous.set(Some((candidate.to_owned(), found)));
         Some(None)
@@ -43,10 +39,7 @@ pub fn resolve(path: &Path, mounts: &HostMounts) -> PathBuf {
 pub fn follow_system_links(path: &Path) -> PathBuf {
     let (Ok(followed) | Err(followed)) = links::follow(path, |candidate| {
         let dir = candidate.parent()?;
-        SYSTEM_DIRS
-            .iter()
-            .any(|system| dir == Path::new(system))
-            .then(|| candidate.read_link().ok())
+        SYSTEM_DIRS.map(Path::new).contains(&dir).then(|| candidate.read_link().ok())
     });
     followed
 }

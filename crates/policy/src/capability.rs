@@ -19,9 +19,6 @@ pub const KNOWN: [&str; 41] = [
 pub const ENGINE_DEFAULT: &[&str] = KNOWN.split_at(14).0;
 
 pub fn normalise(name: &str) -> String {
-    let mut name = name.to_ascii_uppercase();
-    if name.starts_with("CAP_") {
-        name.drain(.."CAP_".len());
-    }
-    name
+    let name = name.to_ascii_uppercase();
+    name.strip_prefix("CAP_").unwrap_or(&name).into()
 }

@@ -132,12 +132,11 @@ impl Declared {
         let is_writable_above = |mount: &Mount| {
             !mount.is_read_only() && mount.source != declared && declared.starts_with(&mount.source)
         };
-        declared == bind.source
-            || bind.source
-                == match self.binds().any(is_writable_above) {
-                    true => host.follow_system_links(declared),
-                    false => host.resolve(declared),
-                }
+        let followed = || match self.binds().any(is_writable_above) {
+            true => host.follow_system_links(declared),
+            false => host.resolve(declared),
+        };
+        declared == bind.source || followed() == bind.source
     }
 
     fn binds(&self) -> impl Iterator<Item = &Mount> {

@@ -10,7 +10,7 @@ use crate::engines::{Fields, MANAGER_KEY};
 use crate::spec::Annotations;
 use crate::{Engine, Keyword, quoted};
 
-#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Identity {
     Pod(Pod),
@@ -19,6 +19,7 @@ pub enum Identity {
     Standalone,
     /// Its keys contradict each other, so some are forged. It earns nothing.
     #[display("a container whose identity annotations contradict each other, so no grant applies")]
+    #[default]
     Disputed,
 }
 

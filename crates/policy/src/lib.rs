@@ -45,9 +45,11 @@ pub use host::{Declared, DeclaredDevice, Host, ImageLinks, Injector, Labels, Nod
 pub use identity::{EngineHints, Identity, Pod};
 pub use keyword::Keyword;
 pub use labels::NAME_LABEL;
+pub use language::Compiled;
 pub use model::{Allowance, Grant, HostPath, Match, Origin, Policy, Sourced, Union, timestamp};
 use pattern::components;
 pub use pattern::{NAMESPACE_PLACEHOLDER, beneath, clean, dotted, fits, for_namespace, names};
+pub use reader::{MAX_FILE_BYTES, Problem, Source};
 pub use rules::{Exemption, RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, Scope, Violation, Warning};
 pub use settings::Settings;
 pub use shim_note::ShimNote;

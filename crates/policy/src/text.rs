@@ -2,6 +2,8 @@
 
 use std::ffi::OsStr;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 const MAX_QUOTED_CHARS: usize = 256;
 const MAX_LISTED: usize = 48;
 
@@ -41,15 +43,9 @@ pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 
 /// The text as one harmless file name. Different texts give different names.
 pub fn file_name(text: &str) -> String {
-    let mut name = String::with_capacity(text.len());
-    for (index, byte) in text.bytes().enumerate() {
-        match byte {
-            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' => name.push(byte.into()),
-            b'.' if index > 0 => name.push('.'),
-            _ => name.push_str(&format!("%{byte:02X}")),
-        }
-    }
-    name
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    let name = utf8_percent_encode(text, ESCAPED).to_string();
+    name.strip_prefix('.').map(|rest| format!("%2E{rest}")).unwrap_or(name)
 }
 
 /// The same JSON, with all that a terminal might act on written as an escape.

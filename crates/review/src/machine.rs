@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mountwarden_policy::language::{Compiled, Problem};
-use mountwarden_policy::{Allowance, Identity, NodeFacts, Policy, Settings, Violation};
+use mountwarden_policy::{
+    Allowance, Compiled, Identity, NodeFacts, Policy, Problem, Settings, Violation,
+};
 
 /// Who needs what.
 pub type Need = (Identity, Allowance);

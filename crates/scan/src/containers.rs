@@ -12,7 +12,7 @@ use mountwarden_policy::{
 };
 
 use crate::running::{self, Live};
-use crate::stopped::{Search, Slot, slot_of};
+use crate::stopped::{Search, Slot, Stopped, slot_of};
 
 keywords! {
     /// How a container stands. One that was refused was so by the policy of that time.
@@ -73,13 +73,8 @@ impl Scan {
             let identity = &stopped.bundle.identity;
             scan.unseen.extend(blind_spots.iter().map(|it| format!("not seen: {identity}: {it}")));
             let state = if stopped.was_refused { State::Refused } else { State::Finished };
-            scan.all.push(Scanned::new(
-                stopped.id,
-                Some(stopped.engine),
-                state,
-                stopped.bundle,
-                decision,
-            ));
+            let Stopped { id, engine, bundle, .. } = stopped;
+            scan.all.push(Scanned::new(id, Some(engine), state, bundle, decision));
         }
         scan.all.sort_by_cached_key(Scanned::names);
         Ok(scan)

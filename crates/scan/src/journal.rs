@@ -1,6 +1,6 @@
 //! What the starts that were audited would have needed.
 
-use std::io::{BufRead, BufReader};
+use std::io::BufReader;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -10,23 +10,19 @@ use mountwarden_review::machine::Need;
 use serde_json::Value;
 
 pub fn needs(since: Option<&str>) -> Result<Vec<Need>> {
+    let events = [Event::AUDITED, Event::MISSED_VIOLATION];
     // Any user can write an entry with our fields, but not with journald's `_UID`.
     let mut journalctl = Command::new("journalctl")
         .args(["--output=json", "--all", "--quiet", "_UID=0"])
-        .args(
-            [Event::AUDITED, Event::MISSED_VIOLATION]
-                .map(|it| format!("MESSAGE_ID={}", it.message_id)),
-        )
+        .args(events.map(|it| format!("MESSAGE_ID={}", it.message_id)))
         .args(since.map(|time| format!("--since={time}")))
         .stdout(Stdio::piped())
         .spawn()
         .context("running journalctl")?;
+    let entries = journalctl.stdout.take().context("journalctl has no output")?;
     let mut needs = Vec::new();
-    for line in
-        BufReader::new(journalctl.stdout.take().context("journalctl has no output")?).lines()
-    {
-        needs
-            .extend(need_in(&serde_json::from_str(&line?).context("reading journalctl's output")?));
+    for entry in serde_json::Deserializer::from_reader(BufReader::new(entries)).into_iter() {
+        needs.extend(need_in(&entry.context("reading journalctl's output")?));
     }
     ensure!(journalctl.wait()?.success(), "journalctl failed");
     Ok(needs)

@@ -44,10 +44,8 @@ impl Live {
     /// Its verdict if it started now.
     pub fn judge(&self, policy: &Policy, settings: &Settings) -> Decision {
         let facts = Facts::new(Stage::Running(self.running.pid));
-        decide(
-            &Container::new(self.bundle.request(Some(&self.running.id)), settings, &facts),
-            policy,
-        )
+        let request = self.bundle.request(Some(&self.running.id));
+        decide(&Container::new(request, settings, &facts), policy)
     }
 
     /// Whether the shim started it, or its spec names the hook.

@@ -8,8 +8,7 @@ use mountwarden_linux::files::Trust;
 use mountwarden_node::paths::{CONFIG_DIR, NODE_SETTINGS};
 use mountwarden_node::policy_files::{self, Invalid};
 use mountwarden_node::{Facts, Stage, Store, settings_file};
-use mountwarden_policy::language::{self, Compiled, Problem};
-use mountwarden_policy::{NodeFacts, Policy, Settings};
+use mountwarden_policy::{Compiled, NodeFacts, Policy, Problem, Settings, language};
 use mountwarden_review::machine::{Machine, Need, Seen};
 
 use crate::containers::Scan;

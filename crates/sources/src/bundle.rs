@@ -54,14 +54,8 @@ impl Bundle {
     }
 
     pub fn request<'a>(&'a self, id: Option<&'a str>) -> Request<'a> {
-        Request {
-            spec: &self.spec,
-            identity: &self.identity,
-            bundle: &self.dir,
-            id,
-            restoring: false,
-            announced: self.announced,
-        }
+        let Self { spec, identity, dir, announced, .. } = self;
+        Request { spec, identity, bundle: dir, id, restoring: false, announced: *announced }
     }
 }
 

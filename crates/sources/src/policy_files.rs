@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use mountwarden_files::{Trust, if_present};
-use mountwarden_policy::language::{self, Compiled, MAX_FILE_BYTES, Problem, Source};
-use mountwarden_policy::listed;
+use mountwarden_policy::{Compiled, MAX_FILE_BYTES, Problem, Source, language, listed};
 
 const MAX_FILES: usize = 2048;
 const MAX_TOTAL_BYTES: usize = 8 << 20;

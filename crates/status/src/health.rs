@@ -10,8 +10,7 @@ use mountwarden_install::installed;
 use mountwarden_install::integrity::{self, Program, Runtime};
 use mountwarden_node::agent_link::{self, Notice};
 use mountwarden_node::{InForce, Store, settings_file};
-use mountwarden_policy::language::Source;
-use mountwarden_policy::{Engine, Identity, Policy};
+use mountwarden_policy::{Engine, Identity, Policy, Source};
 
 pub struct Health {
     /// The one in force, with all of its grants.

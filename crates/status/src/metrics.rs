@@ -9,7 +9,7 @@ use mountwarden_install::coverage::Kind;
 use mountwarden_install::detect;
 use mountwarden_linux::files::{self, Lifetime};
 use mountwarden_node::{Event, Record, counters, now, state};
-use mountwarden_policy::{Keyword, Mode, Rule};
+use mountwarden_policy::{Keyword, Mode, Rule, Scope};
 
 use crate::health::Health;
 use crate::page::Page;
@@ -48,6 +48,19 @@ pub fn page(health: &Health) -> Result<String> {
     page.text()
 }
 
+/// The counters that have no label: each one's name, event and help.
+#[rustfmt::skip]
+const TOTALS: [(&str, Event, &str); 8] = [
+    ("failures_total", Event::FAILED, "Starts refused for an unreadable spec or a plan that failed."),
+    ("nri_connections_total", Event::NRI_CONNECTED, "Times that the NRI plugin has connected."),
+    ("fuse_mounts_total", Event::FUSE_MOUNTED, "FUSE mounts that the agent made."),
+    ("fuse_refusals_total", Event::FUSE_REFUSED, "FUSE mounts that the agent refused."),
+    ("fuse_aborts_total", Event::FUSE_ABORTED, "FUSE connections aborted so that a container could end."),
+    ("heals_total", Event::HEALED, "Dead CSI mounts that were replaced in running containers."),
+    ("unwell_volumes_total", Event::VOLUME_UNWELL, "Volumes that were found dead or hung."),
+    ("leaks_removed_total", Event::LEAK_REMOVED, "Removals of mounts that had leaked onto the host."),
+];
+
 /// The counters. All but a namespace's start at zero, so that `increase` sees the first event.
 fn events(page: &mut Page) {
     let counters = counters::read();
@@ -61,7 +74,7 @@ fn events(page: &mut Page) {
     }
     page.family("violations_total", "Rules that were violated. One start can violate several.");
     for (verdict, event) in verdicts {
-        for rule in Rule::on_a_node() {
+        for rule in Rule::in_scope(Scope::Specs) {
             page.sample(&[("verdict", verdict), ("rule", rule.word())], count(event, rule.word()));
         }
     }
@@ -83,35 +96,9 @@ fn events(page: &mut Page) {
     {
         page.sample(&[("kind", kind)], count(event, ""));
     }
-    let mut total = |name, event, help| page.family(name, help).sample(&[], count(event, ""));
-    total(
-        "failures_total",
-        Event::FAILED,
-        "Starts refused for an unreadable spec or a plan that failed.",
-    );
-    total(
-        "nri_connections_total",
-        Event::NRI_CONNECTED,
-        "Times that the NRI plugin has connected.",
-    );
-    total("fuse_mounts_total", Event::FUSE_MOUNTED, "FUSE mounts that the agent made.");
-    total("fuse_refusals_total", Event::FUSE_REFUSED, "FUSE mounts that the agent refused.");
-    total(
-        "fuse_aborts_total",
-        Event::FUSE_ABORTED,
-        "FUSE connections aborted so that a container could end.",
-    );
-    total(
-        "heals_total",
-        Event::HEALED,
-        "Dead CSI mounts that were replaced in running containers.",
-    );
-    total("unwell_volumes_total", Event::VOLUME_UNWELL, "Volumes that were found dead or hung.");
-    total(
-        "leaks_removed_total",
-        Event::LEAK_REMOVED,
-        "Removals of mounts that had leaked onto the host.",
-    );
+    for (name, event, help) in TOTALS {
+        page.family(name, help).sample(&[], count(event, ""));
+    }
 }
 
 fn containers(page: &mut Page) {

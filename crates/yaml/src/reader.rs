@@ -99,10 +99,8 @@ impl<'a> Builder<'a, '_> {
     fn hold(&mut self, values: usize, line: usize) -> Result<(), Error> {
         self.values += values;
         if self.values > MAX_VALUES {
-            return error(
-                line,
-                format!("it is past the limit of {MAX_VALUES} values in one object"),
-            );
+            let cause = format!("it is past the limit of {MAX_VALUES} values in one object");
+            return error(line, cause);
         }
         Ok(())
     }

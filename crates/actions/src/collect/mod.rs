@@ -18,7 +18,7 @@ use mountwarden_policy::plan::Collect;
 use mountwarden_policy::quoted;
 use rustix::fs::{AtFlags, Mode, fchmod, unlinkat};
 
-use crate::start::Start;
+use crate::Start;
 use crate::union::overlay::{self, Layers};
 
 /// The logs stay for their retention time, which counts from here. The work directories go
@@ -33,9 +33,7 @@ pub(crate) fn undo(_: &LockedPod, record: &Record) -> Result<()> {
 /// Held while a container's directory is claimed or given up.
 fn lock() -> Result<File> {
     files::make_dirs(LIB_DIR, 0o755)?;
-    let lock = File::open(LIB_DIR)?;
-    files::lock(&lock, Duration::from_secs(20)).context("locking the collected logs")?;
-    Ok(lock)
+    files::lock_path(LIB_DIR, Duration::from_secs(20))
 }
 
 pub(crate) fn collect(start: &mut Start, Collect { path, directory }: &Collect) -> Result<()> {

@@ -33,7 +33,7 @@ pub fn entries() -> Vec<PathBuf> {
 /// A record that cannot be read may name it. A damaged one can name only what bears its own name:
 /// its work directories, and its pod's logs.
 fn is_in_use(dir: &Path) -> bool {
-    let Ok((records, damaged)) = state::all_records_and_damaged() else { return true };
+    let Ok((records, damaged)) = state::all_records() else { return true };
     let names_it = |it: &Record| it.collected.iter().chain(&it.work_dirs).any(|own| own == dir);
     let top = if is_hidden(dir) { dir } else { dir.parent().unwrap_or(dir) };
     let top = top.file_name().unwrap_or_default().to_string_lossy();
@@ -54,15 +54,13 @@ pub fn entry(path: &Path) -> Result<()> {
     }
     let settings = settings_file::load().settings;
     let Some(dir) = if_present(fd::open_exact(path, DIRECTORY))? else { return Ok(()) };
-    let mut usage = Usage::of(&dir)?;
+    let (mut usage, shown) = (Usage::of(&dir)?, quoted(path));
+    let log = |message: String| Subject::default().log(Event::PRUNED, message);
     let age = now().saturating_sub(usage.last_change);
     if u64::try_from(age).is_ok_and(|age| age > settings.collect_retention.as_secs())
         && discard(path, &dir)?
     {
-        Subject::default().log(
-            Event::PRUNED,
-            format!("removed {}, which is past its retention time", quoted(path)),
-        );
+        log(format!("removed {shown}, which is past its retention time"));
         return Ok(());
     }
     let before = usage.bytes;
@@ -75,13 +73,10 @@ pub fn entry(path: &Path) -> Result<()> {
         }
     }
     if usage.bytes < before {
-        let (path, limit) = (quoted(path), settings.collect_max_size);
-        Subject::default().log(
-            Event::PRUNED,
-            format!(
-                "{path} held {before} bytes, past the bound of {limit}; the oldest logs are gone"
-            ),
-        );
+        let limit = settings.collect_max_size;
+        log(format!(
+            "{shown} held {before} bytes, past the bound of {limit}; the oldest logs are gone"
+        ));
     }
     Ok(())
 }
@@ -144,12 +139,8 @@ impl Usage {
             excess = excess.saturating_sub(*bytes);
             is_needed
         };
-        self.oldest
-            .into_sorted_vec()
-            .into_iter()
-            .take_while(is_needed)
-            .map(|(_, inode, _)| inode)
-            .collect()
+        let needed = self.oldest.into_sorted_vec().into_iter().take_while(is_needed);
+        needed.map(|(_, inode, _)| inode).collect()
     }
 }
 

@@ -17,10 +17,9 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::caller::{Caller, MountPoint, check_place};
 use super::options::Options;
-use crate::admission;
 use crate::fuse::protocol::{self, Reply, Request};
 use crate::fuse::share;
-use crate::view::View;
+use crate::{View, admission};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps one container's refusals from using up the journal's rate limit for the agent.

@@ -11,8 +11,9 @@ use mountwarden_policy::quoted;
 use rustix::fs::{self, FileType, Mode};
 use rustix::thread::CapabilitySet;
 
+use crate::View;
 use crate::fuse::share;
-use crate::view::{View, ensure_contained};
+use crate::view::ensure_contained;
 
 const FORBIDDEN_TREES: [&str; 3] = ["/proc", "/sys", "/dev"];
 const KERNEL_FILE_SYSTEMS: [&str; 6] = ["proc", "sysfs", "cgroup", "cgroup2", "devpts", "devtmpfs"];

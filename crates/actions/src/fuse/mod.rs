@@ -20,7 +20,7 @@ use mountwarden_policy::spec::FUSE_PROFILE_CALLS;
 pub(crate) use provide::provide;
 use serde_json::{Value, json};
 
-use crate::start::Start;
+use crate::Start;
 
 pub(crate) fn undo(_: &LockedPod, record: &Record) -> Result<()> {
     let Some(dir) = record.fuse.as_ref().map(|_| record.fuse_dir()) else { return Ok(()) };

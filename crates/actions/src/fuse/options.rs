@@ -82,10 +82,8 @@ impl Options {
 /// A file system's name. Only a label in the mount table, so one that is too long is cut.
 fn name(value: &str) -> Result<Option<String>> {
     ensure!(!value.contains(char::is_control), "it has a control character");
-    let fitting =
-        value.char_indices().take_while(|(at, character)| at + character.len_utf8() <= MAX_NAME);
-    Ok(Some(fitting.map(|(_, character)| character).collect::<String>())
-        .filter(|name| !name.is_empty()))
+    let end = (0..=MAX_NAME.min(value.len())).rfind(|&end| value.is_char_boundary(end));
+    Ok(end.filter(|&end| end > 0).map(|end| value[..end].into()))
 }
 
 /// At commas, which a backslash escapes.

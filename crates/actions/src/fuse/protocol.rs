@@ -36,12 +36,8 @@ pub enum Reply {
 }
 
 pub fn socket(flags: SocketFlags) -> std::io::Result<OwnedFd> {
-    Ok(net::socket_with(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        flags | SocketFlags::CLOEXEC,
-        None,
-    )?)
+    let flags = flags | SocketFlags::CLOEXEC;
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
 }
 
 pub fn send_bytes(

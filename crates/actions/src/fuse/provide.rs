@@ -14,7 +14,7 @@ use mountwarden_node::{Fuse, paths};
 use rustix::fs::{CWD, FileType, Mode, makedev, mkdirat, mknodat};
 use rustix::io::Errno;
 
-use crate::start::Start;
+use crate::Start;
 
 const STAND_IN: &str = "fusermount";
 const NULL_DEVICE: &str = "null";

@@ -94,7 +94,7 @@ fn is_stopped_daemon(process: &ProcDir, lender: &Record) -> Result<bool> {
 /// The number of a connection that has ended may since have gone to someone else.
 fn still_its_own(record: &Record) -> Result<Vec<Device>> {
     let fuse = record.fuse.clone().unwrap_or_default();
-    let others = state::all_records()?.into_iter().filter(|other| other.key != record.key);
+    let others = state::all_records()?.0.into_iter().filter(|other| other.key != record.key);
     let others = others.filter_map(|other| other.fuse);
     let mut taken: Vec<_> = others.flat_map(|fuse| fuse.mounts).map(|mount| mount.device).collect();
     taken.extend(MountTable::of_host()?.iter().map(|mount| mount.device));

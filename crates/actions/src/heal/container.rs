@@ -14,7 +14,7 @@ use mountwarden_policy::{Host as _, Propagation, capability, clean, kubelet, spe
 use super::history::generation;
 use super::host::{HostState, Successor, is_csi_target};
 use super::may_pass;
-use crate::view::View;
+use crate::View;
 
 pub struct ContainerMounts {
     pub running: Running,

@@ -1,7 +1,6 @@
 //! Replaces a dead bind that the kubelet or a driver has made in a pod's directory. They make it
 //! once for the pod's life, so each later container would get it.
 
-use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -28,8 +27,7 @@ pub fn replace(host: &HostState, path: &Path) -> Result<Attempt> {
     mounts::add_flags(&new, mounts::flags_of(old))?;
 
     // Against our other threads.
-    let lock = File::open(&place.pod_dir)?;
-    files::lock(&lock, LOCK_TIMEOUT)?;
+    let _lock = files::lock_path(&place.pod_dir, LOCK_TIMEOUT)?;
     // Makes an unmount fail meanwhile. Its caller would take the new mount for the bare directory.
     let _in_use = fd::open_exact(path, HANDLE)?;
     let table = MountTable::of_host()?;

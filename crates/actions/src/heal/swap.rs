@@ -1,6 +1,5 @@
 //! Puts a live mount in the place of a container's dead one.
 
-use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -61,11 +60,7 @@ impl Swap<'_> {
             return Ok(Attempt::NotYet);
         };
 
-        let has_files = || {
-            anyhow::Ok(
-                bare.map(tree::entries).transpose()?.is_some_and(|mut it| it.next().is_some()),
-            )
-        };
+        let has_files = || bare.map_or(Ok(false), tree::has_entries);
         ensure!(!has_files()?, WRITTEN_BENEATH);
         // Keeps the broker from mounting there meanwhile.
         let shares_fuse = record.filter(|it| it.uses_fuse());
@@ -197,8 +192,7 @@ impl Swap<'_> {
         let (dir, name) = point.parent().zip(point.file_name()).context("it is the root")?;
         let dir = view.open_path_waiting(dir)?;
         // Against our other threads.
-        let lock = File::open(&bundle.dir)?;
-        files::lock(&lock, LOCK_TIMEOUT)?;
+        let _lock = files::lock_path(&bundle.dir, LOCK_TIMEOUT)?;
         let top = fd::open_across(&dir, name, HANDLE)?;
         let now = fd::place(&top)?;
         if now.is_mount_root.then_some(now.mount_id) != old.map(|old| old.id) {

@@ -10,7 +10,7 @@ use mountwarden_node::{Event, stored};
 use serde::{Deserialize, Serialize};
 
 use super::survey::{Budget, MAX_ENTRIES};
-use crate::start::Start;
+use crate::Start;
 
 const FILE_NAME: &str = "mountwarden-copies.json";
 

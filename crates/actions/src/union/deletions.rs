@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::marks;
 use super::survey::{Budget, MAX_ENTRIES, Survey};
-use crate::start::Start;
+use crate::Start;
 
 /// The names that an emptyDir has had from images. Paths are relative to the bind.
 #[derive(Default, Serialize, Deserialize)]
@@ -44,10 +44,8 @@ impl Names {
     }
 
     pub fn forget(start: &Start, bind: &Bind) -> Result<()> {
-        place_of(start, bind)
-            .map(|(_, file)| if_present(std::fs::remove_file(file)))
-            .transpose()?;
-        Ok(())
+        let Some((_, file)) = place_of(start, bind) else { return Ok(()) };
+        Ok(if_present(std::fs::remove_file(file)).map(drop)?)
     }
 
     fn hash(&self, path: &Path) -> Option<u64> {

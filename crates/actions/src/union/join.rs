@@ -11,8 +11,8 @@ use mountwarden_node::{Overlay, Record};
 use mountwarden_policy::Bind;
 
 use super::{overlay, shared_part};
-use crate::start::Start;
-use crate::view::{View, ensure_contained};
+use crate::view::ensure_contained;
+use crate::{Start, View};
 
 pub fn live_overlays(start: &mut Start, bind: &Bind) -> Result<()> {
     let mut lenders = start.recorded_siblings()?;

@@ -13,7 +13,7 @@ use rustix::fs::{self, XattrFlags};
 use rustix::io::Errno;
 
 use super::deletions::Names;
-use crate::start::Start;
+use crate::Start;
 
 /// On the root of one that has had a union, so that no other volume is walked.
 pub const UNION: &str = "trusted.mountwarden.union";

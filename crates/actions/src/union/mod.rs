@@ -27,7 +27,7 @@ use mountwarden_policy::plan::{Demand, Union};
 use mountwarden_policy::{Bind, Class, Strategy, quoted};
 use seed::Seeded;
 
-use crate::start::{NeedsHook, Start};
+use crate::{NeedsHook, Start};
 
 /// A copy stays: it is the pod's file now. A shared overlay's directories go with its last user.
 pub(crate) fn undo(pod: &LockedPod, record: &Record) -> Result<()> {
@@ -69,8 +69,7 @@ fn shared_part(bind: &Bind, dir: &Path) -> Option<PathBuf> {
 /// The image's directory at `path`, if it has entries.
 fn content_at(start: &Start, path: &Path) -> Result<Option<OwnedFd>> {
     let Ok(content) = start.image()?.open(path, DIRECTORY) else { return Ok(None) };
-    let is_empty = tree::entries(&content)?.next().is_none();
-    Ok((!is_empty).then_some(content))
+    Ok(tree::has_entries(&content)?.then_some(content))
 }
 
 pub(crate) fn make(start: &mut Start, union: &Union) -> Result<()> {

@@ -17,7 +17,7 @@ use rustix::fs::{Mode, StatVfsMountFlags, fstatvfs, mkdirat};
 
 use super::ownership::Ownership;
 use super::{deletions, marks, users_layer};
-use crate::start::Start;
+use crate::Start;
 use crate::view::ensure_contained;
 
 /// The image's directory at `path`, by a name that the pod's containers can compare.
@@ -37,10 +37,8 @@ pub(super) fn on_volume(start: &mut Start, union: &Union, content: &OwnedFd) -> 
     start.ensure_mounted_from(bind, &upper)?;
     if bind.volume(VolumeKind::EmptyDir).is_none() {
         // The overlay would make directories there for it.
-        start
-            .credentials(bind)?
-            .check_writable(&upper)
-            .context("its user cannot write the volume")?;
+        let user = start.credentials(bind)?;
+        user.check_writable(&upper).context("its user cannot write the volume")?;
     }
     let (mount_point, work_parent) =
         (view.inner_path(&mount.mount_point), place_for_work(start, bind, &upper_path)?);

@@ -11,7 +11,7 @@ use mountwarden_linux::{IdMap, fd};
 use mountwarden_policy::plan::Union;
 use rustix::fs::{self, FileType, Gid, Mode, Stat, Uid, XattrFlags};
 
-use crate::start::Start;
+use crate::Start;
 
 /// No tenant can read or set an attribute in this namespace.
 const MARK: &str = "trusted.mountwarden.copy";
@@ -107,11 +107,8 @@ impl Ownership {
     pub fn adopt(&self, dir: &OwnedFd, original: &Stat) -> Result<()> {
         let stat = fs::fstat(dir)?;
         let is_runtimes = stat.st_uid == 0 && stat.st_mode & 0o777 == 0o755;
-        if is_runtimes && Mark::of(dir, &stat).is_none() {
-            self.apply(dir, original)
-        } else {
-            Ok(())
-        }
+        let is_unmarked = is_runtimes && Mark::of(dir, &stat).is_none();
+        if is_unmarked { self.apply(dir, original) } else { Ok(()) }
     }
 }
 
@@ -131,14 +128,8 @@ impl Mark {
     }
 
     pub fn set(&self, file: &OwnedFd) {
-        let _ = fs::fstat(file).and_then(|stat| {
-            fs::setxattr(
-                fd::proc_path(file),
-                MARK,
-                self.text(&stat).as_bytes(),
-                XattrFlags::empty(),
-            )
-        });
+        let Ok(text) = fs::fstat(file).map(|stat| self.text(&stat)) else { return };
+        let _ = fs::setxattr(fd::proc_path(file), MARK, text.as_bytes(), XattrFlags::empty());
     }
 
     fn text(&self, file: &Stat) -> String {

@@ -25,7 +25,7 @@ use super::deletions::{self, Names, is_whiteout};
 use super::ownership::Ownership;
 use super::survey::{Survey, is_torn};
 use super::{marks, share};
-use crate::start::Start;
+use crate::Start;
 
 const STAGING: &str = ".mountwarden-seed";
 const REMOTE_VOLUME_TIMEOUT: Duration = Duration::from_secs(10);

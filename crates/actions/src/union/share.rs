@@ -18,7 +18,7 @@ use rustix::fs::{self, AtFlags, Uid};
 use super::ownership::Mark;
 use super::survey::MAX_ENTRIES;
 use super::{marks, shared_part};
-use crate::start::Start;
+use crate::Start;
 
 const READ_AND_SEARCH: u16 = 0o5;
 

@@ -18,7 +18,7 @@ use super::account::Account;
 use super::copy::Copier;
 use super::ownership::Ownership;
 use super::survey::{MAX_ENTRIES, is_plain};
-use crate::start::Start;
+use crate::Start;
 
 /// How many entries in a row a search may have no use for.
 #[derive(Clone, Copy)]

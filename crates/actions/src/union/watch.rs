@@ -22,7 +22,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{AtFlags, StatxFlags, fstat, statx};
 
-use crate::view::View;
+use crate::View;
 
 /// For all of a container's overlays. Each takes one of the node's inotify watches.
 const MAX_DIRECTORIES: usize = 128;

@@ -1,6 +1,6 @@
 //! Input at each stated limit is judged, and past it refused, within [`Desk::run`]'s caps.
 
-use mountwarden_policy::language::MAX_FILE_BYTES;
+use mountwarden_policy::MAX_FILE_BYTES;
 use mountwarden_policy::spec::{MAX_BYTES, MAX_MOUNTS, MAX_NESTING, MAX_PATH_BYTES, MAX_VALUES};
 use serde_json::{Value, json};
 

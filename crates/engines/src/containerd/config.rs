@@ -10,8 +10,7 @@ use serde_json::Value;
 
 use super::imports::{imports_of, with_imports};
 use crate::{
-    Change, Daemon, Kind, TomlFile, View, daemon, drop_in_change, last_with, names_in, new_drop_in,
-    setting,
+    Change, Daemon, Kind, TomlFile, View, daemon, drop_in_change, last_with, names_in, setting,
 };
 
 const V2_PLUGIN: &str = "io.containerd.grpc.v1.cri";
@@ -206,7 +205,7 @@ impl Config {
 
     /// Adds a file, to be imported last, that takes all changes from here on.
     pub fn add_drop_in(&mut self, path: &Path) -> Result<&mut TomlFile> {
-        let mut file = new_drop_in(path)?;
+        let mut file = TomlFile::parse(path, "")?;
         file.set(&[], "version", self.version)?;
         let plugin = self.plugin_in(&file);
         let whole = last_with(&self.files, &["plugins", plugin]).filter(|_| !self.merges_keys);
@@ -232,13 +231,10 @@ impl Config {
     pub fn changes(&self, view: &View) -> Result<Vec<Change>> {
         let change = |file: &TomlFile| {
             if self.has_drop_in {
-                let is_later =
-                    |it: &&TomlFile| it.path.parent() == file.path.parent() && it.path > file.path;
-                if let Some(later) = self.files.iter().find(is_later) {
-                    bail!(
-                        "{} would override ours; give it a name that sorts earlier",
-                        later.path.display()
-                    );
+                let beside = self.files.iter().map(|it| &it.path);
+                let mut beside = beside.filter(|it| it.parent() == file.path.parent());
+                if let Some(later) = beside.find(|it| **it > file.path).map(|it| it.display()) {
+                    bail!("{later} would override ours; give it a name that sorts earlier");
                 }
                 return Ok(drop_in_change(file));
             }

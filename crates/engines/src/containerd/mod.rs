@@ -7,7 +7,6 @@ mod distribution;
 mod imports;
 mod k0s;
 mod microk8s;
-
 mod platforms;
 mod rancher;
 
@@ -50,12 +49,8 @@ pub const ENGINE: Definition = Definition {
         false => "recreate them; a container's restart is not enough",
     },
     hidden_rules: |by_hook| {
-        let why = "the hook sees no sandbox";
-        Vec::from_iter(by_hook.then_some(HiddenRule {
-            rule: Rule::Sysctls,
-            why,
-            fix: USE_THE_SHIM,
-        }))
+        let (rule, why) = (Rule::Sysctls, "the hook sees no sandbox");
+        Vec::from_iter(by_hook.then_some(HiddenRule { rule, why, fix: USE_THE_SHIM }))
     },
     apparmor: apparmor::profiles,
     base_spec_config,

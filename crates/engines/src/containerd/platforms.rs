@@ -26,10 +26,7 @@ pub fn regenerated_by(root: &Sysroot, wiring: &Wiring) -> Option<&'static str> {
     if wiring.changes.iter().any(|change| is_in_run(&change.path)) {
         return Some("whatever fills /run");
     }
-    wiring
-        .sources
-        .first()
-        .filter(|main| [CONFIG, TALOS_CONFIG].map(Path::new).contains(&main.as_path()))?;
+    wiring.sources.first().filter(|main| main.as_path() == CONFIG || *main == TALOS_CONFIG)?;
     let release = root.read("/etc/os-release").ok().flatten().unwrap_or_default();
     let marked = MARKS.iter().find(|(path, _)| root.exists(path)).map(|&(_, platform)| platform);
     marked.or(release.lines().any(|line| line == "ID=bottlerocket").then_some("Bottlerocket"))

@@ -68,9 +68,8 @@ impl<'a> Node<'a> {
                 // What a pattern stands for may come later.
                 self.root.exists(path) || path.to_string_lossy().contains('*')
             });
-            updates
-                .values
-                .extend(list.map(|it| (CONTAINERD_CONFIG, value(&it, &usual.containerd_configs))));
+            let list = list.map(|it| (CONTAINERD_CONFIG, value(&it, &usual.containerd_configs)));
+            updates.values.extend(list);
         }
         // An earlier root stays while it has pods: their containers restart with the same binds.
         let has_pods = |dir: &Path| !self.root.children(dir.join("pods")).is_empty();
@@ -95,10 +94,8 @@ impl<'a> Node<'a> {
 
     pub fn mismatches(&self, settings: &Settings) -> Vec<Mismatch> {
         let fix = |edit: String| {
-            format!(
-                "{}, or if you set it yourself, {edit}",
-                advice::install("mountwarden install --upgrade")
-            )
+            let upgrade = advice::install("mountwarden install --upgrade");
+            format!("{upgrade}, or if you set it yourself, {edit}")
         };
         let lacking = |key, subject: &str, listed: &[PathBuf], found: Vec<PathBuf>| {
             Vec::from_iter(self.missing(listed, found).iter().map(|path| Mismatch {

@@ -8,8 +8,7 @@ use mountwarden_linux::files::Trust;
 use mountwarden_node::paths::{CONFIG_DIR, LAST_VALID_POLICY, NODE_SETTINGS};
 use mountwarden_node::policy_files::{self, Invalid};
 use mountwarden_node::{Store, settings_file, snapshot};
-use mountwarden_policy::language::{self, Source};
-use mountwarden_policy::{Mode, Policy, Settings};
+use mountwarden_policy::{Mode, Policy, Settings, Source, language};
 
 use crate::advice;
 use crate::detect::{Mismatch, Node, Updates};

@@ -137,19 +137,15 @@ impl Plan {
     }
 
     fn ensure_writable(&self, root: &Sysroot) -> Result<()> {
-        let needed = |steps: &[Step]| {
-            Vec::from_iter(
-                steps.iter().filter(|it| it.is_needed(root)).map(|it| it.path().to_owned()),
-            )
+        let needed = |steps: &[Step]| -> Vec<_> {
+            steps.iter().filter(|it| it.is_needed(root)).map(|it| it.path().to_owned()).collect()
         };
         let own = [needed(&self.preparation), vec![LEDGER.into()]].concat();
         let to_nri = ". mountwarden install --nri needs no change to the engine's config";
         for (paths, advice) in [(own, ""), (needed(self.engine_steps()), to_nri)] {
             if let Some(path) = paths.iter().find(|path| places::is_read_only(root, path)) {
-                bail!(
-                    "{} is on a read-only file system, so nothing was changed{advice}",
-                    path.display()
-                );
+                let path = path.display();
+                bail!("{path} is on a read-only file system, so nothing was changed{advice}");
             }
         }
         Ok(())
@@ -198,12 +194,10 @@ impl Plan {
         }
         ledger.note_dirs(root, &self.preparation);
         // A plugin that runs names the hook by the ledger, so a new prefix counts once it is filled.
-        match ledger.is_installed() {
-            true => ledger
-                .home
-                .former
-                .extend((root.home.prefix != ledger.home.prefix).then(|| root.home.prefix.clone())),
-            false => ledger.home.clone_from(&root.home),
+        if !ledger.is_installed() {
+            ledger.home.clone_from(&root.home);
+        } else if root.home.prefix != ledger.home.prefix {
+            ledger.home.former.insert(root.home.prefix.clone());
         }
         ledger.shared = either(&ledger.shared, &self.shared);
         ledger.save(root)?;

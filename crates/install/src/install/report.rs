@@ -21,20 +21,14 @@ impl Args {
         if self.nri && !(root.is_live && control::connected_to().is_ok()) {
             let command = format!("{} nri", root.home.program(CLI).display());
             let has_no_starter = root.is_live && !units::systemd_runs() && !control::is_running();
-            output::line(match has_no_starter {
-                true => {
-                    format!("{engine} is not guarded yet. No systemd runs here, so run {command}.")
-                }
-                false => {
-                    format!("The NRI plugin will guard {engine} ({guarded}) once that serves NRI.")
-                }
+            output::line(if has_no_starter {
+                format!("{engine} is not guarded yet. No systemd runs here, so run {command}.")
+            } else {
+                format!("The NRI plugin will guard {engine} ({guarded}) once that serves NRI.")
             })?;
             // With --no-agent, the caller runs the daemons.
-            return Ok(if has_no_starter && !self.no_agent {
-                Outcome::Findings
-            } else {
-                Outcome::Fine
-            });
+            let is_left_undone = has_no_starter && !self.no_agent;
+            return Ok(if is_left_undone { Outcome::Findings } else { Outcome::Fine });
         }
         let way = match (self.nri, self.hook_only) {
             (true, _) => "NRI plugin",

@@ -147,12 +147,6 @@ impl Switch {
 pub fn apply_and_report(step: &Step, root: &Sysroot) -> Result<()> {
     let is_needed = step.is_needed(root);
     step.apply(root)?;
-    match step {
-        Step::File { path, text, .. } if is_needed => output::line(format!(
-            "{} {}",
-            if text.is_some() { "Wrote" } else { "Removed" },
-            path.display()
-        )),
-        _ => Ok(()),
-    }
+    let (Step::File { path, text, .. }, true) = (step, is_needed) else { return Ok(()) };
+    output::line(format!("{} {}", if text.is_some() { "Wrote" } else { "Removed" }, path.display()))
 }

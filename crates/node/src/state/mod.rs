@@ -30,14 +30,8 @@ fn name_of(path: &Path) -> Option<String> {
     path.file_name()?.to_str().filter(|name| !name.starts_with('.')).map(str::to_owned)
 }
 
-fn keys_in(pod_dir: PathBuf) -> impl Iterator<Item = Key> {
-    let pod = name_of(&pod_dir);
-    files::children(pod_dir)
-        .filter_map(move |path| Some(Key { pod: pod.clone()?, container: name_of(&path)? }))
-}
-
 pub fn keys() -> impl Iterator<Item = Key> {
-    files::children(PODS_DIR).flat_map(keys_in)
+    files::children(PODS_DIR).flat_map(|pod| keys_in(&pod).unwrap_or_default())
 }
 
 /// The key of a container whose pod is not known, as after its bundle is gone.
@@ -60,8 +54,7 @@ pub fn records() -> impl Iterator<Item = Record> {
     keys().filter_map(|key| load(&key).ok().flatten())
 }
 
-/// Like [`keys_in`], but fails if the directory cannot be listed.
-fn all_keys_in(pod_dir: &Path) -> Result<Vec<Key>> {
+fn keys_in(pod_dir: &Path) -> Result<Vec<Key>> {
     let mut keys = Vec::new();
     for entry in if_present(fs::read_dir(pod_dir))?.into_iter().flatten() {
         let names = name_of(pod_dir).zip(name_of(&entry?.path()));
@@ -71,7 +64,7 @@ fn all_keys_in(pod_dir: &Path) -> Result<Vec<Key>> {
 }
 
 fn all_in(pod_dir: &Path) -> Result<Vec<Record>> {
-    all_keys_in(pod_dir)?.iter().filter_map(|key| load(key).transpose()).collect()
+    keys_in(pod_dir)?.iter().filter_map(|key| load(key).transpose()).collect()
 }
 
 /// The records of `key`'s pod. Fails if one cannot be read.
@@ -81,10 +74,10 @@ pub fn pod_records(key: &Key) -> Result<Vec<Record>> {
 
 /// Every record, and the keys of the damaged ones. Fails if one cannot be read for another reason.
 /// For whoever takes a missing record as leave to destroy something.
-pub fn all_records_and_damaged() -> Result<(Vec<Record>, Vec<Key>)> {
+pub fn all_records() -> Result<(Vec<Record>, Vec<Key>)> {
     let (mut records, mut damaged) = (Vec::new(), Vec::new());
     for pod in if_present(fs::read_dir(PODS_DIR))?.into_iter().flatten() {
-        for key in all_keys_in(&pod?.path())? {
+        for key in keys_in(&pod?.path())? {
             match load(&key) {
                 Err(error) if error.is::<Damaged>() => damaged.push(key),
                 loaded => records.extend(loaded?),
@@ -94,16 +87,9 @@ pub fn all_records_and_damaged() -> Result<(Vec<Record>, Vec<Key>)> {
     Ok((records, damaged))
 }
 
-/// [`all_records_and_damaged`], without the damaged ones.
-pub fn all_records() -> Result<Vec<Record>> {
-    Ok(all_records_and_damaged()?.0)
-}
-
 /// Locks what pods have in common on the host, until the file is closed. A pod's lock comes first.
 pub fn lock_host() -> Result<File> {
-    let lock = File::open(PODS_DIR)?;
-    files::lock(&lock, LOCK_TIMEOUT).with_context(|| format!("locking {PODS_DIR}"))?;
-    Ok(lock)
+    files::lock_path(PODS_DIR, LOCK_TIMEOUT)
 }
 
 pub struct LockedPod {
@@ -132,7 +118,7 @@ impl LockedPod {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = Key> + use<> {
-        keys_in(self.dir.clone())
+        keys_in(&self.dir).unwrap_or_default().into_iter()
     }
 
     /// The pod's containers that still run. Fails if a record cannot be read.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
     pub key: Key,
@@ -66,7 +66,7 @@ impl User {
 }
 
 /// A record's place: its pod's directory, and its file there.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
     pub pod: String,
     pub container: String,

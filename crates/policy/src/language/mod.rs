@@ -9,9 +9,7 @@ use std::collections::btree_map::Entry;
 use file::File;
 pub use file::{DEFAULTS_KEYS, FILE_KEYS, GRANT_KEYS, HOST_PATH_KEYS, MATCH_KEYS, UNION_KEYS};
 
-use crate::quoted;
-pub use crate::reader::{MAX_FILE_BYTES, Problem, Source};
-use crate::{Policy, Sourced};
+use crate::{Policy, Problem, Source, Sourced, quoted};
 
 pub const BUILTIN_NAME: &str = "built-in";
 const BUILTIN_TEXT: &str = include_str!("../../../../config/builtin-policy.toml");

@@ -20,7 +20,7 @@ impl Plan {
     pub(crate) fn for_refused(container: &Container) -> Self {
         let leaks =
             container.binds.iter().any(|bind| bind.propagation == Propagation::Bidirectional);
-        Self { steps: Vec::from_iter(leaks.then_some(Step::RemoveLeaks(RemoveLeaks))) }
+        Self { steps: Vec::from_iter(leaks.then_some(Step::RemoveLeaks)) }
     }
 
     pub(crate) fn for_admitted(
@@ -35,8 +35,8 @@ impl Plan {
 
         let binds = Vec::from_iter(container.binds.iter().filter(|it| it.is_swappable()).cloned());
         let verifies = !binds.is_empty() && !allowance.opens_whole_host();
-        steps.extend(verifies.then_some(Step::Verify(Verify { binds })));
-        steps.extend(has(VolumeKind::Csi).then_some(Step::CheckVolumes(CheckVolumes)));
+        steps.extend(verifies.then_some(Step::Verify(binds)));
+        steps.extend(has(VolumeKind::Csi).then_some(Step::CheckVolumes));
 
         steps.extend(writable::steps(container, allowance, warnings));
         steps.extend(unions::steps(container, policy, choice, warnings));
@@ -49,7 +49,7 @@ impl Plan {
             steps.push(Step::Fuse(Fuse { needs_seccomp }));
         }
         if has(VolumeKind::EmptyDir) && container.annotation(annotations::FUSE).is_some() {
-            steps.push(Step::ShareFuse(ShareFuse));
+            steps.push(Step::ShareFuse);
         }
         Self { steps }
     }

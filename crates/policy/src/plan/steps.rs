@@ -11,36 +11,25 @@ use crate::{Bind, Strategy, quoted};
 #[derive(Clone, Debug, Display, Serialize)]
 #[serde(tag = "action", rename_all = "kebab-case")]
 pub enum Step {
-    RemoveLeaks(RemoveLeaks),
-    Verify(Verify),
-    CheckVolumes(CheckVolumes),
+    /// Note what a Bidirectional mount has copied to the host, and remove that at the end.
+    #[display("remove leaked mounts")]
+    RemoveLeaks,
+    /// Check the binds whose source could change between the verdict and the runtime's mount.
+    #[display("verify its binds")]
+    Verify(#[serde(skip)] Vec<Bind>),
+    /// Warn of a CSI volume that is not mounted.
+    #[display("check its CSI volumes")]
+    CheckVolumes,
     /// Before a union, which copies only to where the user can write.
     MakeWritable(MakeWritable),
     Union(Union),
     Collect(Collect),
     JoinUnions(JoinUnions),
     Fuse(Fuse),
-    /// Last, so that nothing before it can wait on one of these mounts' daemons.
-    ShareFuse(ShareFuse),
+    /// Show it its pod's FUSE mounts. Last, so that no other step can wait on their daemons.
+    #[display("share its pod's FUSE mounts")]
+    ShareFuse,
 }
-
-/// Note what a Bidirectional mount has copied to the host, and remove that at the end.
-#[derive(Clone, Debug, Display, Serialize)]
-#[display("remove leaked mounts")]
-pub struct RemoveLeaks;
-
-/// Check the binds whose source could change between the verdict and the runtime's mount.
-#[derive(Clone, Debug, Display, Serialize)]
-#[display("verify its binds")]
-pub struct Verify {
-    #[serde(skip)]
-    pub binds: Vec<Bind>,
-}
-
-/// Warn of a CSI volume that is not mounted.
-#[derive(Clone, Debug, Display, Serialize)]
-#[display("check its CSI volumes")]
-pub struct CheckVolumes;
 
 /// Give the container the unions that its pod has in its volumes.
 #[derive(Clone, Debug, Display, Serialize)]
@@ -112,11 +101,6 @@ pub struct Fuse {
     pub needs_seccomp: bool,
 }
 
-/// Show the container the FUSE mounts that others have in the pod's emptyDirs.
-#[derive(Clone, Debug, Display, Serialize)]
-#[display("share its pod's FUSE mounts")]
-pub struct ShareFuse;
-
 fn as_host_path<S: Serializer>(bind: &Bind, output: S) -> Result<S::Ok, S::Error> {
     output.serialize_str(&bind.host_path().to_string_lossy())
 }
@@ -127,9 +111,9 @@ impl Step {
     pub fn is_required(&self) -> bool {
         match self {
             Self::Union(union) => union.demand != Demand::Policy,
-            Self::MakeWritable(_) | Self::Fuse(_) | Self::ShareFuse(_) => true,
+            Self::MakeWritable(_) | Self::Fuse(_) | Self::ShareFuse => true,
             Self::Verify(_) | Self::JoinUnions(_) => true,
-            Self::Collect(_) | Self::RemoveLeaks(_) | Self::CheckVolumes(_) => false,
+            Self::Collect(_) | Self::RemoveLeaks | Self::CheckVolumes => false,
         }
     }
 
@@ -137,9 +121,9 @@ impl Step {
     pub fn needs_hook(&self) -> bool {
         match self {
             Self::Union(union) => union.strategy == Strategy::Overlay,
-            Self::CheckVolumes(_) | Self::JoinUnions(_) => false,
-            Self::RemoveLeaks(_) | Self::Verify(_) | Self::MakeWritable(_) => true,
-            Self::Collect(_) | Self::Fuse(_) | Self::ShareFuse(_) => true,
+            Self::CheckVolumes | Self::JoinUnions(_) => false,
+            Self::RemoveLeaks | Self::Verify(_) | Self::MakeWritable(_) => true,
+            Self::Collect(_) | Self::Fuse(_) | Self::ShareFuse => true,
         }
     }
 
@@ -156,8 +140,8 @@ impl Step {
     pub fn supplies(&self) -> bool {
         match self {
             Self::Union(_) | Self::Collect(_) | Self::MakeWritable(_) | Self::Fuse(_) => true,
-            Self::RemoveLeaks(_) | Self::Verify(_) | Self::CheckVolumes(_) => false,
-            Self::JoinUnions(_) | Self::ShareFuse(_) => false,
+            Self::RemoveLeaks | Self::Verify(_) | Self::CheckVolumes => false,
+            Self::JoinUnions(_) | Self::ShareFuse => false,
         }
     }
 }

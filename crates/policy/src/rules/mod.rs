@@ -99,10 +99,6 @@ impl Rule {
         Self::all_where(|it| it.reach.scopes.contains(&scope))
     }
 
-    pub fn on_a_node() -> Vec<Self> {
-        Self::in_scope(Scope::Specs)
-    }
-
     pub fn for_container(container: &Container) -> Vec<Self> {
         Self::in_scope(match (&container.basis, container.identity.is_sandbox()) {
             (Basis::Manifest(_), true) => Scope::PodFields,

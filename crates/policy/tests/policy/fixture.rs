@@ -4,12 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mountwarden_policy::language::{Source, compile};
+use mountwarden_policy::language::compile;
 use mountwarden_policy::spec::{DeviceNumber, Spec, Unreadable};
-use mountwarden_policy::{
-    Declared, DeclaredDevice, EngineHints, HostNamespace, ImageLinks, Injector, Pod, Request,
-    Stage, clean, *,
-};
+use mountwarden_policy::*;
 use serde_json::{Value, json};
 
 /// 2030-01-01T00:00:00Z.
@@ -83,7 +80,7 @@ impl Host for Facts {
         clean(followed.as_deref().unwrap_or(path))
     }
 
-    fn namespace_labels(&self, _: &str) -> Result<labels::Labels, String> {
+    fn namespace_labels(&self, _: &str) -> Result<Labels, String> {
         self.readings.borrow_mut().push("labels".into());
         let labels = self.labels.as_ref().ok_or("they are not known")?;
         Ok(labels.iter().map(|&(key, value)| (key.into(), value.into())).collect())
@@ -395,9 +392,9 @@ pub fn broken(decision: &Decision) -> Vec<Rule> {
 }
 
 /// The binds that the hook is told to verify.
-pub fn verified(decision: &Decision) -> &[binds::Bind] {
+pub fn verified(decision: &Decision) -> &[Bind] {
     let binds = decision.plan.steps.iter().find_map(|step| match step {
-        plan::Step::Verify(verify) => Some(&verify.binds[..]),
+        plan::Step::Verify(binds) => Some(&binds[..]),
         _ => None,
     });
     binds.unwrap_or_default()

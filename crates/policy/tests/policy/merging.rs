@@ -1,7 +1,7 @@
 //! How files add to the built-in policy and to each other.
 
-use mountwarden_policy::language::{Compiled, Problem, compile};
-use mountwarden_policy::{Mode, Policy, Profile, Propagation, Strategy};
+use mountwarden_policy::language::compile;
+use mountwarden_policy::{Compiled, Mode, Policy, Problem, Profile, Propagation, Strategy};
 
 use crate::fixture::*;
 

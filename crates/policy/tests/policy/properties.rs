@@ -150,7 +150,8 @@ fn granting_what_a_violation_needs_cures_all_that_a_grant_can() {
         }
     }
     assert!(
-        seen.iter().eq(&Rule::on_a_node()) || std::env::var_os("FUZZ_ROUNDS").is_some(),
+        seen.iter().eq(&Rule::in_scope(mountwarden_policy::Scope::Specs))
+            || std::env::var_os("FUZZ_ROUNDS").is_some(),
         "{seen:?}"
     );
 }

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome, Tone, paint};
-use mountwarden_policy::language::{BUILTIN_NAME, Problem};
+use mountwarden_policy::language::BUILTIN_NAME;
 use mountwarden_policy::{
     Allowance, Grant, Host, HostNamespace, HostPath, Mode, NAME_LABEL, NAMESPACE_PLACEHOLDER,
-    Policy, Propagation, beneath, capability, clean, listed, names, quoted, timestamp,
+    Policy, Problem, Propagation, beneath, capability, clean, listed, names, quoted, timestamp,
 };
 use serde_json::json;
 

@@ -10,8 +10,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_files::Trust;
-use mountwarden_policy::language::{Compiled, Problem};
-use mountwarden_policy::{Policy, Settings};
+use mountwarden_policy::{Compiled, Policy, Problem, Settings};
 use mountwarden_sources::policy_files::{self, Invalid};
 
 use crate::machine::Machine;

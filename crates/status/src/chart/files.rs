@@ -13,8 +13,7 @@ use mountwarden_linux::files::{self, Lifetime, if_present};
 use mountwarden_node::Store;
 use mountwarden_node::cluster::chart::Owner;
 use mountwarden_node::paths::POLICY_DROP_INS;
-use mountwarden_policy::Identity;
-use mountwarden_policy::language::{MAX_FILE_BYTES, Source};
+use mountwarden_policy::{Identity, MAX_FILE_BYTES, Source};
 
 const UNFINISHED: &str = "/etc/mountwarden/policy.d/chart-@unfinished.toml";
 const UNFINISHED_TEXT: &str = "\"the chart's files are being replaced\" = true\n";

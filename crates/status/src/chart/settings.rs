@@ -7,8 +7,7 @@ use anyhow::{Context, Result, bail};
 use mountwarden_engines::{Sysroot, TomlFile};
 use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_node::stored;
-use mountwarden_policy::Settings;
-use mountwarden_policy::language::Source;
+use mountwarden_policy::{Settings, Source};
 use serde_json::{Map, Value as Json};
 use toml_edit::Value;
 

@@ -12,7 +12,7 @@ use rustix::fs::FileType;
 use super::cover::{self, is_cover};
 use super::history::{FuseSite, name_of};
 use super::{EmptyDirMount, SharedMount, Sharing, volumes};
-use crate::view::View;
+use crate::View;
 
 /// Bounds the work for a container that keeps changing its own mounts.
 const MAX_STEPS: usize = 2048;

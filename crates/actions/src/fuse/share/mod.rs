@@ -20,10 +20,10 @@ use mountwarden_linux::files::Lifetime;
 use mountwarden_linux::{Device, Mount, MountTable, fd, join, tree};
 use mountwarden_node::{Event, LockedPod, Overlay, Record, Subject, stored};
 use mountwarden_policy::quoted;
-use rustix::fs::{AtFlags, CWD, OFlags};
+use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
 
-use crate::view::View;
+use crate::View;
 
 /// A container's mount of one of its pod's emptyDirs, or of a subPath there.
 struct EmptyDirMount<'a> {
@@ -112,8 +112,7 @@ fn has_content(bare: &OwnedFd) -> Result<bool> {
     if fd::cached_stat(bare)?.0 != rustix::fs::FileType::Directory {
         return Ok(rustix::fs::fstat(bare)?.st_size > 0);
     }
-    let dir = fd::open_beneath(bare, ".", fd::DIRECTORY | OFlags::NOATIME)?;
-    Ok(tree::entries(&dir)?.next().is_some())
+    Ok(tree::has_entries(bare)?)
 }
 
 struct Sharing {

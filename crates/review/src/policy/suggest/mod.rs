@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_files::{read_past, read_regular};
-use mountwarden_policy::language::{self, BUILTIN_NAME, MAX_FILE_BYTES, Source, writer};
+use mountwarden_policy::language::{self, BUILTIN_NAME, writer};
 use mountwarden_policy::manifest::follow_system_links;
 use mountwarden_policy::{
-    Allowance, Grant, HostPath, Identity, Match, NAMESPACE_PLACEHOLDER, Policy, Sourced, Violation,
-    printable,
+    Allowance, Grant, HostPath, Identity, MAX_FILE_BYTES, Match, NAMESPACE_PLACEHOLDER, Policy,
+    Source, Sourced, Violation, printable,
 };
 use mountwarden_sources::policy_files::Invalid;
 use serde_json::json;

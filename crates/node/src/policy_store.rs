@@ -12,8 +12,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use crc32fast::Hasher;
 use mountwarden_linux::files::{self, Lifetime, Trust};
-use mountwarden_policy::language::{self, Compiled, Problem, Source};
-use mountwarden_policy::{FINGERPRINT, Identity, Policy, fits};
+use mountwarden_policy::{
+    Compiled, FINGERPRINT, Identity, Policy, Problem, Source, fits, language,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::stored::{self, Damaged};
@@ -94,10 +95,8 @@ impl Store<'_> {
             stored::log_damage(self.file, "it is written anew once the policy is right");
         }
         let problem = problems.first().map(Problem::to_string).unwrap_or_default();
-        InForce {
-            policy,
-            stale: Some(format!("the policy is wrong: {problem}; going on with {which}")),
-        }
+        let stale = Some(format!("the policy is wrong: {problem}; going on with {which}"));
+        InForce { policy, stale }
     }
 
     /// The policy in force with all of its grants, and its files.
@@ -110,8 +109,7 @@ impl Store<'_> {
 
     /// Takes the lock, for which a start that finds the files changed waits a moment.
     pub fn lock(&self) -> Option<File> {
-        let dir = File::open(self.file.parent()?).ok()?;
-        files::lock(&dir, LOCK_TIMEOUT).ok().map(|()| dir)
+        files::lock_path(self.file.parent()?, LOCK_TIMEOUT).ok()
     }
 
     /// The policy as its files are written now.

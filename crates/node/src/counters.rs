@@ -1,7 +1,6 @@
 //! Counts events since boot, for the metrics. Counting never delays or fails a start.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
@@ -34,8 +33,7 @@ pub(crate) fn count<'a>(
     namespace: Option<&str>,
 ) -> Result<()> {
     files::make_dirs(RUN_DIR, 0o700)?;
-    let lock = File::open(RUN_DIR)?;
-    files::lock(&lock, Duration::from_millis(100))?;
+    let lock = files::lock_path(RUN_DIR, Duration::from_millis(100))?;
     let path = Path::new(COUNTERS);
     let earlier = stored::read(path);
     let is_damaged = earlier.as_ref().is_err_and(|error| error.is::<Damaged>());
@@ -61,10 +59,8 @@ fn add_one(counts: &mut BTreeMap<String, u64>, key: &str) {
 
 fn add_namespace(counts: &mut BTreeMap<String, u64>, namespace: &str) {
     let has_room = counts.len() < MAX_NAMESPACES || counts.contains_key(namespace);
-    add_one(
-        counts,
-        if has_room && is_object_name(namespace) { namespace } else { OTHER_NAMESPACES },
-    );
+    let is_named = has_room && is_object_name(namespace);
+    add_one(counts, if is_named { namespace } else { OTHER_NAMESPACES });
 }
 
 #[cfg(test)]

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use mountwarden_linux::files::{self, Lifetime, Trust};
-use mountwarden_policy::Settings;
-use mountwarden_policy::language::{MAX_FILE_BYTES, Problem, Source};
+use mountwarden_policy::{MAX_FILE_BYTES, Problem, Settings, Source};
 
 use crate::paths;
 use crate::stored::{self, Damaged};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use mountwarden_linux::files::{self, Trust};
 use mountwarden_linux::sys;
-use mountwarden_policy::language::{MAX_FILE_BYTES, Problem, Source};
+use mountwarden_policy::{MAX_FILE_BYTES, Problem, Source};
 use mountwarden_sources::policy_files::{list, problem, read_each};
 
 /// Reads a file unless it is open for writing: the first half of a policy is often a valid policy.

@@ -1,4 +1,0 @@
-//! What is told to the admin.
-
-pub mod counters;
-pub mod journal;
