@@ -4,8 +4,13 @@
 #
 #   integration/guest/build.sh CACHE emulator
 #   integration/guest/build.sh CACHE bookworm|trixie|containerd-2|forky|linux-5.10|selinux KUBELET
+#   integration/guest/build.sh CACHE cri-o KUBELET CRI_O
+#   integration/guest/build.sh CACHE cri-o-selinux KUBELET CRI_O POLICY
+#
+# docs/testing.md says what the directories CRI_O and POLICY hold.
 here=$(realpath "$(dirname "$0")")
 cache=$(realpath -m "$1") name=$2 kubelet=${3:+$(realpath "$3")}
+cri_o=${4:+$(realpath "$4")} policy=${5:+$(realpath "$5")}
 # shellcheck source=scripts/lib/common.sh
 source "$here/../../scripts/lib/common.sh"
 # shellcheck source=scripts/lib/debian.sh
@@ -15,10 +20,11 @@ source scripts/lib/guests.sh
 umask 022
 
 node_packages=(
-  acl bindfs btrfs-progs containerd containernetworking-plugins crun curl dbus e2fsprogs fuse3
-  initramfs-tools iproute2 iptables jq kmod logrotate nfs-kernel-server openssh-server procps runc
-  strace systemd systemd-sysv udev xfsprogs zstd
+  acl bindfs btrfs-progs containernetworking-plugins crun curl dbus e2fsprogs fuse3 initramfs-tools
+  iproute2 iptables jq kmod logrotate nfs-kernel-server openssh-server podman procps runc strace
+  systemd systemd-sysv udev xfsprogs zstd
 )
+[[ -n $cri_o ]] || node_packages+=(containerd)
 
 # bootstrap RELEASE DIR OPTION...
 bootstrap() {
@@ -65,10 +71,28 @@ add_engine() {
   rm -r "$work/engine"
 }
 
+# podman has brought conmon, and the libraries that CRI-O may need.
+add_cri_o() {
+  rm -r "$root/etc/containerd"
+  cp -r "$here/cri-o/." "$root"
+  install "$cri_o"/{crio,pinns} "$root/usr/local/bin/"
+  echo "containerRuntimeEndpoint: unix:///run/crio/crio.sock" >>"$root/etc/kubernetes/kubelet.yaml"
+  systemctl --quiet --root "$root" enable crio
+}
+
+add_policy() {
+  cp -r "$policy/." "$root"
+  # Debian has these where Fedora's policy does not look.
+  cat >>"$root/etc/selinux/targeted/contexts/files/file_contexts.subs" <<'TEXT'
+/usr/lib/openssh/sshd-session /usr/bin/sshd
+/usr/lib/x86_64-linux-gnu /usr/lib
+TEXT
+}
+
+# enforce_selinux POLICY_NAME
 enforce_selinux() {
-  sed -i 's/^SELINUX=.*/SELINUX=enforcing/' "$root/etc/selinux/config"
-  sed -i '/sandbox_image/a\  enable_selinux = true' "$root/etc/containerd/config.toml"
-  chroot "$root" setfiles -F /etc/selinux/default/contexts/files/file_contexts /
+  printf 'SELINUX=enforcing\nSELINUXTYPE=%s\n' "$1" >"$root/etc/selinux/config"
+  chroot "$root" setfiles -F "/etc/selinux/$1/contexts/files/file_contexts" /
   echo security=selinux >"$work/kernel-options"
 }
 
@@ -87,7 +111,18 @@ guest() {
       ;;
     selinux)
       system trixie linux-image-cloud-amd64 selinux-policy-default policycoreutils
-      enforce_selinux
+      sed -i '/sandbox_image/a\  enable_selinux = true' "$root/etc/containerd/config.toml"
+      enforce_selinux default
+      ;;
+    cri-o)
+      system trixie linux-image-cloud-amd64 apparmor
+      add_cri_o
+      ;;
+    cri-o-selinux)
+      system trixie linux-image-cloud-amd64 policycoreutils
+      add_cri_o
+      add_policy
+      enforce_selinux targeted
       ;;
     *) echo "There is no guest named $name." >&2; exit 2 ;;
   esac
@@ -98,7 +133,8 @@ guest() {
   rm -r --one-file-system "$root"
 }
 
-inputs=$(cd "$here" && find . -type f -print0 | sort -z | xargs -0 sha256sum ${kubelet:+"$kubelet"} | sha256sum)
+inputs=$(cd "$here" && find . ${cri_o:+"$cri_o"} ${policy:+"$policy"} -type f -print0 | sort -z |
+  xargs -0 sha256sum ${kubelet:+"$kubelet"} | sha256sum)
 command=(guest)
 [[ $name != emulator ]] || command=(unpack_qemu "qemu-system-x86 qemu-utils" qemu-system-x86_64 qemu-img)
 build_once "$cache/$name" "$inputs" "${command[@]}"
