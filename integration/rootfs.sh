@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fills DIR with an image layer, from the Debian packages that this machine has installed.
 #
-#   integration/rootfs.sh base|fuse|rclone DIR
+#   integration/rootfs.sh base|fuse|rclone|s3fs DIR
 set -euo pipefail
 umask 022
 mkdir -p "$2"
@@ -69,5 +69,6 @@ case $1 in
   base) base ;;
   fuse) fuse ;;
   rclone) add_programs rclone ;;
-  *) echo "usage: rootfs.sh base|fuse|rclone DIR" >&2; exit 2 ;;
+  s3fs) add_programs s3fs ;;
+  *) echo "usage: rootfs.sh base|fuse|rclone|s3fs DIR" >&2; exit 2 ;;
 esac

@@ -7,8 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use invocation::{Invocation, Options, State};
-use mountwarden_actions::admission::{self, Candidate, Judged, NeedsPoststop, Refused};
-use mountwarden_actions::{fuse, plan};
+use mountwarden_actions::admission::{self, Candidate, NeedsPoststop, Refused};
+use mountwarden_actions::fuse::seccomp::Obstacle;
+use mountwarden_actions::plan;
 use mountwarden_linux::files;
 use mountwarden_node::paths::{EXIT_NOTHING_TO_UNDO, EXIT_REFUSED};
 use mountwarden_node::{Bundle, Event, Key, LockedPod, Stage, Subject, settings_file, state};
@@ -65,20 +66,11 @@ fn create_runtime(options: &Options) -> Result<(), Refused> {
         behind_shim: options.behind_shim,
     };
     admission::admit(&settings_file::load(), &candidate, |judged| {
-        warn_of_missing_seccomp(judged);
+        if let Some(obstacle) = Obstacle::of(judged) {
+            judged.subject().log_for(Some(Rule::Fuse), Event::WARNED, obstacle.advice());
+        }
         plan::carry_out(judged, pid)
     })
-}
-
-/// Warns where FUSE needs a seccomp profile under AppArmor, which only the shim can add.
-fn warn_of_missing_seccomp(judged: &Judged) {
-    let is_confined = judged.container.process.has_apparmor_profile();
-    if !judged.behind_shim && is_confined && fuse::seccomp_profile(&judged.decision.plan).is_some()
-    {
-        let message = "under AppArmor, its FUSE daemon will get \"Permission denied\": \
-                       set its seccompProfile to RuntimeDefault";
-        judged.subject().log_for(Some(Rule::Fuse), Event::WARNED, message);
-    }
 }
 
 fn poststop() -> Result<()> {

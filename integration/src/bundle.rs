@@ -119,6 +119,19 @@ impl Bundle {
         self
     }
 
+    /// Takes the seccomp profile that the shim makes for FUSE under AppArmor, which a node lacks.
+    pub fn with_profile_for_fuse(&mut self) -> &mut Self {
+        let mut confined = self.spec.clone();
+        confined["process"]["apparmorProfile"] = json!("not-loaded");
+        confined["annotations"]["mountwarden/fuse"] = json!("*");
+        write(self.config(), confined.to_string());
+        let _ = self.runtime(&["run", "-b", &self.dir, &self.id]);
+        let edited: Value = serde_json::from_str(&read(self.config())).unwrap();
+        self.spec["linux"]["seccomp"] = edited["linux"]["seccomp"].clone();
+        assert!(self.spec["linux"]["seccomp"].is_object(), "the shim made no profile");
+        self
+    }
+
     pub fn as_user(&mut self, uid: u32) -> &mut Self {
         self.spec["process"]["user"] = json!({"uid": uid, "gid": uid});
         self

@@ -66,6 +66,11 @@ impl Image {
         self
     }
 
+    pub fn with_s3fs(mut self) -> Self {
+        self.layers.push(shared_layer("s3fs"));
+        self
+    }
+
     /// Also what `servers.sh` has packed. `None` if the caller has been reported as skipped.
     pub fn with_servers() -> Option<Self> {
         let (mut image, layer) = (Self::default(), tools().join("servers/layer"));

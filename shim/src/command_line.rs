@@ -9,6 +9,8 @@ pub enum Verb {
     Create,
     Restore,
     Exec,
+    /// crun's `mounts add|remove ID FILE`.
+    Mounts,
     /// `kill` and `delete`.
     Kill,
     Other,
@@ -48,7 +50,7 @@ const SWITCHES: &[&str] = &[
 pub struct CommandLine<'a> {
     pub verb: Verb,
     options: Vec<(&'static str, &'a OsStr)>,
-    operands: Vec<&'a OsStr>,
+    pub operands: Vec<&'a OsStr>,
     saw_unknown_option: bool,
 }
 
@@ -57,6 +59,7 @@ fn verb_named(word: &OsStr) -> Option<Verb> {
         "create" | "run" => Verb::Create,
         "restore" => Verb::Restore,
         "exec" => Verb::Exec,
+        "mounts" => Verb::Mounts,
         "kill" | "delete" => Verb::Kill,
         _ => return None,
     })
@@ -80,6 +83,10 @@ impl<'a> CommandLine<'a> {
             Verb::Exec => {
                 let id = line.options_until_operand(&mut args, EXEC);
                 line.operands.extend(id);
+            }
+            Verb::Mounts => {
+                let first = line.options_until_operand(&mut args, &[]);
+                line.operands.extend(first.into_iter().chain(args));
             }
             _ => {
                 let is_judged = |word| verb_named(word).is_some_and(|verb| verb != Verb::Kill);

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use mountwarden_actions::admission::{self, Candidate, Judged, Refused};
-use mountwarden_actions::{fuse, plan};
+use mountwarden_actions::fuse::seccomp::{self, Obstacle};
+use mountwarden_actions::plan;
 use mountwarden_node::runtime::Edits;
 use mountwarden_node::settings_file::Loaded;
 use mountwarden_node::{CONFIG_NAME, Event, Stage, paths};
@@ -71,6 +72,8 @@ fn edit_spec(judged: &Judged, runtime_edits: Edits) -> Result<()> {
         edit.set_create_hook(&hook, other_config)?;
     }
     edit.set_poststop_hook(&hook)?;
-    fuse::seccomp_profile(&decision.plan).map_or(Ok(()), |profile| edit.set_seccomp(&profile))?;
+    if Obstacle::of(judged) == Some(Obstacle::WrongError) {
+        edit.change_seccomp(seccomp::mend)?;
+    }
     edit.save()
 }

@@ -1,17 +1,16 @@
 //! Judges what an `exec` adds to its container.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mountwarden_actions::admission::{Refused, admit_exec};
 use mountwarden_linux::files;
 use mountwarden_node::settings_file::Loaded;
-use mountwarden_node::{Bundle, CONFIG_NAME, runtime};
+use mountwarden_policy::quoted;
 use mountwarden_policy::spec::{MAX_BYTES, Process, parse_json};
-use mountwarden_policy::{Identity, quoted};
 
 use crate::command_line::CommandLine;
+use crate::running;
 
 pub fn judge(line: &CommandLine, node: &Loaded) -> Result<(), Refused> {
     // Without a container, the runtime prints its help.
@@ -20,27 +19,9 @@ pub fn judge(line: &CommandLine, node: &Loaded) -> Result<(), Refused> {
 }
 
 fn admit(line: &CommandLine, node: &Loaded, id: &str) -> Result<()> {
-    let bundle = match bundle_dir(line, id) {
-        Some(dir) => Bundle::read(&dir, CONFIG_NAME.as_ref(), None, &node.settings)?,
-        // Of a container that cannot be found, the exec is taken to add all that it has.
-        None => {
-            let nothing = br#"{"root": {"path": ""}}"#.into();
-            let bundle = Bundle::parse("/".into(), PathBuf::new(), nothing, None, &node.settings)?;
-            Bundle { identity: Identity::Disputed, ..bundle }
-        }
-    };
+    let bundle = running::bundle(line, node, id)?;
     let process = process_of(line, &bundle.spec.process)?;
     Ok(admit_exec(node, &bundle, id, &process)?)
-}
-
-fn bundle_dir(line: &CommandLine, id: &str) -> Option<PathBuf> {
-    let state_dirs = runtime::state_dirs(line.value("root").map(Path::new), id);
-    let recorded = state_dirs.iter().find_map(|dir| runtime::recorded(dir).ok()?);
-    // For a runtime whose state we cannot read: containerd keeps the log in the bundle.
-    let beside_log = || {
-        Path::new(line.value("log")?).parent().filter(|dir| dir.ends_with(id)).map(Path::to_owned)
-    };
-    recorded.map(|container| container.bundle).or_else(beside_log)
 }
 
 fn process_of(line: &CommandLine, containers: &Process) -> Result<Process> {

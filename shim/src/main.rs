@@ -4,6 +4,8 @@
 mod command_line;
 mod create;
 mod exec;
+mod mounts;
+mod running;
 mod runtime_log;
 mod spec_edit;
 
@@ -37,6 +39,7 @@ fn run(called_as: &Path, args: &[OsString], line: &CommandLine) -> Result<Infall
     match line.verb {
         Verb::Create | Verb::Restore => create::judge(line, &node, edits)?,
         Verb::Exec => exec::judge(line, &node)?,
+        Verb::Mounts => mounts::judge(line, &node)?,
         Verb::Kill if Path::new(paths::FUSE_DIR).exists() => agent_link::notify(&Notice::Killing),
         Verb::Kill | Verb::Other => {}
         Verb::Obscured => {

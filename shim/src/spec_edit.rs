@@ -61,9 +61,11 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
-    pub fn set_seccomp(&mut self, profile: &Value) -> Result<()> {
+    pub fn change_seccomp(&mut self, change: impl FnOnce(&mut Value)) -> Result<()> {
         let mut linux: Object = member(&self.spec, "linux")?;
-        linux.insert("seccomp".into(), to_raw_value(profile)?);
+        let mut profile = member(&linux, "seccomp")?;
+        change(&mut profile);
+        linux.insert("seccomp".into(), to_raw_value(&profile)?);
         self.spec.insert("linux".into(), to_raw_value(&linux)?);
         Ok(())
     }

@@ -6,10 +6,10 @@ use anyhow::Result;
 use mountwarden_node::settings_file::Loaded;
 use mountwarden_node::{Bundle, Event, Facts, Stage, Store, Subject, refusals};
 use mountwarden_policy::plan::Step;
-use mountwarden_policy::spec::Process;
+use mountwarden_policy::spec::{Process, Spec};
 use mountwarden_policy::{
     Allowance, Container, Decision, Engine, Identity, Mode, Policy, Request, Rule, Verdict,
-    annotations, decide, decide_exec, printable,
+    annotations, decide, decide_change, decide_exec, printable,
 };
 
 /// A container that is about to start.
@@ -111,6 +111,22 @@ pub fn admit_exec(
     let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
     let mut report = Report::on(&bundle.identity, id, false);
     let decision = decide_exec(container, process, &report.policy(node));
+    report.decision(&decision)
+}
+
+/// Judges only what differs between a running container's spec and `changed`.
+pub fn admit_change(
+    node: &Loaded,
+    bundle: &Bundle,
+    id: &str,
+    changed: &Spec,
+) -> Result<(), Refused> {
+    let facts = Facts::new(Stage::Starting);
+    let [before, after] = [&bundle.spec, changed].map(|spec| {
+        Container::new(Request { spec, ..bundle.request(Some(id)) }, &node.settings, &facts)
+    });
+    let mut report = Report::on(&bundle.identity, id, false);
+    let decision = decide_change(&before, &after, &report.policy(node));
     report.decision(&decision)
 }
 

@@ -30,7 +30,7 @@ fn apply(step: &Step, start: &mut Start) -> Result<()> {
         Step::Collect(step) => collect::collect(start, step)
             .with_context(|| format!("cannot collect {}", quoted(&step.path))),
         Step::JoinUnions(_) => union::join_all(start),
-        Step::Fuse(_) => fuse::provide(start).context("cannot give it FUSE"),
+        Step::Fuse => fuse::provide(start).context("cannot give it FUSE"),
         Step::ShareFuse => fuse::share_with(start),
     }
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use mountwarden_actions::collect::prune;
 use mountwarden_actions::fuse::listener::Listener;
-use mountwarden_actions::fuse::stuck;
+use mountwarden_actions::fuse::{launcher, stuck};
 use mountwarden_actions::heal::{Healer, MountWatch, Task, may_pass};
 use mountwarden_actions::union::watch::OverlayWatch;
 use mountwarden_linux::{Process, files, sys};
@@ -70,6 +70,7 @@ pub fn run() -> Result<Infallible> {
     sys::share_one_heap();
     let files_limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files_limit.maximum, ..files_limit })?;
+    launcher::start()?;
 
     let _only_agent = agent_link::become_agent()?;
     files::if_present(std::fs::remove_file(AGENT_SOCKET))?;

@@ -13,6 +13,7 @@ pub mod statmount;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod tree;
+pub mod visit;
 
 pub use credentials::Credentials;
 pub use host_mounts::HostMounts;

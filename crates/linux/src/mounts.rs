@@ -39,7 +39,7 @@ pub fn flags_of(mount: &Mount) -> Flags {
 }
 
 /// A file system that is being configured.
-pub struct NewFileSystem(OwnedFd);
+pub struct NewFileSystem(pub OwnedFd);
 
 impl NewFileSystem {
     pub fn open(kind: &str) -> Result<Self> {
@@ -63,7 +63,13 @@ impl NewFileSystem {
 
     /// A mount that is attached nowhere yet.
     pub fn mount(self, flags: Flags) -> Result<OwnedFd> {
-        mount::fsconfig_create(&self.0)
+        let created = mount::fsconfig_create(&self.0);
+        self.mount_after(created, flags)
+    }
+
+    /// Like [`Self::mount`], after another process has created the file system, or tried to.
+    pub fn mount_after(self, created: Result<(), Errno>, flags: Flags) -> Result<OwnedFd> {
+        created
             .and_then(|()| mount::fsmount(&self.0, FsMountFlags::FSMOUNT_CLOEXEC, flags))
             .map_err(|error| self.explain("mount", error))
     }

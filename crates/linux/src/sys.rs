@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::process::{Command, Stdio};
 
 use linux_raw_sys::general::{__NR_listmount, __NR_statmount, mnt_id_req, mount_attr, statmount};
+use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::UnshareFlags;
@@ -115,6 +116,20 @@ pub(crate) fn unshare_directories() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?)
 }
 
+/// Runs `work` on a new thread, with a copy of this moment's descriptors that no other thread
+/// shares. Only `socket` goes with it, and no descriptor can leave except through that.
+pub fn spawn_with_own_files(socket: OwnedFd, work: fn(OwnedFd)) -> io::Result<()> {
+    let (report, outcome) = std::sync::mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        // SAFETY: `work` captures nothing, so it knows no descriptor that another thread opens later.
+        let unshared = unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FILES) };
+        if report.send(unshared).is_ok() && unshared.is_ok() {
+            work(socket);
+        }
+    })?;
+    Ok(outcome.recv().map_err(io::Error::other)??)
+}
+
 /// Moves this thread to a copy of its mount namespace.
 pub(crate) fn unshare_mounts() -> io::Result<()> {
     // SAFETY: as for `unshare_directories`.
@@ -168,6 +183,25 @@ pub fn fork(work: impl FnOnce()) -> io::Result<Pid> {
             unsafe { libc::_exit(0) }
         }
     }
+}
+
+/// Creates a configured file system from a new child, which is in the PID namespace that this
+/// process has joined, and exits with the child's `errno`. It calls only `clone`, `fsconfig`,
+/// `wait4` and `exit_group`, where the C library's `fork` would need more.
+pub(crate) fn create_in_child(context: BorrowedFd) -> ! {
+    let errno = |result: Result<(), Errno>| result.err().map_or(0, Errno::raw_os_error);
+    // SAFETY: this clone takes no pointer, and copies the process as `fork` does. Both sides then
+    // make plain system calls only, so neither meets a lock that another thread held.
+    let child = unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD as usize, 0_usize, 0_usize) };
+    let status = match child {
+        ..0 => errno(Err(Errno::AGAIN)),
+        0 => errno(rustix::mount::fsconfig_create(context)),
+        _ => (rustix::process::wait(WaitOptions::empty()).ok().flatten())
+            .and_then(|(_, status)| status.exit_status())
+            .unwrap_or(errno(Err(Errno::INTR))),
+    };
+    // SAFETY: ends the process.
+    unsafe { libc::_exit(status) }
 }
 
 fn ensure_one_thread() -> io::Result<()> {

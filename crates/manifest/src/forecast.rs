@@ -150,8 +150,10 @@ impl<'a> Subject<'a> {
             hooks: Default::default(),
             linux: Linux {
                 sysctl: sysctls.map(|it| (it.value.clone(), Default::default())).collect(),
-                seccomp: is_confined
-                    .then(|| Seccomp { default_action: "SCMP_ACT_ERRNO".into(), syscalls: None }),
+                seccomp: is_confined.then(|| Seccomp {
+                    default_action: "SCMP_ACT_ERRNO".into(),
+                    ..Seccomp::default()
+                }),
                 ..Linux::default()
             },
         }

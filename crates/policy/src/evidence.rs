@@ -98,6 +98,11 @@ impl Evidence<'_> {
             || self.declared().any(|declared| declared.devices.iter().any(is_same))
     }
 
+    pub fn vouches_for_interface(&self, name: &String) -> bool {
+        self.note().is_some_and(|note| note.lacks_interface(name))
+            || self.declared().any(|declared| declared.interfaces.contains(name))
+    }
+
     /// Whether the runtime has added this rule, which allows more than one device.
     pub fn vouches_for_range(&self, rule: &DeviceRule) -> bool {
         self.note().is_some_and(|note| note.lacks_rule(rule))

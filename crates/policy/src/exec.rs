@@ -1,4 +1,5 @@
-//! Judges only what an `exec` adds to its container, so that probes outlive an expired grant.
+//! Judges only what an `exec` or a change of mounts adds to a running container, so that probes
+//! outlive an expired grant.
 
 use crate::spec::Process;
 use crate::{Container, Decision, Policy, Rule, capabilities_of};
@@ -18,4 +19,12 @@ pub fn decide_exec(container: Container, process: &Process, policy: &Policy) -> 
     let policy = &policy.for_labels(exec.identity, exec.host).policy;
     let allowance = policy.allowance_for(exec.identity, exec.host.now());
     Decision::by_rules(&rules, &exec, policy, &allowance)
+}
+
+pub fn decide_change(before: &Container, after: &Container, policy: &Policy) -> Decision {
+    let policy = &policy.for_labels(after.identity, after.host).policy;
+    let allowance = policy.allowance_for(after.identity, after.host.now());
+    let mut rules = Rule::for_container(after);
+    rules.retain(|rule| rule.check(before, &allowance) != rule.check(after, &allowance));
+    Decision::by_rules(&rules, after, policy, &allowance)
 }

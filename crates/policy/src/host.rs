@@ -26,6 +26,8 @@ pub enum Injector {
 pub struct Declared {
     pub mounts: Vec<Mount>,
     pub devices: Vec<DeclaredDevice>,
+    /// Network interfaces, by their names on the host.
+    pub interfaces: Vec<String>,
     /// Each part that could not be read and so declares nothing, with the cause.
     pub unread: Vec<String>,
 }

@@ -20,7 +20,7 @@ const MAX_BYTES: usize = 64 << 10;
 pub struct ShimNote {
     /// Mounts go by destination alone, so one whose source was rewritten is not taken for new.
     mounts: BTreeSet<PathBuf>,
-    /// As `c 195:0`, with `*` for any number.
+    /// As `c 195:0`, with `*` for any number, or as `net eth1`.
     devices: BTreeSet<String>,
 }
 
@@ -28,9 +28,10 @@ impl ShimNote {
     pub fn of(spec: &Spec) -> Self {
         let nodes = spec.linux.devices.iter().map(|device| name_of(device.number()));
         let rules = spec.linux.resources.devices.iter().filter(|rule| rule.allow);
+        let interfaces = spec.linux.net_devices.keys().map(|name| name_of_interface(name));
         Self {
             mounts: spec.mounts.iter().map(|mount| clean(&mount.destination)).collect(),
-            devices: nodes.chain(rules.map(name_of_rule)).collect(),
+            devices: nodes.chain(rules.map(name_of_rule)).chain(interfaces).collect(),
         }
     }
 
@@ -65,6 +66,10 @@ impl ShimNote {
         !self.devices.contains(&name_of(number))
     }
 
+    pub(crate) fn lacks_interface(&self, name: &str) -> bool {
+        !self.devices.contains(&name_of_interface(name))
+    }
+
     pub(crate) fn lacks_rule(&self, rule: &DeviceRule) -> bool {
         !self.devices.contains(&name_of_rule(rule))
     }
@@ -72,6 +77,10 @@ impl ShimNote {
 
 fn name_of(DeviceNumber { block, major, minor }: DeviceNumber) -> String {
     format!("{} {major}:{minor}", if block { "b" } else { "c" })
+}
+
+fn name_of_interface(name: &str) -> String {
+    format!("net {name}")
 }
 
 fn name_of_rule(rule: &DeviceRule) -> String {

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use derive_more::Display;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 
 use crate::exact_keys::with_exact_keys;
+pub use crate::seccomp::{FUSE_PROFILE_COMMENT, Seccomp, SeccompAnswer};
 use crate::{Propagation, printable, shortened};
 
 pub const MAX_BYTES: usize = 8 << 20;
@@ -126,6 +126,9 @@ pub struct Linux {
     pub devices: Vec<Device>,
     #[serde(deserialize_with = "nullable")]
     pub resources: Resources,
+    /// The host's interfaces that move into the container, by their names on the host.
+    #[serde(deserialize_with = "nullable")]
+    pub net_devices: BTreeMap<String, IgnoredAny>,
     #[serde(deserialize_with = "nullable")]
     pub sysctl: BTreeMap<String, IgnoredAny>,
     #[serde(deserialize_with = "nullable")]
@@ -139,33 +142,6 @@ pub struct Linux {
     #[serde(deserialize_with = "nullable")]
     pub mount_label: String,
     pub seccomp: Option<Seccomp>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(remote = "Self", default, rename_all = "camelCase")]
-pub struct Seccomp {
-    pub default_action: String,
-    /// Long in most profiles, and read only in one that allows by default.
-    pub syscalls: Option<Box<RawValue>>,
-}
-
-/// The only calls that the shim's profile for FUSE denies. Containers outlive upgrades, so this
-/// list must go on matching the profiles that earlier releases wrote.
-pub const FUSE_PROFILE_CALLS: [&str; 6] =
-    ["mount", "umount2", "fsopen", "fsconfig", "fsmount", "move_mount"];
-
-impl Seccomp {
-    fn is_for_fuse(&self) -> bool {
-        #[derive(Deserialize)]
-        struct Calls {
-            names: Vec<String>,
-        }
-        let is_ours = |rules: &RawValue| {
-            serde_json::from_str(rules.get())
-                .is_ok_and(|[only]: [Calls; 1]| only.names == FUSE_PROFILE_CALLS)
-        };
-        self.default_action == "SCMP_ACT_ALLOW" && self.syscalls.as_deref().is_some_and(is_ours)
-    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -226,7 +202,7 @@ pub struct DeviceRule {
     pub access: String,
 }
 
-with_exact_keys!(Spec, Rootfs, Process, User, Capabilities, Mount, Hooks, Hook, Linux, Seccomp);
+with_exact_keys!(Spec, Rootfs, Process, User, Capabilities, Mount, Hooks, Hook, Linux);
 with_exact_keys!(Namespace, IdMapping, Device, Resources, DeviceRule);
 
 /// A value, or its default for `null`, which is how Go writes an empty list or map.
@@ -296,10 +272,14 @@ impl Spec {
         Ok(spec)
     }
 
-    /// Whether it has a seccomp profile. The one that the shim adds for FUSE does not count.
+    /// Whether it has a seccomp profile. The one that the shim makes for FUSE does not count.
     pub fn has_seccomp(&self) -> bool {
-        let confines = |it: &Seccomp| !it.default_action.is_empty() && !it.is_for_fuse();
-        self.linux.seccomp.as_ref().is_some_and(confines)
+        self.linux.seccomp.as_ref().is_some_and(Seccomp::confines)
+    }
+
+    /// The most lenient answer that seccomp gives to `call`, with any arguments.
+    pub fn answer_to(&self, call: &str) -> SeccompAnswer {
+        self.linux.seccomp.as_ref().map_or(SeccompAnswer::Allowed, |it| it.answer_to(call))
     }
 
     /// Whether it has an entry for a user namespace, whoever's that is.

@@ -13,13 +13,13 @@ fn assert_the_profile_answers_first(node: &Node, busybox: &str) {
             let mut app = Bundle::new(node, way);
             sh(&format!("cp {busybox} {}/tmp/busybox", app.rootfs()));
             if has_fuse {
-                app.annotate("mountwarden/fuse", "app");
+                app.with_profile_for_fuse();
             }
             let script = "/tmp/busybox mount -t tmpfs none /missing 2>&1 || true
                           /tmp/busybox umount /missing 2>&1 || true";
             let answers = app.run(script).unwrap();
             let expected = match has_fuse {
-                true => ["permission denied", "Operation not permitted"],
+                true => ["permission denied", "No such file"],
                 false => ["No such file"; 2],
             };
             assert_eq!(answers.lines().count(), 2, "{way:?}: {answers}");
@@ -29,7 +29,7 @@ fn assert_the_profile_answers_first(node: &Node, busybox: &str) {
 }
 
 #[test]
-fn the_profile_answers_a_64_bit_programs_mount_and_umount() {
+fn the_profile_answers_a_64_bit_programs_mount_alone() {
     on_node(|node| assert_the_profile_answers_first(node, "/bin/busybox"));
 }
 

@@ -10,6 +10,7 @@ mod evidence;
 mod features {
     pub mod csi;
     mod fuse;
+    mod fuse_under_apparmor;
     mod host_logs;
     mod refusals;
     mod unions;

@@ -50,8 +50,13 @@ fn install_restarts_the_engine_and_starts_an_agent_that_can_do_its_work() {
 
         let agent = || sh("systemctl show --property=MainPID --value mountwarden-agent");
         let before = agent();
+        // The unit as earlier releases wrote it, which keeps the agent out of a PID namespace.
+        sh("sed -i 's/LockPersonality=yes/RestrictNamespaces=mnt/' \\
+              /etc/systemd/system/mountwarden-agent.service /var/lib/mountwarden/installed.json
+            systemctl daemon-reload");
         upgrade_package();
         assert_ne!(agent(), before);
+        app.sh("fusermount -u /data; squashfuse /srv/files.squashfs /data");
         driver.crash_and_unmount();
         let _driver = Driver::mount("/srv/storage", &volume);
         eventually("the volume heals", || app.try_sh("cat /csi/file /data/greeting").is_ok());

@@ -169,7 +169,6 @@ fn root_a_user_namespace_and_an_image_with_its_own_fusermount_all_mount() {
                 debian_like.rootfs()
             ));
             assert_eq!(debian_like.run(script).unwrap(), "served over FUSE");
-            assert_eq!(debian_like.run("grep Seccomp: /proc/self/status").unwrap(), "Seccomp:\t2");
         }
     });
 }

@@ -47,8 +47,10 @@ fn each_refusal_has_a_reason_a_journal_entry_and_no_mount() {
                 &format!("\"{option}\": it is not allowed"),
             );
         }
-        refused("fusermount -u /data", "not a FUSE mount that this container made");
-        refused("fusermount -uz /proc/sys", "not a FUSE mount that this container made");
+        for place in ["/data", "/proc/sys"] {
+            let error = app.try_sh(&format!("fusermount -uz {place}")).unwrap_err();
+            assert_contains(&error, &["not a FUSE mount"]);
+        }
 
         app.sh(&[squashfuse("/data/a"), squashfuse("/data/b")].join("\n"));
         refused(&squashfuse("/data/a"), "a FUSE mount already");

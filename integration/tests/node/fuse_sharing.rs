@@ -163,7 +163,7 @@ fn however_the_daemon_ends_the_others_get_an_error_until_it_has_mounted_again() 
                 agent = node.start_agent();
             }
             if place.is_empty() {
-                assert_contains(&sidecar.try_sh("touch /data/own").unwrap_err(), &["Read-only"]);
+                assert_contains(&sidecar.try_sh("touch /data/own").unwrap_err(), &["No space"]);
             }
             assert_eq!(sh(&format!("ls -A {}{place}", sidecar.empty_dir("data"))), "");
             assert_eq!(app.mounts_at(&shared).len(), 1 + usize::from(place.is_empty()));
@@ -209,6 +209,53 @@ fn the_error_outlasts_restarts_and_a_reboot_but_init_containers_run_again() {
 }
 
 #[test]
+fn when_all_containers_restart_each_init_container_finds_what_it_did_the_first_time() {
+    on_node(|node| {
+        let _agent = node.start_agent();
+        let way = Way::ShimRunc;
+        let (mut first, _) = sidecar_and_app(node, way);
+        first.annotate("mountwarden/fuse", "sidecar,second");
+        let [mut init, mut between, mut second, mut app] =
+            ["init", "between", "second", "app"].map(|name| another(node, way, &first, name));
+        let prepare =
+            |dir| format!("mkdir -p /shared/{dir}; touch /shared/{dir}/x; rm /shared/{dir}/x");
+        for round in 0..3 {
+            init.run(&[prepare("a"), prepare("b")].join("\n")).unwrap();
+            first.start("sleep 600").unwrap();
+            serve(&first, "", "/data/a");
+            between.run(&format!("cat /shared/a/greeting; {}", prepare("b"))).unwrap();
+            second.start("sleep 600").unwrap();
+            if round > 0 {
+                app.start("sleep 600").unwrap();
+                assert_not_connected(&app, "/shared/b");
+            }
+            serve(&second, "", "/shared/b");
+            if round == 0 {
+                app.start("sleep 600").unwrap();
+            }
+            assert_served(&app, "/shared/b");
+            [&app, &second, &first].into_iter().for_each(Bundle::delete);
+        }
+    });
+}
+
+#[test]
+fn the_history_that_an_earlier_release_wrote_still_tells_init_containers_from_others() {
+    on_node(|node| {
+        let (sidecar, mut app) = sidecar_and_app(node, Way::ShimRunc);
+        let place = serde_json::json!({"path": sidecar.empty_dir("data"), "mounter": "sidecar"});
+        let history =
+            format!(r#"{{"format":1,"places":[{place}],"sandbox":"old","early":["a","b"]}}"#);
+        write(format!("{}/mountwarden-fuse.json", sidecar.pod_dir), history);
+        for name in ["b", "a"] {
+            another(node, Way::ShimRunc, &sidecar, name).run("touch /shared/file").unwrap();
+        }
+        app.start("sleep 600").unwrap();
+        assert_not_connected(&app, "/shared");
+    });
+}
+
+#[test]
 fn where_all_have_fuse_none_can_write_the_bare_directory_and_any_can_mount_next() {
     on_node(|node| {
         let _agent = node.start_agent();
@@ -217,7 +264,7 @@ fn where_all_have_fuse_none_can_write_the_bare_directory_and_any_can_mount_next(
         first.start("sleep 600").unwrap();
         second.start("sleep 600").unwrap();
         let cannot_write = |app: &Bundle, dir: &str| {
-            assert_contains(&app.try_sh(&format!("touch {dir}/lost")).unwrap_err(), &["Read-only"]);
+            assert_contains(&app.try_sh(&format!("touch {dir}/lost")).unwrap_err(), &["No space"]);
         };
         serve(&first, "", "/data/mnt");
         first.sh("fusermount -u /data/mnt");

@@ -174,7 +174,11 @@ fn the_profile_added_for_fuse_does_not_satisfy_the_seccomp_rule() {
         node.grant("fuse = true");
         let mut bundle = Bundle::new(node, Way::ShimRunc);
         bundle.spec["linux"].as_object_mut().unwrap().remove("seccomp");
-        bundle.annotate("mountwarden/fuse", "app").start("sleep 600").unwrap();
+        bundle
+            .with_profile_for_fuse()
+            .annotate("mountwarden/fuse", "app")
+            .start("sleep 600")
+            .unwrap();
         assert_contains(&read(bundle.config()), &["SCMP_ACT_ERRNO"]);
 
         node.set_policy("defaults.profile = 'restricted'");

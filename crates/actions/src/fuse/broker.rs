@@ -1,13 +1,10 @@
 //! Serves one connection from a container, on a thread that serves no other.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::Mutex;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use mountwarden_linux::mounts::{NewFileSystem, READ_ONLY};
+use mountwarden_linux::mounts::READ_ONLY;
 use mountwarden_linux::{Device, fd};
 use mountwarden_node::{
     Event, Fuse, FuseMount, Key, LockedPod, Record, Subject, settings_file, state,
@@ -16,6 +13,7 @@ use mountwarden_policy::{Rule, quoted, shortened};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::caller::{Caller, MountPoint, check_place};
+use super::mounter::{Mounter, Order};
 use super::options::Options;
 use crate::fuse::protocol::{self, Reply, Request};
 use crate::fuse::share;
@@ -26,10 +24,17 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(100);
 const MAX_DETACHED: usize = 256;
 
+/// An unmount that root would have failed at too. Daemons try one before they mount.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Futile(String);
+
 pub fn serve(connection: &OwnedFd, key: &Key) {
     let Ok(record) = current(key) else { return };
     let Err(error) = answer(connection, &record) else { return };
-    Subject::of(&record).log_for(Some(Rule::Fuse), Event::FUSE_REFUSED, &error);
+    if !error.is::<Futile>() {
+        Subject::of(&record).log_for(Some(Rule::Fuse), Event::FUSE_REFUSED, &error);
+    }
     let _ =
         protocol::send(connection, &Reply::Refused(shortened(&format!("{error:#}"), 1000)), None);
     std::thread::sleep(PAUSE_AFTER_REFUSAL);
@@ -55,7 +60,8 @@ fn answer(connection: &OwnedFd, record: &Record) -> Result<()> {
                 .map(|place| place.mount_id);
             // The caller's own descriptor would keep the mount busy.
             protocol::receive::<Request>(connection)?;
-            unmount(&record.key, &caller, mount_id.context("nothing is mounted there")?, lazy)?;
+            let mount_id = mount_id.context(Futile("nothing is mounted there".into()))?;
+            unmount(&record.key, &caller, mount_id, lazy)?;
         }
         _ => bail!("the request has no mount point"),
     }
@@ -84,15 +90,12 @@ fn mount(
     let cover = share::own_cover(record, &view, &point.handle)?;
     drop(view);
 
-    let device = File::options()
-        .read(true)
-        .write(true)
-        .open("/dev/fuse")
-        .context("opening the node's /dev/fuse")?;
+    let (mounter, device, file_system) = Mounter::start(&order(record, caller, &options, &point)?)?;
     protocol::send(connection, &Reply::Device, Some(device.as_fd()))?;
+    drop(device);
     let proceeds = matches!(protocol::receive(connection)?, Some((Request::Proceed, _)));
     ensure!(proceeds, "the daemon went away before the mount");
-    let mount = create(device, record, caller, &options, &point)?;
+    let mount = mounter.mount(file_system, options.flags)?;
 
     let pod = LockedPod::lock(&record.key)?;
     let mut record = current(&record.key)?;
@@ -130,49 +133,34 @@ fn within_limit(record: &Record, view: &View) -> Result<Fuse> {
     Ok(fuse)
 }
 
-fn create(
-    device: File,
-    record: &Record,
-    caller: &Caller,
-    options: &Options,
-    point: &MountPoint,
-) -> Result<OwnedFd> {
-    let fuse = NewFileSystem::open("fuse")?;
-    fuse.set(
-        "source",
-        options.fsname.as_deref().or(options.subtype.as_deref()).unwrap_or("/dev/fuse"),
-    )?;
-    fuse.set("fd", device.as_raw_fd().to_string())?;
-    fuse.set("rootmode", format!("{:o}", point.kind.as_raw_mode()))?;
-    fuse.set("user_id", caller.0.uid.to_string())?;
-    fuse.set("group_id", caller.0.gid.to_string())?;
-    options.subtype.iter().try_for_each(|subtype| fuse.set("subtype", subtype))?;
-    options.max_read.iter().try_for_each(|bytes| fuse.set("max_read", bytes.to_string()))?;
-    let read_only = options.flags.contains(READ_ONLY).then_some(&"ro");
-    options.switches.iter().chain(read_only).try_for_each(|switch| fuse.enable(switch))?;
-    fuse.label(&record.mount_label)?;
-    while_counted(record.identity.namespace().unwrap_or_default(), || fuse.mount(options.flags))
-}
-
-/// A daemon that asked for synchronous start-up can leave this thread waiting past its own end.
-/// So one namespace may tie up only so many, however many containers it starts.
-fn while_counted<T>(namespace: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    const MAX_WAITING: usize = 64;
-    static WAITING: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
-    let adjust = |change: isize| {
-        let mut waiting = WAITING.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let count = waiting.remove(namespace).unwrap_or(0).saturating_add_signed(change);
-        waiting.extend((count > 0).then(|| (namespace.to_owned(), count)));
-        count
+fn order(record: &Record, caller: &Caller, options: &Options, point: &MountPoint) -> Result<Order> {
+    let process = record.process.dir()?.context("the container has ended")?;
+    let (uid, gid) = match record.user_namespace {
+        true => (process.uid_map()?.to_container(caller.0.uid))
+            .zip(process.gid_map()?.to_container(caller.0.gid))
+            .context("the caller is not in the container's user namespace")?,
+        false => (caller.0.uid, caller.0.gid),
     };
-    let result = match adjust(1) {
-        ..=MAX_WAITING => work(),
-        _ => Err(anyhow::anyhow!(
-            "{MAX_WAITING} of this namespace's daemons have not answered their mount"
-        )),
-    };
-    adjust(-1);
-    result
+    // SELinux lets no mount in a user namespace choose its label.
+    let label = Some(&record.mount_label).filter(|it| !it.is_empty() && !record.user_namespace);
+    let source = options.fsname.as_deref().or(options.subtype.as_deref()).unwrap_or("/dev/fuse");
+    let values = [
+        ("source", Some(source.to_owned())),
+        ("rootmode", Some(format!("{:o}", point.kind.as_raw_mode()))),
+        ("user_id", Some(uid.to_string())),
+        ("group_id", Some(gid.to_string())),
+        ("subtype", options.subtype.clone()),
+        ("max_read", options.max_read.map(|bytes| bytes.to_string())),
+        ("context", label.cloned()),
+    ];
+    let read_only = options.flags.contains(READ_ONLY).then_some("ro");
+    let switches = options.switches.iter().copied().chain(read_only).map(|key| (key, None));
+    let parameters = values.into_iter().filter(|(_, value)| value.is_some()).chain(switches);
+    Ok(Order {
+        container: record.process,
+        user_namespace: record.user_namespace,
+        parameters: parameters.map(|(key, value)| (key.into(), value)).collect(),
+    })
 }
 
 fn unmount(key: &Key, caller: &Caller, mount_id: u64, lazy: bool) -> Result<()> {
@@ -181,8 +169,10 @@ fn unmount(key: &Key, caller: &Caller, mount_id: u64, lazy: bool) -> Result<()> 
     let view = View::of(&record)?;
     let mount = view.mounts.get(mount_id).context("the mount is not this container's")?;
     let shown = quoted(&mount.mount_point);
+    let is_fuse = mount.is_fuse() && !share::is_cover(mount, &record);
+    ensure!(is_fuse, Futile(format!("{shown} is not a FUSE mount")));
     let mut fuse = record.fuse.clone().unwrap_or_default();
-    let own = fuse.mounts.iter().position(|own| mount.is_fuse() && own.device == mount.device);
+    let own = fuse.mounts.iter().position(|own| own.device == mount.device);
     let own = fuse.mounts.remove(
         own.with_context(|| format!("{shown} is not a FUSE mount that this container made"))?,
     );
@@ -196,7 +186,7 @@ fn unmount(key: &Key, caller: &Caller, mount_id: u64, lazy: bool) -> Result<()> 
     } else {
         drop(handle);
         let (dir, name) = view.open_parent(&mount.mount_point)?;
-        view.enter(|inside| inside.unmount(dir, name)).context(shown)?;
+        view.enter(|inside| inside.unmount(dir, name)).context(Futile(shown))?;
     }
     fuse.detached.retain(|device| *device != own.device);
     fuse.detached.push(own.device);

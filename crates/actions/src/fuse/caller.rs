@@ -67,7 +67,7 @@ impl Caller {
             "{} is sticky and not the caller's",
             quoted(&path)
         );
-        // A cover has the owner and mode of the directory beneath, and only we made it read-only.
+        // A cover that an earlier release made is read-only, which the directory beneath is not.
         let mut writable = None;
         if share::is_cover(view.mount_of(&handle)?, record) {
             let copy = writable.insert(view.enter(|_| mounts::clone_alone(&handle))?);

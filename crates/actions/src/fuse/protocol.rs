@@ -40,6 +40,10 @@ pub fn socket(flags: SocketFlags) -> std::io::Result<OwnedFd> {
     Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
 }
 
+pub fn socket_pair() -> std::io::Result<(OwnedFd, OwnedFd)> {
+    Ok(net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
+}
+
 pub fn send_bytes(
     socket: impl AsFd,
     bytes: &[u8],
@@ -101,9 +105,7 @@ mod tests {
     #[test]
     fn fuzz_a_damaged_request_is_refused_or_read_as_a_whole_request() {
         let rounds = std::env::var("FUZZ_ROUNDS").map_or(20_000, |rounds| rounds.parse().unwrap());
-        let (ours, theirs) =
-            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-                .unwrap();
+        let (ours, theirs) = socket_pair().unwrap();
         let mut random = fastrand::Rng::with_seed(2);
         let (mut read, mut refused) = (0, 0);
         for _ in 0..rounds {

@@ -7,13 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_linux::fd::{self, DIRECTORY, HANDLE};
+use mountwarden_linux::fd::{self, HANDLE};
 use mountwarden_linux::mounts::{self, Depth, Flags, HARMLESS, NO_DEVICES, NO_EXEC, READ_ONLY};
 use mountwarden_linux::{files, sys};
 use mountwarden_node::{Fuse, paths};
 use rustix::fs::{CWD, FileType, Mode, makedev, mkdirat, mknodat};
 use rustix::io::Errno;
 
+use super::fusermount::umount;
 use crate::Start;
 
 const STAND_IN: &str = "fusermount";
@@ -24,9 +25,18 @@ pub fn provide(start: &mut Start) -> Result<()> {
     start.record.fuse = Some(Fuse { process_label, ..Fuse::default() });
     start.save()?;
     let dir = start.record.fuse_dir();
+    let (uid, gid) =
+        (start.process()?.uid_map()?.to_host(0), start.process()?.gid_map()?.to_host(0));
+    let root = uid.zip(gid).context("its user namespace has no root")?;
     stock(&dir, &start.record.mount_label)?;
+    // An AppImage passes over a `fusermount` that is not setuid root. Its mounts are nosuid, which
+    // only SYS_ADMIN could change.
+    if !start.container.capabilities.contains("SYS_ADMIN") {
+        std::os::unix::fs::chown(dir.join(STAND_IN), Some(root.0), Some(root.1))?;
+        fs::set_permissions(dir.join(STAND_IN), Permissions::from_mode(0o4755))?;
+    }
 
-    let (socket_dir, device) = targets_in_dev(start)?;
+    let (socket_dir, device) = targets_in_dev(start, root)?;
     let mut attachments = vec![
         (read_only_copy(&dir, Flags::empty())?, socket_dir),
         (read_only_copy(&dir.join(NULL_DEVICE), NO_DEVICES)?, device),
@@ -62,10 +72,10 @@ fn read_only_copy(path: &Path, lifted: Flags) -> Result<OwnedFd> {
 
 /// What is at `name`, even a symlink, or else a new empty file or directory.
 fn placeholder(dir: &OwnedFd, name: &Path, kind: FileType) -> std::io::Result<OwnedFd> {
-    let mode = Mode::from(0o755);
     let made = match kind {
-        FileType::Directory => mkdirat(dir, name, mode),
-        _ => mknodat(dir, name, kind, mode, 0),
+        FileType::Directory => mkdirat(dir, name, Mode::from(0o755)),
+        // In an image that is made of this container, it must not pass for the program.
+        _ => mknodat(dir, name, kind, Mode::from(0o644), 0),
     };
     match made {
         Ok(()) | Err(Errno::EXIST) => fd::open_across(dir, name, fd::ENTRY),
@@ -73,19 +83,16 @@ fn placeholder(dir: &OwnedFd, name: &Path, kind: FileType) -> std::io::Result<Ow
     }
 }
 
-fn targets_in_dev(start: &Start) -> Result<(OwnedFd, OwnedFd)> {
+fn targets_in_dev(start: &Start, (uid, gid): (u32, u32)) -> Result<(OwnedFd, OwnedFd)> {
     let (view, host) = (start.view()?, start.host.table()?);
     let dev = view.open_path(&view.outer_path("/dev".as_ref()))?;
     let mount = view.mount_of(&dev)?;
     let is_own = mount.fs_type == "tmpfs" && !host.iter().any(|host| host.device == mount.device);
     ensure!(is_own, "its /dev is not a tmpfs of its own");
 
-    // A user namespace's tmpfs takes no file from an id that it does not map.
-    let (uid, gid) =
-        (start.process()?.uid_map()?.to_host(0), start.process()?.gid_map()?.to_host(0));
-    let (uid, gid) = uid.zip(gid).context("its user namespace has no root")?;
     let socket_dir = Path::new(paths::FUSE_DIR_IN_CONTAINER).strip_prefix("/dev")?;
     mounts::on_own_thread(|| {
+        // A user namespace's tmpfs takes no file from an id that it does not map.
         sys::set_file_ids(uid, gid)?;
         let device = placeholder(&dev, "fuse".as_ref(), FileType::RegularFile)?;
         Ok((placeholder(&dev, socket_dir, FileType::Directory)?, device))
@@ -98,7 +105,7 @@ fn program_targets(start: &Start) -> Result<Vec<OwnedFd>> {
     let dirs = [
         image.make_dirs("/usr/bin".as_ref()),
         image.make_dirs("/bin".as_ref()),
-        image.open("/usr/local/bin", DIRECTORY),
+        image.make_dirs(umount::DIR.as_ref()),
     ];
     let (mut seen, mut targets) = (Vec::new(), Vec::new());
     for dir in dirs.into_iter().flatten() {
@@ -106,12 +113,15 @@ fn program_targets(start: &Start) -> Result<Vec<OwnedFd>> {
         else {
             continue;
         };
+        let extra =
+            (start.view()?.inner_path(&path) == Path::new(umount::DIR)).then_some(umount::NAME);
         seen.push(path);
-        for name in ["fusermount", "fusermount3"].map(Path::new) {
+        for name in ["fusermount", "fusermount3"].into_iter().chain(extra) {
             // Made through the host's handle: the container's root may be read-only already.
-            let entry =
-                placeholder(&dir, name, FileType::RegularFile).context("writing to its root")?;
-            if fd::cached_stat(entry)?.0 != FileType::Directory {
+            let entry = placeholder(&dir, name.as_ref(), FileType::RegularFile);
+            let stat = rustix::fs::fstat(entry.context("writing to its root")?)?;
+            let is_images_umount = name == umount::NAME && stat.st_size > 0;
+            if !FileType::from_raw_mode(stat.st_mode).is_dir() && !is_images_umount {
                 targets.push(fd::open_across(&inside, name, fd::ENTRY)?);
             }
         }

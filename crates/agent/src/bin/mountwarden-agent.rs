@@ -3,6 +3,8 @@
 
 use std::process::ExitCode;
 
+use mountwarden_actions::fuse::mounter;
+
 const USAGE: &str = "usage: mountwarden-agent\nRuns in the foreground, as root, in the host's mount and PID namespaces.";
 
 fn main() -> ExitCode {
@@ -12,6 +14,10 @@ fn main() -> ExitCode {
             let version = concat!("mountwarden-agent ", env!("CARGO_PKG_VERSION"));
             println!("{}", if flag == "--help" { USAGE } else { version });
             return ExitCode::SUCCESS;
+        }
+        Some(flag) if flag == mounter::ARGUMENT => {
+            mounter::run();
+            return ExitCode::FAILURE;
         }
         Some(_) => {
             eprintln!("{USAGE}");

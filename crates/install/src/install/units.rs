@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_engines::{Change, DEFAULT_PREFIX, Step, Sysroot, subprocess};
+use mountwarden_engines::{Change, DEFAULT_PREFIX, Ledger, Step, Sysroot, subprocess};
 use mountwarden_node::paths;
 
 const DIR: &str = "/etc/systemd/system";
@@ -57,6 +57,23 @@ impl Unit {
         let is_free = root.symlink_metadata(&self.file()).is_err();
         let change = Change::drop_in(self.file(), root.home.relocate(self.text));
         (is_free || self.is_in(changes)).then_some(change)
+    }
+
+    /// This release's file in place of an earlier one's, unless the admin has changed that.
+    pub fn renewal(&self, root: &Sysroot, ledger: &Ledger) -> Option<Change> {
+        let (new, now) = (self.change(root, &ledger.shared)?, root.read(&self.file()).ok()??);
+        let mut written = ledger.shared.iter().filter(|it| it.path == new.path);
+        if written.clone().any(|it| it.after == now) {
+            return Some(new);
+        }
+        if written.all(|it| it.after != new.after) {
+            let file = new.path.display();
+            output::note(format!(
+                "warning: {file} has changed in this release, and was left as you edited it. \
+                 Move your edits to a drop-in, and run mountwarden install"
+            ));
+        }
+        None
     }
 
     pub fn is_in(&self, changes: &[Change]) -> bool {

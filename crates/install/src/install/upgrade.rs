@@ -1,4 +1,4 @@
-//! `mountwarden install --upgrade`: new programs and an up-to-date `node.toml`, with no engine touched.
+//! `mountwarden install --upgrade`: new programs, their units and `node.toml`, with no engine touched.
 
 use std::path::Path;
 
@@ -28,7 +28,7 @@ pub fn run(root: &Sysroot, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome
     }
     // The shim goes on with the last valid settings, so a mistake in them must not stop an upgrade.
     let old = Vec::from_iter(ledger.shared.iter().filter(|it| is_settings(it)).cloned());
-    let new = match update_settings(root, ledger, &old) {
+    let mut new = match update_settings(root, ledger, &old) {
         Ok((change, settings_steps)) => {
             steps.extend(settings_steps);
             Vec::from_iter(change)
@@ -38,18 +38,24 @@ pub fn run(root: &Sysroot, ledger: &mut Ledger, dry_run: bool) -> Result<Outcome
             old
         }
     };
+    let own_units = Vec::from_iter(units::ALL.into_iter().filter(|it| it.is_in(&ledger.shared)));
+    let unit_files = Vec::from_iter(own_units.iter().filter_map(|it| it.renewal(root, ledger)));
+    steps.extend(View::without(root, &[])?.steps_to(&unit_files));
+    new.extend(unit_files.iter().cloned());
     steps.retain(|step| step.is_needed(root));
     if dry_run {
         return steps.iter().try_for_each(|step| step.show(root)).map(|()| Outcome::Fine);
     }
 
-    let outdated = units::ALL.into_iter().filter(|unit| unit.is_outdated_by(root, &steps));
-    let outdated = Vec::from_iter(outdated.filter(|unit| unit.is_in(&ledger.shared)));
+    let outdated =
+        Vec::from_iter(own_units.iter().filter(|unit| unit.is_outdated_by(root, &steps)));
     ledger.note_dirs(root, &steps);
     ledger.shared = either(&ledger.shared, &new);
     ledger.save(root)?;
     steps.iter().try_for_each(|step| apply_and_report(step, root))?;
-    ledger.shared.retain(|change| !is_settings(change) || new.contains(change));
+    let is_renewed =
+        |old: &Change| is_settings(old) || unit_files.iter().any(|it| it.path == old.path);
+    ledger.shared.retain(|change| !is_renewed(change) || new.contains(change));
     ledger.checksums = checksums;
     ledger.save(root)?;
     outdated.iter().for_each(|unit| unit.systemctl(root, "try-restart"));

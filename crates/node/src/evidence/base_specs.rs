@@ -33,7 +33,9 @@ pub fn add(declared: &mut Declared, settings: &Settings) {
             continue;
         };
         declared.mounts.extend(spec.mounts.into_iter().flatten());
-        let devices = spec.linux.into_iter().flat_map(|linux| linux.devices);
+        let linux = spec.linux.unwrap_or_default();
+        declared.interfaces.extend(linux.net_devices.into_keys());
+        let devices = linux.devices.into_iter();
         declared.devices.extend(
             devices.map(|device| DeclaredDevice { host_path: device.path, access: String::new() }),
         );

@@ -32,6 +32,13 @@ struct Device {
 struct Edits {
     mounts: Option<Vec<Mount>>,
     device_nodes: Option<Vec<DeviceNode>>,
+    net_devices: Option<Vec<NetDevice>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NetDevice {
+    host_interface_name: String,
 }
 
 #[derive(Deserialize)]
@@ -151,6 +158,8 @@ impl Edits {
             options: mount.options.unwrap_or_default(),
             uid_mappings: Vec::new(),
         }));
+        let interfaces = self.net_devices.into_iter().flatten();
+        declared.interfaces.extend(interfaces.map(|it| it.host_interface_name));
         declared.devices.extend(self.device_nodes.into_iter().flatten().map(|node| {
             let access = node.permissions.unwrap_or_default();
             DeclaredDevice { host_path: node.host_path.unwrap_or(node.path), access }

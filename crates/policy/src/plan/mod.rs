@@ -44,9 +44,7 @@ impl Plan {
         // A privileged container has the real device, and mounts by itself.
         if annotations::asks_for_fuse(container) && allowance.allows_fuse() && !container.privileged
         {
-            let needs_seccomp =
-                !container.spec.has_seccomp() && !container.capabilities.contains("SYS_ADMIN");
-            steps.push(Step::Fuse(Fuse { needs_seccomp }));
+            steps.push(Step::Fuse);
         }
         if has(VolumeKind::EmptyDir) && container.annotation(annotations::FUSE).is_some() {
             steps.push(Step::ShareFuse);

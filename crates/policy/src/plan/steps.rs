@@ -25,7 +25,8 @@ pub enum Step {
     Union(Union),
     Collect(Collect),
     JoinUnions(JoinUnions),
-    Fuse(Fuse),
+    #[display("provide FUSE")]
+    Fuse,
     /// Show it its pod's FUSE mounts. Last, so that no other step can wait on their daemons.
     #[display("share its pod's FUSE mounts")]
     ShareFuse,
@@ -92,15 +93,6 @@ pub struct MakeWritable {
     pub is_directory: bool,
 }
 
-/// Let the container mount FUSE.
-#[derive(Clone, Debug, Display, Serialize)]
-#[display("provide FUSE")]
-pub struct Fuse {
-    /// Whether it lacks the seccomp profile that makes libfuse turn to `fusermount` under AppArmor.
-    #[serde(skip)]
-    pub needs_seccomp: bool,
-}
-
 fn as_host_path<S: Serializer>(bind: &Bind, output: S) -> Result<S::Ok, S::Error> {
     output.serialize_str(&bind.host_path().to_string_lossy())
 }
@@ -111,7 +103,7 @@ impl Step {
     pub fn is_required(&self) -> bool {
         match self {
             Self::Union(union) => union.demand != Demand::Policy,
-            Self::MakeWritable(_) | Self::Fuse(_) | Self::ShareFuse => true,
+            Self::MakeWritable(_) | Self::Fuse | Self::ShareFuse => true,
             Self::Verify(_) | Self::JoinUnions(_) => true,
             Self::Collect(_) | Self::RemoveLeaks | Self::CheckVolumes => false,
         }
@@ -123,7 +115,7 @@ impl Step {
             Self::Union(union) => union.strategy == Strategy::Overlay,
             Self::CheckVolumes | Self::JoinUnions(_) => false,
             Self::RemoveLeaks | Self::Verify(_) | Self::MakeWritable(_) => true,
-            Self::Collect(_) | Self::Fuse(_) | Self::ShareFuse => true,
+            Self::Collect(_) | Self::Fuse | Self::ShareFuse => true,
         }
     }
 
@@ -139,7 +131,7 @@ impl Step {
     /// Whether it gives the container something that its spec lacks. `check` shows these.
     pub fn supplies(&self) -> bool {
         match self {
-            Self::Union(_) | Self::Collect(_) | Self::MakeWritable(_) | Self::Fuse(_) => true,
+            Self::Union(_) | Self::Collect(_) | Self::MakeWritable(_) | Self::Fuse => true,
             Self::RemoveLeaks | Self::Verify(_) | Self::CheckVolumes => false,
             Self::JoinUnions(_) | Self::ShareFuse => false,
         }

@@ -6,9 +6,9 @@ use crate::spec::{DeviceNumber, DeviceRule};
 use crate::{kubelet, names};
 
 pub const RULE: Definition = Definition {
-    guards: "A host disk, or a device such as /dev/mem or /dev/kmsg, opens the node. GPUs, the \
-             pod's own block volumes, and what a device plugin, a CDI spec or the runtime is on \
-             record as adding to this container pass.",
+    guards: "A host disk, one of its network interfaces, or a device such as /dev/mem or \
+             /dev/kmsg, opens the node. GPUs, the pod's own block volumes, and what a device \
+             plugin, a CDI spec or the runtime is on record as adding to this container pass.",
     instead: "Claim a disk as a persistent volume with volumeMode: Block.",
     grant: "devices = [\"/dev/sdb\"]",
     reach: Reach::up_to(Profile::Baseline, &[Specs, Announcements]).unless(Privileged),
@@ -17,6 +17,9 @@ pub const RULE: Definition = Definition {
 
 /// Character devices with no fixed number that carry raw commands to a disk, a bus or a board.
 const OPENING_NAMES: &[&str] = &["/dev/nvme*", "/dev/ng*n*", "/dev/bsg/*", "/dev/ipmi*"];
+
+/// An interface has no device node, so a grant names it by its entry here.
+const INTERFACES: &str = "/sys/class/net";
 
 fn opens_host(DeviceNumber { block, major, minor }: DeviceNumber) -> bool {
     block
@@ -67,6 +70,15 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         if !passes {
             asked.push(describe(number, &paths));
             needs.devices.extend(paths.first().map(|path| path.to_string_lossy().into_owned()));
+        }
+    }
+    for name in linux.net_devices.keys() {
+        let path = format!("{INTERFACES}/{name}");
+        if !allowance.covers_device(path.as_ref(), container.identity.namespace())
+            && !evidence.vouches_for_interface(name)
+        {
+            asked.push(format!("the host's network interface {}", quoted(&path)));
+            needs.devices.insert(path);
         }
     }
     (!asked.is_empty()).then(|| {

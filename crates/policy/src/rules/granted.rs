@@ -89,8 +89,16 @@ pub fn is_beneath_any<'a>(
     granted: impl Iterator<Item = &'a HostPath> + Clone,
     bind: &Bind,
 ) -> bool {
+    is_any_beneath(container, granted, bind.host_names())
+}
+
+pub fn is_any_beneath<'a>(
+    container: &Container,
+    granted: impl Iterator<Item = &'a HostPath> + Clone,
+    paths: &[PathBuf],
+) -> bool {
     let links = &|path: &Path| container.host.follow_system_links(path);
-    any_beneath(bind.host_names(), granted, container.identity.namespace(), links)
+    any_beneath(paths, granted, container.identity.namespace(), links)
 }
 
 /// Whether one of `paths` is at or beneath a granted one, as spelled or past the system's links.

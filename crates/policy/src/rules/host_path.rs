@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use derive_more::Display;
 
-use super::granted::{is_beneath_any, listed_log};
+use super::granted::{is_any_beneath, is_beneath_any, listed_log};
 use super::prelude::*;
 use crate::engines::is_image_volume;
 use crate::evidence::Evidence;
@@ -26,6 +26,7 @@ const MAX_LIST_CHARS: usize = 1200;
 /// File systems that start empty or show only the container's own namespaces.
 const SELF_CONTAINED: &[&str] =
     &["proc", "sysfs", "tmpfs", "ramfs", "devpts", "mqueue", "cgroup", "cgroup2", "hugetlbfs"];
+const CGROUPS: &str = "/sys/fs/cgroup";
 
 fn check(container: &Container, allowance: &Allowance) -> Finding {
     if allowance.opens_whole_host() {
@@ -61,6 +62,20 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         advice.insert(Advice::UseVolume);
         needs.host_paths.insert(HostPath { path: "/".into(), write: true, make_writable: false });
     }
+    let opens_cgroups = |mount: &Mount| {
+        changes_hosts_cgroups(container, mount)
+            && !is_any_beneath(container, allowance.opened(true), &[CGROUPS.into()])
+            && !evidence.is_some_and(|it| it.vouches_for_file_system(mount))
+    };
+    if container.spec.mounts.iter().any(opens_cgroups) {
+        asked.push(format!("{} writable", quoted(CGROUPS)));
+        advice.insert(Advice::CgroupNamespace);
+        needs.host_paths.insert(HostPath {
+            path: CGROUPS.into(),
+            write: true,
+            make_writable: false,
+        });
+    }
     (!asked.is_empty()).then(|| {
         let advice: Vec<_> = advice.iter().map(Advice::to_string).collect();
         let (advice, unread) =
@@ -75,6 +90,8 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
 enum Advice {
     #[display("{}", kubelet::advice_on_root(_0))]
     KubeletRoot(PathBuf),
+    #[display("give it a cgroup namespace of its own, or ask for a grant of host_paths")]
+    CgroupNamespace,
     #[display("its annotations give no pod's uid, so no volume counts as its own")]
     NoPod,
     #[display(
@@ -124,4 +141,13 @@ fn reaches_host(container: &Container, mount: &Mount) -> bool {
         && !SELF_CONTAINED.contains(&mount.kind.as_str())
         && !is_image_volume(container.spec, mount, container.identity.pod().is_some())
         && !container.evidence().is_some_and(|it| it.vouches_for_file_system(mount))
+}
+
+/// An engine gives a privileged container such a mount, and a user namespace has no right to them.
+fn changes_hosts_cgroups(container: &Container, mount: &Mount) -> bool {
+    matches!(&*mount.kind, "cgroup" | "cgroup2")
+        && !(mount.is_bind() || mount.is_read_only())
+        && !(container.has_new_namespace("cgroup")
+            || container.privileged
+            || container.user_namespace)
 }

@@ -136,6 +136,7 @@ impl NodeFacts for Facts {
             devices: cdi
                 .map(|path| DeclaredDevice { host_path: path.clone(), access: "rw".into() })
                 .collect(),
+            interfaces: Vec::new(),
             unread: unread.map(|(_, cause)| cause.to_string()).collect(),
         }
     }

@@ -7,6 +7,7 @@ mod binds;
 mod cluster;
 mod engines;
 mod evidence;
+mod fields;
 mod fixture;
 mod grants;
 mod identity;

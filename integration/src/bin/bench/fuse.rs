@@ -18,7 +18,7 @@ pub fn run(node: &Node) {
 fn throughput(engine: &Containerd) {
     let system = || Pod { namespace: "kube-system", privileged: true, ..Pod::via(Way::Bare) };
     let root = Container { image: Image::with_fuse_daemons(), ..Container::default() };
-    // Mounts by itself like a privileged one, and has a seccomp profile like ours.
+    // Mounts by itself like a privileged one, and has the same seccomp profile.
     let filtered = Container {
         add_capabilities: vec!["SYS_ADMIN"],
         devices: vec![("/dev/fuse".into(), "/dev/fuse".into())],

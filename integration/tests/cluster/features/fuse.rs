@@ -31,3 +31,22 @@ fn a_sidecar_serves_the_app_and_after_its_clean_exit_writes_fail_until_it_has_mo
         wait_until("the pod's directory is gone", || worker.try_sh(&format!("! ls {dir}")).is_ok());
     });
 }
+
+#[test]
+fn in_a_user_namespace_the_app_appends_to_its_own_files() {
+    on_guarded_worker(|worker| {
+        if !worker.has_user_namespaces() {
+            return eprintln!("SKIPPED FUSE with hostUsers: false: this guest does not offer it");
+        }
+        let namespace = Namespace::new(worker, "fuse-userns");
+        namespace.grant("fuse = true");
+        let patch = serde_json::json!({"spec": {"hostUsers": false}});
+        let pod = namespace.create_pod(&namespace.patched("fuse", &patch));
+        let app = pod.container("app");
+        app.wait_for_fuse("/data");
+        let script =
+            "echo 1 >/data/file; echo 2 >>/data/file; cat /data/file; stat -c %u /data/file";
+        assert_eq!(app.sh(script), "1\n2\n1001");
+        pod.delete();
+    });
+}

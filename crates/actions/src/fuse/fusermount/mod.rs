@@ -2,6 +2,7 @@
 
 mod arguments;
 mod link;
+pub mod umount;
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -25,17 +26,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let path = &arguments.mount_point;
     match arguments.task {
         Task::Help => Ok(writeln!(std::io::stdout(), "{USAGE}")?),
-        // Some programs read the first number, to tell fusermount 2 from 3.
+        // Programs take it for the version of their libfuse. Past 3.4, blobfuse2 asks for larger
+        // writes than an older one can read.
         Task::Version => Ok(writeln!(
             std::io::stdout(),
-            "fusermount3 version: 3.18.0 (mountwarden {})",
+            "fusermount3 version: 3.4.0 (mountwarden {})",
             env!("CARGO_PKG_VERSION")
         )?),
         Task::Mount => {
             mount(&arguments).with_context(|| format!("cannot mount on {}", path.display()))
         }
-        Task::Unmount => unmount(path, arguments.lazy, arguments.quiet)
-            .with_context(|| format!("cannot unmount {}", path.display())),
+        Task::Unmount => unmount(path, arguments.lazy, arguments.quiet),
         Task::Watch => unmount_after(daemon_socket(&arguments)?, path),
     }
 }
@@ -128,11 +129,12 @@ fn mount(arguments: &Arguments) -> Result<()> {
 }
 
 fn unmount(path: &Path, lazy: bool, quiet: bool) -> Result<()> {
-    let (wanted, mut is_retry) = (fd::place(handle(path)?)?, false);
-    with_retries(quiet, || {
+    let mut wanted = None;
+    let unmounted = with_retries(quiet, || {
         let mount = handle(path)?;
         // An agent that went away may have done the work first.
-        if std::mem::replace(&mut is_retry, true) && fd::place(&mount)? != wanted {
+        let place = fd::place(&mount)?;
+        if *wanted.get_or_insert(place) != place {
             return Ok(());
         }
         let agent = Link::connect()?;
@@ -140,7 +142,8 @@ fn unmount(path: &Path, lazy: bool, quiet: bool) -> Result<()> {
         drop(mount);
         agent.finish_sending()?;
         agent.expect(Reply::Done).map(drop)
-    })
+    });
+    unmounted.with_context(|| format!("cannot unmount {}", path.display()))
 }
 
 fn unmount_after(mut daemon: File, path: &Path) -> Result<()> {

@@ -85,6 +85,9 @@ impl Borrower<'_> {
         let all = volumes(view, self.record, host);
         for volume in all.iter().filter(|volume| volume.mount.peer_group.is_none()) {
             for place in &history.places {
+                if place.is_before_mounter(self.record) {
+                    continue;
+                }
                 if self.update_place(view, volume, place, phase)? {
                     return Ok(true);
                 }

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use mountwarden_linux::Mount;
-use mountwarden_linux::mounts::{HARMLESS, NewFileSystem, READ_ONLY};
+use mountwarden_linux::mounts::{HARMLESS, NewFileSystem};
 use mountwarden_node::Record;
 use rustix::fs::{FileType, Stat};
 
@@ -33,16 +33,15 @@ pub fn dead(kind: FileType, record: &Record) -> Result<OwnedFd> {
     fuse.mount(HARMLESS)
 }
 
-/// An empty read-only directory. A daemon looks at its mount point first, so it could not mount
-/// on a dead one.
+/// An empty directory that takes no file. A daemon looks at its mount point first: none mounts on
+/// a dead one, and borg not on a read-only one.
 pub fn empty(like: &Stat, record: &Record) -> Result<OwnedFd> {
     let tmpfs = NewFileSystem::open("tmpfs")?;
     tmpfs.set("source", SOURCE)?;
     tmpfs.set("mode", format!("{:o}", like.st_mode & 0o7777))?;
     tmpfs.set("uid", like.st_uid.to_string())?;
     tmpfs.set("gid", like.st_gid.to_string())?;
-    // With no inode to spare, it takes no file even from a container that can remount it.
     tmpfs.set("nr_inodes", "1")?;
     tmpfs.label(&record.mount_label)?;
-    tmpfs.mount(HARMLESS | READ_ONLY)
+    tmpfs.mount(HARMLESS)
 }

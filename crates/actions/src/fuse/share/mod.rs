@@ -136,7 +136,7 @@ impl Sharing {
         let mut history = earlier.clone();
         shared.iter().for_each(|share| history.note_mount(&share.path, &share.lender));
         history.places.retain(|place| !matches!(open_bare(&host, &place.path), Ok(None)));
-        containers.iter().for_each(|record| history.note_container(record));
+        history.note_running(containers);
         let save = |file: PathBuf| stored::write(&file, &history, Lifetime::Durable);
         // A full disk must not keep the running containers from their covers.
         if let Some(Err(error)) = file.filter(|_| history != earlier).map(save) {
@@ -147,7 +147,7 @@ impl Sharing {
     }
 
     fn update(&self, pod: &LockedPod, record: &mut Record) -> Result<()> {
-        if self.history.is_early(record) || record.empty_dirs().next().is_none() {
+        if record.empty_dirs().next().is_none() {
             return Ok(());
         }
         borrower::update(pod, self, record)
