@@ -32,7 +32,9 @@ fn a_daemon_mounts_under_podmans_defaults_and_a_profile_that_allows_mounts_keeps
         Guest.write("/tmp/builder.profile", PERMISSIVE);
         worker.sh("apparmor_parser --replace /tmp/builder.profile");
         let layers = ["base", "fuse"].map(|kind| format!("{}.tar", shared_layer(kind).display()));
-        layers.iter().for_each(|tar| Guest.feed(tar, "mkdir -p /srv/root; tar -xC /srv/root"));
+        for layer in layers {
+            Guest.feed(&layer, "mkdir -p /srv/root; tar -xC /srv/root");
+        }
         let run = |global: &str, options: &str, script: &str| {
             worker.try_sh(&format!(
                 "podman {global} run --rm --network none --user 1001 --annotation mountwarden/fuse='*' \
