@@ -67,7 +67,9 @@ impl Shell for Guest {
 
 impl Guest {
     pub fn wait_for_boot(&self) {
-        wait_until("the guest has booted", || self.try_sh("ctr version").is_ok());
+        wait_until("the guest has booted", || {
+            self.try_sh("systemctl is-active containerd crio").is_ok()
+        });
     }
 
     /// Runs `script` with one of the node's files as its standard input.

@@ -6,6 +6,7 @@
 pub mod admission;
 pub mod api;
 mod control_plane;
+mod engine;
 mod guest;
 pub mod helm;
 mod namespace;
@@ -13,10 +14,12 @@ mod plugin;
 mod pod;
 pub mod worker;
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use control_plane::ControlPlane;
+pub use engine::Engine;
 pub use guest::{Emulator, Guest, NAME as WORKER_NAME};
 pub use namespace::{Namespace, manifest_path};
 pub use plugin::{Plugin, plugin_info};
@@ -42,4 +45,10 @@ pub fn wait_for<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(&format!("this: {what}"), || holds().then_some(()));
+}
+
+/// Says that a test, or a part of it, is for other guests. Unlike `skip`, this passes in CI.
+pub fn not_on_this_guest(why: &str) {
+    let thread = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or_default());
 }

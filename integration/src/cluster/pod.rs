@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::api::{Api, is_ready, items, text};
-use super::{Guest, Namespace, wait_for, wait_until};
+use super::{Engine, Namespace, wait_for, wait_until};
 use crate::shell::{Outcome, Shell};
 
 pub struct Pod<'a> {
@@ -97,7 +97,7 @@ impl Container<'_> {
     pub fn running_after(&self, earlier: &str) -> String {
         wait_for(&format!("a start of {}/{}", self.pod.name, self.name), || {
             let status = self.status();
-            let id = text(&status["containerID"]).trim_start_matches("containerd://");
+            let id = text(&status["containerID"]).rsplit('/').next().unwrap();
             (status["state"]["running"].is_object() && id != earlier).then(|| id.to_owned())
         })
     }
@@ -119,7 +119,7 @@ impl Container<'_> {
     #[track_caller]
     pub fn restart(&self) {
         let id = self.running();
-        Guest.sh(&format!("ctr -n k8s.io tasks kill --signal KILL {id}"));
+        Engine::of_guest().kill(&id, "KILL");
         self.running_after(&id);
     }
 
@@ -129,6 +129,19 @@ impl Container<'_> {
         wait_for(&format!("the end of {}/{}", self.pod.name, self.name), || {
             Some(self.status()["state"]["terminated"].clone()).filter(Value::is_object)
         })
+    }
+
+    /// Waits until it has completed, or else says why not. containerd shows a runtime's refusal as
+    /// the container's end. CRI-O and NRI leave the container waiting.
+    #[track_caller]
+    pub fn completion(&self) -> Result<(), String> {
+        let state = wait_for(&format!("the fate of {}/{}", self.pod.name, self.name), || {
+            let state = &self.status()["state"];
+            let is_refused = state["waiting"]["reason"] == "CreateContainerError";
+            Some(state[if is_refused { "waiting" } else { "terminated" }].clone())
+                .filter(Value::is_object)
+        });
+        if state["reason"] == "Completed" { Ok(()) } else { Err(state.to_string()) }
     }
 
     #[track_caller]

@@ -10,12 +10,13 @@ use serde_json::Value;
 
 use super::api::{self, Api, CERTIFICATE, KUBELET_TOKEN, is_ready, items};
 use super::guest::{Guest, NAME};
-use super::wait_until;
+use super::{Engine, wait_until};
 use crate::image::{Image, shared_layer};
 use crate::node::{self, Node, built_programs, checkout};
 use crate::shell::{Outcome, Shell, read, sh};
 
-pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+/// For an install outside `/opt`. SELinux lets systemd run what is there.
+pub const OTHER_PREFIX: &str = "/usr/local/programs";
 
 /// Tests that only run pods share the worker. One that changes it has it alone.
 static TURN: RwLock<()> = RwLock::new(());
@@ -115,20 +116,48 @@ impl Worker {
     pub fn load_image(&self, image: &Image, name: &str) {
         image.load_once(NAME, |archive| {
             self.import(archive);
-            self.sh(&format!("ctr -n k8s.io images tag --force {} {name}", image.name()));
+            self.engine().tag(&image.name(), name);
         });
     }
 
     pub fn import(&self, archive: &str) {
-        Guest.feed(archive, "ctr -n k8s.io images import -");
+        self.engine().import(archive);
+    }
+
+    pub fn engine(&self) -> Engine {
+        Engine::of_guest()
+    }
+
+    /// Whether [`Self::guard`] installs the NRI plugin, in place of the shim.
+    pub fn uses_nri(&self) -> bool {
+        std::env::var_os("MOUNTWARDEN_NRI").is_some()
+    }
+
+    /// Whether a pod in a host namespace is refused whole, rather than container by container.
+    pub fn refuses_sandboxes(&self) -> bool {
+        self.engine().runs_sandboxes() && !self.uses_nri()
+    }
+
+    /// Whether it has SELinux, and so no AppArmor.
+    pub fn has_selinux(&self) -> bool {
+        self.sh("cat /sys/kernel/security/lsm").contains("selinux")
+    }
+
+    /// Labels a directory as an admin must, before SELinux lets a pod use it as a hostPath.
+    pub fn label_for_pods(&self, dir: &str) {
+        if self.has_selinux() {
+            self.sh(&format!("chcon -R -t container_file_t {dir}"));
+        }
     }
 
     /// One line on what runs here.
     pub fn versions(&self) -> String {
-        self.sh(
-            "echo Linux $(uname -r), $(containerd --version | cut -d ' ' -f 1,3), $(runc --version | sed -n 1p), \
-             cgroups $(stat -fc %T /sys/fs/cgroup), modules $(cat /sys/kernel/security/lsm)",
-        )
+        let (engine, runtime) = (self.engine().unit(), self.engine().runtime());
+        self.sh(&format!(
+            "echo Linux $(uname -r), $({engine} --version | sed -n 1p | cut -d ' ' -f 1,3), \
+             $({runtime} --version | sed -n 1p), cgroups $(stat -fc %T /sys/fs/cgroup), \
+             modules $(cat /sys/kernel/security/lsm) $(getenforce 2>/dev/null)",
+        ))
     }
 
     /// Whether its default runtime handler takes pods with `hostUsers: false`.
@@ -162,7 +191,7 @@ impl Worker {
     pub fn guard(&self) {
         self.install_package();
         self.set_mode("enforce");
-        self.sh("mountwarden install");
+        self.sh(if self.uses_nri() { "mountwarden install --nri" } else { "mountwarden install" });
         IS_GUARDED.store(true, Relaxed);
     }
 
@@ -187,9 +216,9 @@ impl Worker {
     /// Also removes the chart's install, and the policy and state that an uninstall keeps.
     fn remove_mountwarden(&self) {
         self.purge_package();
-        self.sh("for cli in {/opt/mountwarden,/srv/programs}/bin/mountwarden; do [ ! -e $cli ] || $cli uninstall; done
+        self.sh(&format!("for cli in {{/opt/mountwarden,{OTHER_PREFIX}}}/bin/mountwarden; do [ ! -e $cli ] || $cli uninstall; done
              ! mountpoint -q /var/lib/mountwarden/logs || umount /var/lib/mountwarden/logs
-             rm -rf --one-file-system /etc/mountwarden /var/lib/mountwarden");
+             rm -rf --one-file-system /etc/mountwarden /var/lib/mountwarden"));
     }
 
     /// mountwarden's entries that fit journalctl's `matches`.
@@ -207,11 +236,13 @@ impl Drop for Worker {
             let seconds = self.attached.elapsed().as_secs();
             let logs = crate::try_sh(&format!(
                 "tail -n 10 /run/node/console.log
-                 timeout 50 ssh {NAME} 'for match in -tmountwarden -ucontainerd -ukubelet; do
+                 timeout 50 ssh {NAME} 'for match in -tmountwarden -ucontainerd -ucrio -ukubelet; do
                    echo \"-- journalctl $match\"; journalctl -q -S -{seconds}s $match |
                    grep -v \"cannot find filesystem info\" | tail -n 12 | cut -c -400; done
-                   echo \"-- warnings of containerd\"; journalctl -q -S -{seconds}s -ucontainerd |
-                   grep -E \"level=(warning|error)\" | tail -n 60 | cut -c -400'"
+                   echo \"-- warnings of the engine\"; journalctl -q -S -{seconds}s -ucontainerd -ucrio |
+                   grep -E \"level=(warning|error)\" | tail -n 60 | cut -c -400
+                   echo \"-- denials\"; journalctl -q -S -{seconds}s -o cat |
+                   grep -E \"avc: +denied|DENIED\" | tail -n 20 | cut -c -400'"
             ));
             eprintln!("-- the guest's console\n{}", logs.unwrap_or_else(|partial| partial));
         }

@@ -37,9 +37,9 @@ fn what_check_allows_starts_and_what_it_refuses_is_refused_by_the_same_rule() {
             }
             for spec in items(&pod.get()["spec"]["containers"]) {
                 let (end, rules) =
-                    (pod.container(text(&spec["name"])).ended(), rules_of(&spec["name"]));
-                assert_eq!(end["reason"] == "Completed", rules.is_empty(), "{spec}: {end}");
-                rules.iter().for_each(|rule| assert_contains(text(&end["message"]), &[rule]));
+                    (pod.container(text(&spec["name"])).completion(), rules_of(&spec["name"]));
+                assert_eq!(end.is_ok(), rules.is_empty(), "{spec}: {end:?}");
+                rules.iter().for_each(|rule| assert_contains(end.as_ref().unwrap_err(), &[rule]));
                 refused.extend(rules.first().map(|_| text(&spec["name"]).to_owned()));
             }
         }

@@ -1,7 +1,6 @@
 //! The same pods before and after the install.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 
 use mountwarden_integration::cluster::*;
 use mountwarden_integration::{Shell, assert_contains};
@@ -37,9 +36,7 @@ fn variants(worker: &Worker) -> Vec<(&'static str, Value)> {
         let spec = json!({"hostUsers": false, "securityContext": non_root()});
         variants.push(("user-namespace", json!({"spec": spec})));
     } else {
-        // Not `skip`, which fails in CI: nothing is missing from this guest.
-        let why = "this guest's containerd does not offer user namespaces";
-        let _ = writeln!(std::io::stderr(), "SKIPPED hostUsers: false: {why}");
+        not_on_this_guest("hostUsers: false, since its engine does not offer user namespaces");
     }
     variants
 }

@@ -85,8 +85,7 @@ fn run_once<'a>(
 #[track_caller]
 fn output_of(pod: &Pod) -> String {
     let app = pod.container("app");
-    let end = app.ended();
-    assert_eq!(end["reason"], "Completed", "{}: {end}", pod.name);
+    assert_eq!(app.completion(), Ok(()), "{}", pod.name);
     app.logs()
 }
 
@@ -94,6 +93,7 @@ fn output_of(pod: &Pod) -> String {
 fn a_device_plugins_mount_needs_no_grant_and_the_same_path_as_a_host_path_is_refused() {
     on_guarded_worker(|worker| {
         worker.sh(&format!("mkdir -p {DRIVER_DIR}; echo library >{DRIVER_DIR}/libgpu.so"));
+        worker.label_for_pods(DRIVER_DIR);
         let _plugin = Plugin::serve(worker, SOCKET, device_plugin);
         wait_until("the worker offers the device", || {
             Api.get(&format!("/api/v1/nodes/{WORKER_NAME}"))["status"]["allocatable"][RESOURCE]
@@ -178,6 +178,7 @@ fn a_granted_path_and_a_sub_path_in_a_btrfs_subvolume_pass() {
         worker.sh("mkdir -p /mnt/btrfs; mountpoint -q /mnt/btrfs && exit
              truncate -s 256M /srv/btrfs; mkfs.btrfs -qf /srv/btrfs; mount -o loop /srv/btrfs /mnt/btrfs
              btrfs -q subvolume create /mnt/btrfs/team; btrfs -q subvolume create /mnt/btrfs/claim");
+        worker.label_for_pods("/mnt/btrfs/team");
         let namespace = Namespace::new(worker, "btrfs");
         is_judged_by_its_own_path(worker, &namespace, "/mnt/btrfs/team");
         namespace.claim_local("data", "/mnt/btrfs/claim");
@@ -188,6 +189,9 @@ fn a_granted_path_and_a_sub_path_in_a_btrfs_subvolume_pass() {
 #[test]
 fn install_finds_out_that_the_engine_uses_apparmor_so_unconfined_is_refused() {
     on_guarded_worker(|worker| {
+        if worker.has_selinux() {
+            return not_on_this_guest("it has no AppArmor");
+        }
         assert_contains(&worker.sh("cat /etc/mountwarden/node.toml"), &["apparmor = true"]);
         let namespace = Namespace::new(worker, "apparmor");
         let start =

@@ -5,6 +5,7 @@
 
 mod agreement;
 mod chart;
+mod debians_selinux;
 mod differential;
 mod evidence;
 mod features {
@@ -21,7 +22,6 @@ mod kinds_of_container;
 mod nri;
 mod old_kernel;
 mod restarts;
-mod selinux;
 mod setup {
     mod chart;
     mod fleet;

@@ -1,8 +1,6 @@
-//! The NRI plugin, on a guest whose containerd has NRI on by default.
+//! The NRI plugin, on a guest whose engine has NRI on by default.
 
-use std::io::Write;
-
-use mountwarden_integration::cluster::worker::CONTAINERD_CONFIG;
+use mountwarden_integration::cluster::worker::OTHER_PREFIX;
 use mountwarden_integration::cluster::*;
 use mountwarden_integration::node::{built_programs, checkout};
 use mountwarden_integration::{Shell, assert_contains};
@@ -12,29 +10,29 @@ use crate::chart::Chart;
 use crate::shop::Shop;
 
 fn wait_for_plugin(worker: &Worker) {
-    let connected = "/srv/programs/bin/mountwarden metrics | grep -x 'mountwarden_nri_connected 1'";
-    wait_until("the plugin is connected", || worker.try_sh(connected).is_ok());
+    let connected =
+        format!("{OTHER_PREFIX}/bin/mountwarden metrics | grep -x 'mountwarden_nri_connected 1'");
+    wait_until("the plugin is connected", || worker.try_sh(&connected).is_ok());
 }
 
 #[test]
 fn the_chart_guards_through_nri_with_no_restart_until_it_is_told_to_uninstall() {
     alone_on_bare_worker(|worker| {
         if worker.sh("test -S /run/nri/nri.sock || echo off") == "off" {
-            let _ = writeln!(std::io::stderr(), "SKIPPED NRI: this guest's containerd has it off");
-            return;
+            return not_on_this_guest("its engine has NRI off");
         }
-        let engine = format!("cat {CONTAINERD_CONFIG}; systemctl show -p MainPID containerd");
-        let untouched = worker.sh(&engine);
+        let engine = worker.engine();
+        let untouched = (engine.config(), engine.pid());
         let old = Namespace::new(worker, "old");
         old.create_pod(&old.patched("idle", &json!({"spec": {"hostPID": true}})))
             .wait_until_ready();
 
         let tree = checkout();
         let chart = Chart::build(worker, &tree, &built_programs(), "new");
-        let mut values = json!({"nri": {"enabled": true}, "prefix": "/srv/programs"});
+        let mut values = json!({"nri": {"enabled": true}, "prefix": OTHER_PREFIX});
         (values["mode"], values["force"]) = (json!("enforce"), json!(true));
         chart.roll_out(values.clone());
-        assert_eq!(worker.sh(&engine), untouched);
+        assert_eq!((engine.config(), engine.pid()), untouched);
         wait_until("the older pod is in the journal", || {
             let of_pod =
                 format!("MOUNTWARDEN_NAMESPACE={} MOUNTWARDEN_RULE=host-namespaces", old.name);
@@ -44,7 +42,7 @@ fn the_chart_guards_through_nri_with_no_restart_until_it_is_told_to_uninstall() 
         // Its next container is refused, and its status says why.
         let pod = old.pod("idle");
         let app = pod.container("app");
-        worker.sh(&format!("ctr -n k8s.io tasks kill --signal KILL {}", app.running()));
+        engine.kill(&app.running(), "KILL");
         let waiting = wait_for("the refusal", || {
             Some(app.status()["state"]["waiting"].clone())
                 .filter(|it| it["reason"] == "CreateContainerError")
@@ -52,10 +50,11 @@ fn the_chart_guards_through_nri_with_no_restart_until_it_is_told_to_uninstall() 
         assert_contains(&waiting.to_string(), &["mountwarden refused", "[host-namespaces]"]);
 
         let shop = Shop::open(worker);
-        worker.sh("systemctl restart containerd");
+        worker.sh(&format!("systemctl restart {}", engine.unit()));
         wait_for_plugin(worker);
-        let doctor = worker.try_sh("/srv/programs/bin/mountwarden doctor").unwrap();
-        assert_contains(&doctor, &["through containerd, refused", "it fails open"]);
+        let doctor = worker.sh(&format!("{OTHER_PREFIX}/bin/mountwarden doctor"));
+        let name = if engine == Engine::CriO { "cri-o" } else { "containerd" };
+        assert_contains(&doctor, &[&format!("through {name}, refused"), "it fails open"]);
         drop(old);
         shop.take_order("after-the-restart");
 

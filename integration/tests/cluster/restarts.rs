@@ -6,11 +6,11 @@ use mountwarden_integration::cluster::*;
 use crate::shop::Shop;
 
 #[test]
-fn pods_go_on_through_a_restart_of_the_kubelet_containerd_and_the_agent() {
+fn pods_go_on_through_a_restart_of_the_kubelet_the_engine_and_the_agent() {
     alone_on_guarded_worker(|worker| {
         let shop = Shop::open(worker);
         let containers = shop.running_containers();
-        for unit in ["mountwarden-agent", "containerd", "kubelet"] {
+        for unit in ["mountwarden-agent", worker.engine().unit(), "kubelet"] {
             worker.sh(&format!("systemctl restart {unit}"));
             shop.take_order(&format!("after-{unit}"));
         }
@@ -55,7 +55,7 @@ fn a_pod_whose_fuse_daemon_is_stopped_can_be_deleted() {
         // Closing a file waits for the daemon, even in a process that was killed.
         app.sh("sleep inf >/data/open 2>&1 &");
         let daemon = pod.container("bindfs").running();
-        worker.sh(&format!("ctr -n k8s.io tasks kill --signal STOP {daemon}"));
+        worker.engine().kill(&daemon, "STOP");
         app.sh("ls /data >/dev/null 2>&1 &");
         wait_until("a request is waiting", || {
             worker.try_sh("grep -vx 0 /sys/fs/fuse/connections/*/waiting").is_ok()

@@ -30,7 +30,7 @@ impl Shop {
     pub fn take_order(&self, order: &str) {
         let (web, uploader) = (self.namespace.pod("nginx"), self.namespace.pod("fuse"));
         web.wait_until_ready();
-        // After a restart of containerd, the kubelet takes a moment to reach it again.
+        // After a restart of the engine, the kubelet takes a moment to reach it again.
         wait_until("exec works", || web.container("nginx").try_sh("true").is_ok());
         web.container("nginx").sh(&format!("wget -qO- 127.0.0.1:8080/{order}"));
         uploader.container("app").wait_for_fuse("/data");
@@ -47,14 +47,12 @@ impl Shop {
         );
     }
 
-    /// The ids of its containers, as containerd has them now.
-    pub fn running_containers(&self) -> String {
-        let ids = Guest.sh(&format!(
-            "ctr -n k8s.io containers list -q 'labels.\"io.kubernetes.pod.namespace\"=={}' |
-               grep -Ff - <(ctr -n k8s.io tasks list) | awk '$3 == \"RUNNING\" {{ print $1 }}' | sort",
-            self.namespace.name
-        ));
-        assert_eq!(ids.lines().count(), 7, "three sandboxes and four containers: {ids}");
+    /// The ids of its containers, as the engine has them now.
+    pub fn running_containers(&self) -> Vec<String> {
+        let engine = Engine::of_guest();
+        let ids = engine.running_in(&self.namespace.name);
+        let sandboxes = if engine.runs_sandboxes() { 3 } else { 0 };
+        assert_eq!(ids.len(), 4 + sandboxes, "{ids:?}");
         ids
     }
 
@@ -70,11 +68,8 @@ impl Shop {
             json!({"name": "app", "command": ["true"], "securityContext": {"privileged": true}});
         let patch = json!({"spec": {"restartPolicy": "Never", "containers": [app]}});
         let pod = self.namespace.create_pod(&self.namespace.patched("idle", &patch));
-        let end = pod.container("app").ended();
+        let end = pod.container("app").completion();
         pod.delete();
-        if end["reason"] != "Completed" {
-            assert_contains(&end.to_string(), &["mountwarden refused"]);
-        }
-        end["reason"] != "Completed"
+        end.inspect_err(|why| assert_contains(why, &["mountwarden refused"])).is_err()
     }
 }

@@ -76,8 +76,7 @@ pub fn crash_and_heal(worker: &Worker, afterwards: impl FnOnce(&Pod)) {
     let id = app.running();
     app.sh("echo before >/data/part/file");
 
-    let spec = format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/config.json");
-    assert!(!worker.sh(&format!("cat {spec}")).contains("mountwarden-hook"));
+    assert_eq!(worker.engine().spec(&id).contains("mountwarden-hook"), worker.uses_nri());
 
     let target = format!("{}/volumes/kubernetes.io~csi/{volume}-data/mount", pod.dir());
     worker.sh(&format!("kill -KILL $(pgrep -f '^bindfs .* {target}$')"));

@@ -13,7 +13,8 @@ fn a_sidecar_serves_the_app_and_after_its_clean_exit_writes_fail_until_it_has_mo
         app.sh("echo >/data/before");
 
         let (first, store) = (sidecar.running(), pod.empty_dir("store"));
-        worker.sh(&format!("touch {store}/hold; ctr -n k8s.io tasks kill --signal TERM {first}"));
+        worker.sh(&format!("touch {store}/hold"));
+        worker.engine().kill(&first, "TERM");
         sidecar.running_after(&first);
         assert_eq!(sidecar.status()["lastState"]["terminated"]["reason"], "Completed");
         let write = "echo 2>/dev/null >/data/lost && echo written || echo failed";

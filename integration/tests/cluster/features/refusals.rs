@@ -9,11 +9,13 @@ fn privilege_is_refused_in_the_events_and_the_journal_until_a_grant_names_it() {
         let namespace = Namespace::new(worker, "refused");
         namespace.apply("privileged");
         let pod = namespace.pod("privileged");
-        assert_eq!(pod.final_phase(), "Failed");
 
         // Each container is named for the rule that it breaks.
         for rule in ["privileged", "host-path", "propagation"] {
-            assert_eq!(pod.container(rule).ended()["reason"], "StartError");
+            assert_contains(
+                &pod.container(rule).completion().unwrap_err(),
+                &["mountwarden refused"],
+            );
             let event = pod.warning(&format!("mountwarden refused container {rule:?}"));
             assert_contains(&event, &[&namespace.name, &format!("[{rule}]")]);
             let entries = worker.journal(&format!(
@@ -21,7 +23,9 @@ fn privilege_is_refused_in_the_events_and_the_journal_until_a_grant_names_it() {
                  MOUNTWARDEN_RULE={rule}",
                 namespace.name
             ));
-            assert_eq!(entries.len(), 1, "{rule}");
+            // The kubelet tries again where the container is left waiting.
+            let is_final = pod.container(rule).status()["state"]["waiting"].is_null();
+            assert!(entries.len() == 1 || !is_final, "{rule}: {entries:?}");
             assert_eq!(text(&entries[0]["MOUNTWARDEN_POD"]), "privileged");
         }
 

@@ -23,7 +23,7 @@ spec:
       securityContext: { privileged: true }
     - <<: *app
       name: unconfined
-      securityContext: { appArmorProfile: { type: Unconfined } }
+      securityContext: { appArmorProfile: { type: Unconfined }, seLinuxOptions: { type: spc_t } }
     - { <<: *app, name: fuse }
   volumes: [{ name: etc, hostPath: { path: /etc } }]
 ---

@@ -1,7 +1,7 @@
-//! The chart, with the DaemonSet controller rolling its pod and systemd restarting containerd.
+//! The chart, with the DaemonSet controller rolling its pod and systemd restarting the engine.
 
 use mountwarden_integration::cluster::helm::wait_for_status;
-use mountwarden_integration::cluster::worker::{CONTAINERD_CONFIG, released};
+use mountwarden_integration::cluster::worker::released;
 use mountwarden_integration::cluster::*;
 use mountwarden_integration::node::{built_programs, checkout};
 use mountwarden_integration::{Shell, assert_contains};
@@ -44,7 +44,7 @@ fn the_chart_observes_and_then_enforces_what_it_suggested() {
 #[test]
 fn pods_go_on_through_an_upgrade_from_the_released_chart_and_through_removal() {
     alone_on_bare_worker(|worker| {
-        let config = worker.sh(&format!("cat {CONTAINERD_CONFIG}"));
+        let config = worker.engine().config();
         let (old_tree, new_tree) = (released("efb38ec"), checkout());
         let old = Chart::build(worker, &old_tree, &old_tree.join("dist/bin"), "released");
         let new = Chart::build(worker, &new_tree, &built_programs(), "new");
@@ -65,7 +65,7 @@ fn pods_go_on_through_an_upgrade_from_the_released_chart_and_through_removal() {
 
         let containers = shop.running_containers();
         new.roll_out(json!({"uninstall": true}));
-        assert_eq!(worker.sh(&format!("cat {CONTAINERD_CONFIG}")), config);
+        assert_eq!(worker.engine().config(), config);
         shop.take_order("after-the-removal");
         assert!(!shop.is_refused_privilege());
         assert_eq!(shop.running_containers(), containers);

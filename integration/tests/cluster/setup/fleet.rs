@@ -39,11 +39,10 @@ fn privileged() -> Value {
     json!({"containers": [{"name": "app", "securityContext": {"privileged": true}}]})
 }
 
-/// The pod is never restarted, so its first try is its only one.
+/// How the first try of a pod ends.
 fn runs_once(namespace: &Namespace, name: &str, mut spec: Value) -> Result<(), String> {
     (spec["restartPolicy"], spec["containers"][0]["command"]) = (json!("Never"), json!(["true"]));
-    let end = namespace.create_pod(&named(namespace, name, spec)).container("app").ended();
-    if end["reason"] == "Completed" { Ok(()) } else { Err(text(&end["message"]).into()) }
+    namespace.create_pod(&named(namespace, name, spec)).container("app").completion()
 }
 
 fn the_charts_pod() -> String {
@@ -82,13 +81,12 @@ fn a_policy_that_is_held_back_stays_so_through_a_power_cut(worker: &Worker, char
 
 /// Kills it, and waits until the kubelet has started another, with no word from the API server.
 fn restart_on_the_node(namespace: &Namespace, id: &str) {
-    Guest.sh(&format!("ctr -n k8s.io tasks kill --signal KILL {id}"));
-    let running = format!(
-        "ctr -n k8s.io containers list -q 'labels.\"io.kubernetes.pod.namespace\"=={},labels.\"io.kubernetes.container.name\"==app' |
-           grep -v {id} | grep -Ff - <(ctr -n k8s.io tasks list) | grep RUNNING",
-        namespace.name
-    );
-    wait_until("it runs again", || Guest.try_sh(&running).is_ok());
+    let engine = Engine::of_guest();
+    let before = engine.running_in(&namespace.name);
+    engine.kill(id, "KILL");
+    wait_until("it runs again", || {
+        engine.running_in(&namespace.name).iter().any(|id| !before.contains(id))
+    });
 }
 
 fn labels_and_claims_count_also_while_the_api_server_is_down(worker: &Worker) {

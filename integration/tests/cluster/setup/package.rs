@@ -1,14 +1,12 @@
 //! The .deb: an upgrade from the release, and removal, with pods running.
 
-use mountwarden_integration::cluster::worker::{CONTAINERD_CONFIG, released};
+use mountwarden_integration::cluster::worker::released;
 use mountwarden_integration::cluster::*;
 use mountwarden_integration::node::{BIN, built_programs};
 use mountwarden_integration::{Shell, sh};
 use serde_json::json;
 
 use crate::shop::Shop;
-
-const CONTAINERD_PID: &str = "systemctl show --property MainPID containerd";
 
 fn install_release(worker: &Worker, commit: &str) {
     worker.install_package_of(&released(commit), &released(commit).join("dist/bin"));
@@ -46,10 +44,10 @@ fn an_overlay_of_the_latest_release_shows_the_same_files_after_the_upgrade() {
 #[test]
 fn pods_go_on_through_an_upgrade_from_the_release_and_through_removal() {
     alone_on_bare_worker(|worker| {
-        let config = worker.sh(&format!("cat {CONTAINERD_CONFIG}"));
+        let config = worker.engine().config();
         install_release(worker, "efb38ec");
         let shop = Shop::open(worker);
-        let (containers, containerd) = (shop.running_containers(), worker.sh(CONTAINERD_PID));
+        let (containers, engine) = (shop.running_containers(), worker.engine().pid());
 
         worker.install_package();
         let agent = "/proc/$(systemctl show --property MainPID --value mountwarden-agent)/exe";
@@ -62,17 +60,14 @@ fn pods_go_on_through_an_upgrade_from_the_release_and_through_removal() {
         );
         shop.take_order("after-the-upgrade");
         assert!(shop.is_refused_privilege());
-        assert_eq!(
-            (shop.running_containers(), worker.sh(CONTAINERD_PID)),
-            (containers, containerd)
-        );
+        assert_eq!((shop.running_containers(), worker.engine().pid()), (containers, engine));
         shop.restart_containers();
         shop.take_order("in-new-containers");
         worker.sh("mountwarden doctor");
 
         let containers = shop.running_containers();
         worker.purge_package();
-        assert_eq!(worker.sh(&format!("cat {CONTAINERD_CONFIG}")), config);
+        assert_eq!(worker.engine().config(), config);
         shop.take_order("after-the-removal");
         assert!(!shop.is_refused_privilege());
         assert_eq!(shop.running_containers(), containers);
