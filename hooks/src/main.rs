@@ -2,7 +2,10 @@
 
 mod invocation;
 
+use std::fs;
 use std::io::Write;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -15,12 +18,13 @@ use mountwarden_node::paths::{EXIT_NOTHING_TO_UNDO, EXIT_REFUSED};
 use mountwarden_node::{Bundle, Event, Key, LockedPod, Stage, Subject, settings_file, state};
 use mountwarden_policy::spec::MAX_BYTES;
 use mountwarden_policy::{Rule, printable};
+use rustix::fs::{Mode, OFlags, open};
 
 fn main() -> ExitCode {
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
-        Ok(Invocation::CreateRuntime(options)) => {
-            create_runtime(&options).map_err(|refused| refused.to_string())
-        }
+        Ok(Invocation::CreateRuntime(options)) => create_runtime(&options)
+            .map_err(|refused| refused.to_string())
+            .inspect_err(|it| tell_crun(it)),
         Ok(Invocation::Poststop) => poststop().map_err(|error| {
             let message = printable(&format!("mountwarden could not clean up: {error:#}"));
             Subject::default().log(Event::WARNED, &message);
@@ -43,6 +47,18 @@ fn main() -> ExitCode {
 fn fail(reason: &str, status: u8) -> ExitCode {
     let _ = writeln!(std::io::stderr(), "{reason}");
     status.into()
+}
+
+/// crun sends a hook's output to `/dev/null`. What is on crun's own standard error, CRI-O shows in
+/// the pod's status.
+fn tell_crun(reason: &str) {
+    let runtimes = format!("/proc/{}/fd/2", std::os::unix::process::parent_id());
+    if fs::read_link("/proc/self/fd/2").is_ok_and(|own| own == Path::new("/dev/null"))
+        && fs::metadata(&runtimes).is_ok_and(|it| it.file_type().is_fifo())
+        && let Ok(pipe) = open(runtimes, OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty())
+    {
+        let _ = rustix::io::write(pipe, format!("{reason}\n").as_bytes());
+    }
 }
 
 fn announced(options: &Options) -> Result<Result<NeedsPoststop, Refused>> {

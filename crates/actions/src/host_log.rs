@@ -11,7 +11,7 @@ use mountwarden_policy::plan::MakeWritable;
 use mountwarden_policy::quoted;
 use rustix::fs::FileType;
 
-use crate::Start;
+use crate::{Start, host_label};
 
 /// A file's entry for one of the host's own ids is not recorded, and stays.
 pub fn undo(_: &LockedPod, record: &Record) -> Result<()> {
@@ -41,6 +41,7 @@ pub fn make_writable(start: &mut Start, step: &MakeWritable) -> Result<()> {
         start.log(Event::WARNED, format!("left as it is: {} is no directory", quoted(path)));
         return Ok(());
     }
+    host_label::allow_writing(start, &file, &path, *is_directory)?;
     if uid == 0 && start.record.user.is_none() {
         return Ok(());
     }
@@ -77,7 +78,7 @@ pub fn make_writable(start: &mut Start, step: &MakeWritable) -> Result<()> {
     Ok(())
 }
 
-fn id_of(file: &OwnedFd) -> Result<FileId> {
+pub fn id_of(file: &OwnedFd) -> Result<FileId> {
     Ok((fd::place(file)?.device, fd::cached_stat(file)?.1))
 }
 
@@ -86,28 +87,51 @@ fn entries_of(record: &Record) -> impl Iterator<Item = AclEntry> {
     record.temporary_acls.iter().cloned().map(by_path).chain(record.acl_entries.iter().cloned())
 }
 
-/// Takes the entry from its file, whatever that is called by now, and from the copies to which
-/// logrotate has passed it on. What a running container has recorded stays.
+/// Takes the entry from its file, and from the copies to which logrotate has passed it on. What a
+/// running container has recorded stays.
 fn revoke(entry: &AclEntry, owner: &Record) -> Result<()> {
+    let is_own = |id, path: &Path| entry.is_on(id, path, entry.uid);
+    let has_entry = |file: &OwnedFd| acl::has_entry(file, entry.uid).unwrap_or(true);
+    let mut found = with_copies(&entry.path, entry.is_directory, is_own, has_entry)?;
+
+    let _lock = state::lock_host()?;
+    let others = state::records().filter(|other| other.key != owner.key && other.is_running());
+    let in_use = Vec::from_iter(others.flat_map(|other| Vec::from_iter(entries_of(&other))));
+    found.retain(|Found { path, id, .. }| !in_use.iter().any(|it| it.is_on(*id, path, entry.uid)));
+    found.iter().map(|it| acl::forget(&it.file, entry.uid)).fold(Ok(()), Result::and)
+}
+
+pub struct Found {
+    path: PathBuf,
+    pub id: FileId,
+    pub file: OwnedFd,
+}
+
+/// What was at `origin`, whatever it is called by now, and the files that rotation may have made
+/// of it. Only those that are `wanted` stay open.
+pub fn with_copies(
+    origin: &Path,
+    is_directory: bool,
+    is_own: impl Fn(FileId, &Path) -> bool,
+    wanted: impl Fn(&OwnedFd) -> bool,
+) -> Result<Vec<Found>> {
     let mut found = Vec::new();
     let mut consider = |path: PathBuf, file: OwnedFd| {
         let (id, kind) = (id_of(&file)?, fd::cached_stat(&file)?.0);
-        let is_own = entry.is_on(id, &path, entry.uid);
-        let is_copy = !entry.is_directory
-            && kind == FileType::RegularFile
-            && stem(&path).starts_with(stem(&entry.path));
-        if (is_own || is_copy) && acl::has_entry(&file, entry.uid)? {
-            found.push((path, id, file));
+        let is_own = is_own(id, &path);
+        let is_copy =
+            !is_directory && kind == FileType::RegularFile && stem(&path).starts_with(stem(origin));
+        if (is_own || is_copy) && wanted(&file) {
+            found.push(Found { path, id, file });
         }
         anyhow::Ok(is_own)
     };
-    let at_its_name = if_present(fd::open_exact(&entry.path, fd::ENTRY));
-    let is_in_place = match at_its_name {
-        Ok(Some(file)) => consider(entry.path.clone(), file)?,
+    let is_in_place = match if_present(fd::open_exact(origin, fd::ENTRY)) {
+        Ok(Some(file)) => consider(origin.into(), file)?,
         _ => false,
     };
-    if !(entry.is_directory && is_in_place)
-        && let Some(parent) = entry.path.parent()
+    if !(is_directory && is_in_place)
+        && let Some(parent) = origin.parent()
         && let Some(dir) = if_present(fd::open_exact(parent, fd::HANDLE))?
     {
         for (name, file) in entries_in(&dir) {
@@ -118,12 +142,7 @@ fn revoke(entry: &AclEntry, owner: &Record) -> Result<()> {
             consider(parent.join(name), file)?;
         }
     }
-
-    let _lock = state::lock_host()?;
-    let others = state::records().filter(|other| other.key != owner.key && other.is_running());
-    let in_use = Vec::from_iter(others.flat_map(|other| Vec::from_iter(entries_of(&other))));
-    found.retain(|(path, id, _)| !in_use.iter().any(|it| it.is_on(*id, path, entry.uid)));
-    found.iter().map(|(_, _, file)| acl::forget(file, entry.uid)).fold(Ok(()), Result::and)
+    Ok(found)
 }
 
 /// A name without the extension, before or after which rotation puts its number or date.

@@ -6,6 +6,7 @@ mod check_volumes;
 pub mod collect;
 pub mod fuse;
 pub mod heal;
+mod host_label;
 mod host_log;
 mod leaks;
 pub mod plan;

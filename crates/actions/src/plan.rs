@@ -7,13 +7,16 @@ use mountwarden_policy::plan::Step;
 use mountwarden_policy::{Mode, Verdict, quoted};
 
 use crate::admission::Judged;
-use crate::{NeedsHook, Start, check_volumes, collect, fuse, host_log, leaks, union, verify};
+use crate::{
+    NeedsHook, Start, check_volumes, collect, fuse, host_label, host_log, leaks, union, verify,
+};
 
 type Undo = fn(&LockedPod, &Record) -> Result<()>;
 
 /// Each is called once the container has ended or been refused, whether or not its step ran or
 /// finished. Mounts inside the container have gone with it.
-const UNDOS: &[Undo] = &[leaks::undo, host_log::undo, union::undo, collect::undo, fuse::undo];
+const UNDOS: &[Undo] =
+    &[leaks::undo, host_log::undo, host_label::undo, union::undo, collect::undo, fuse::undo];
 
 /// A step saves the record before it makes anything that its undo would have to take away. In the
 /// shim, one that needs the container itself fails with [`NeedsHook`].

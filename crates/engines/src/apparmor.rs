@@ -4,13 +4,6 @@ use std::path::Path;
 
 const SECURITY_DIR: &str = "/sys/kernel/security/apparmor";
 
-/// Whether an engine gives a profile to each container that does not ask for none. If not, why.
-pub enum Profiles {
-    Always,
-    NotAlways(String),
-    Unknown(String),
-}
-
 pub fn is_enabled() -> bool {
     let state = std::fs::read("/sys/module/apparmor/parameters/enabled");
     state.is_ok_and(|state| state.starts_with(b"Y")) && Path::new(SECURITY_DIR).exists()

@@ -10,8 +10,8 @@ use mountwarden_node::runtime::STANDARD_DIRS;
 use mountwarden_policy::{Engine, Rule};
 use toml_edit::{Array, Table};
 
-use crate::apparmor::{self, Profiles};
 use crate::conmon::{self, hooks_dir};
+use crate::{Confinement, apparmor};
 use crate::{
     Daemon, Definition, Guard, Handler, HiddenRule, NriConfig, PROBE_NAME, PROBE_NAMESPACE,
     Request, Shims, Sysroot, TomlFile, View, Wiring, cri_health, daemon, drop_in_change,
@@ -44,6 +44,7 @@ pub const ENGINE: Definition = Definition {
         vec![HiddenRule { rule: Rule::Sysctls, why: "CRI-O sets them itself", fix }]
     },
     apparmor: profiles,
+    selinux: labels,
     base_spec_config: |_, _| None,
     health: |wiring| cri_health(Engine::CriO, wiring),
     // Its sandboxes mostly have no container.
@@ -175,9 +176,9 @@ fn built_in_handler(name: &str, files: &[TomlFile], release: Option<[u32; 2]>) -
     Ok(table)
 }
 
-fn profiles(root: &Sysroot, wiring: &Wiring) -> Profiles {
+fn profiles(root: &Sysroot, wiring: &Wiring) -> Confinement {
     let Some(daemon) = wiring.daemon() else {
-        return Profiles::Unknown("CRI-O does not answer".into());
+        return Confinement::Unknown("CRI-O does not answer".into());
     };
     let files = wiring.files(root);
     let profile = (daemon.value(&["apparmor-profile"]))
@@ -186,15 +187,33 @@ fn profiles(root: &Sysroot, wiring: &Wiring) -> Profiles {
         .filter(|name| !name.is_empty())
         .unwrap_or("crio-default".into());
     if profile == "unconfined" {
-        return Profiles::NotAlways("CRI-O has apparmor_profile = \"unconfined\"".into());
+        return Confinement::NotAlways("CRI-O has apparmor_profile = \"unconfined\"".into());
     }
     // AppArmor can be left out of its build.
     let version = subprocess::output(Command::new(daemon.path("exe")).arg("version"));
     let version = version.unwrap_or_default();
     match version.lines().find_map(|line| line.strip_prefix("AppArmorEnabled:")).map(str::trim) {
-        Some("false") => Profiles::NotAlways("crio version says AppArmorEnabled: false".into()),
-        Some("true") if apparmor::is_loaded(&profile) => Profiles::Always,
-        Some("true") => Profiles::Unknown(format!("CRI-O's profile {profile} is not loaded")),
-        _ => Profiles::Unknown("crio version does not say whether it has AppArmor".into()),
+        Some("false") => Confinement::NotAlways("crio version says AppArmorEnabled: false".into()),
+        Some("true") if apparmor::is_loaded(&profile) => Confinement::Always,
+        Some("true") => Confinement::Unknown(format!("CRI-O's profile {profile} is not loaded")),
+        _ => Confinement::Unknown("crio version does not say whether it has AppArmor".into()),
+    }
+}
+
+fn labels(root: &Sysroot, wiring: &Wiring) -> Confinement {
+    let Some(daemon) = wiring.daemon() else {
+        return Confinement::Unknown("CRI-O does not answer".into());
+    };
+    // A bare `--selinux` takes no value.
+    let flag = daemon.words("cmdline").iter().rev().find_map(|word| {
+        let value = word.trim_start_matches('-').strip_prefix("selinux")?;
+        value.strip_prefix('=').or(value.is_empty().then_some("true")).map(str::to_owned)
+    });
+    let given = flag.or_else(|| daemon.variable("CONTAINER_SELINUX"));
+    let is_on = (given.map(|it| it.starts_with(['t', 'T', '1'])))
+        .or_else(|| setting(&wiring.files(root), &["crio", "runtime", "selinux"]).ok()?);
+    match is_on {
+        Some(false) => Confinement::NotAlways("CRI-O has selinux = false".into()),
+        _ => Confinement::Always,
     }
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use mountwarden_policy::{Identity, Rule};
 
-use crate::apparmor::Profiles;
 use crate::{Handler, Request, Shims, Sysroot, View, Wiring};
 
 pub struct Definition {
@@ -43,7 +42,9 @@ pub struct Definition {
     pub hidden_rules: fn(by_hook: bool) -> Vec<HiddenRule>,
 
     /// Asked only where the kernel has AppArmor enabled.
-    pub apparmor: fn(&Sysroot, &Wiring) -> Profiles,
+    pub apparmor: fn(&Sysroot, &Wiring) -> Confinement,
+    /// Asked only where it has SELinux enabled.
+    pub selinux: fn(&Sysroot, &Wiring) -> Confinement,
     /// The config that a decision must read, to learn of the mounts that every container gets.
     pub base_spec_config: fn(&Sysroot, &Wiring) -> Option<PathBuf>,
 
@@ -77,6 +78,14 @@ pub struct NriConfig {
     pub since: [u32; 2],
     pub by_default_since: [u32; 2],
     pub required_plugins_since: [u32; 2],
+}
+
+/// Whether an engine gives a profile, or a label, to each container that does not ask for none. If
+/// not, why.
+pub enum Confinement {
+    Always,
+    NotAlways(String),
+    Unknown(String),
 }
 
 /// A rule that the guard cannot enforce under this engine.

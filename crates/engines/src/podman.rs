@@ -10,7 +10,7 @@ use mountwarden_policy::Engine;
 use serde_json::Value;
 use toml_edit::Array;
 
-use crate::apparmor::Profiles;
+use crate::Confinement;
 use crate::conmon::{self, hooks_dir};
 use crate::{
     Definition, Guard, Handler, Request, Shims, Sysroot, TomlFile, View, Wiring, drop_in_change,
@@ -39,7 +39,11 @@ pub const ENGINE: Definition = Definition {
     hidden_rules: |_| Vec::new(),
     // Whatever containers.conf says, and both pass through the shim.
     apparmor: |_, _| {
-        Profiles::NotAlways("podman gives no profile to builds or to rootless containers".into())
+        Confinement::NotAlways("podman gives no profile to builds or to rootless containers".into())
+    },
+    selinux: |root, wiring| match setting(&wiring.files(root), &["containers", "label"]) {
+        Ok(Some(false)) => Confinement::NotAlways("containers.conf has label = false".into()),
+        _ => Confinement::Always,
     },
     base_spec_config: |_, _| None,
     health: |_| subprocess::output(Command::new("podman").arg("--version")),

@@ -11,6 +11,7 @@ use mountwarden_scan::containers;
 use mountwarden_scan::running::{self, Live};
 
 use crate::advice;
+use crate::detect::MODULES;
 use crate::installed::Installed;
 
 keywords! {
@@ -121,14 +122,20 @@ pub fn of_config(root: &Sysroot, engine: Engine, wiring: &Wiring, settings: &Set
         Gap::new(Kind::Rule, rule, format!("the rule {rule}: {why}"), fix)
     };
     gaps.extend(hidden.iter().map(|hidden| gap(hidden.rule, hidden.why, hidden.fix)));
-    if engines::apparmor::is_enabled() && !settings.apparmor {
+    for module in MODULES.iter().filter(|it| (it.is_enabled)() && !it.is_set(settings)) {
+        let key = module.key;
         let fix = advice::either(
-            "the log of the container install says why. The chart's value node.apparmor=true \
-             overrides it",
-            "mountwarden install --upgrade sets apparmor = true in node.toml, or says why not. \
-             It leaves a value of yours as it is",
+            format!(
+                "the log of the container install says why. The chart's value node.{key}=true \
+                 overrides it"
+            ),
+            format!(
+                "mountwarden install --upgrade sets {key} = true in node.toml, or says why not. \
+                 It leaves a value of yours as it is"
+            ),
         );
-        gaps.push(gap(Rule::SecurityModule, "a missing AppArmor profile passes", &fix));
+        let why = format!("a missing {} {} passes", module.name, module.mark);
+        gaps.push(gap(Rule::SecurityModule, &why, &fix));
     }
     gaps
 }

@@ -9,6 +9,8 @@ use mountwarden_engines::{DEFAULT_PREFIX, Sysroot};
 use mountwarden_node::paths::CLI;
 use rustix::fs::{StatVfsMountFlags as Flags, statfs, statvfs};
 
+use crate::selinux;
+
 /// Each is offered only where its parent exists. The second is for Container-Optimized OS.
 const PREFIXES: [&str; 5] = [
     DEFAULT_PREFIX,
@@ -50,6 +52,8 @@ fn fault(root: &Sysroot, prefix: &Path) -> Option<String> {
         return None;
     } else if has_flag(root, &bin, Flags::NOEXEC) {
         return Some("is on a file system that is mounted noexec".into());
+    } else if let Some(fault) = selinux::fault_for_systemd(&real) {
+        return Some(fault);
     }
     // Refusing to upgrade what is there would close nothing.
     if root.exists(bin.join(CLI)) {

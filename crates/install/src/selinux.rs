@@ -1,19 +1,12 @@
-//! Whether SELinux lets an engine run mountwarden. If it does not, no container would start. The
-//! kernel is asked, so that this holds for any policy.
+//! Whether SELinux lets the engine and systemd run mountwarden. If it does not, no container would
+//! start, or no agent.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_engines::{Daemon, Sysroot};
+use mountwarden_linux::selinux::{denied, is_enforcing, label_of, may_run};
 use mountwarden_node::paths::{CONFIG_DIR, HOOK, LIB_DIR};
-
-const SELINUXFS: &str = "/sys/fs/selinux";
-
-fn is_enforcing() -> bool {
-    fs::read_to_string(format!("{SELINUXFS}/enforce")).is_ok_and(|mode| mode.trim() == "1")
-}
 
 /// Fails if SELinux denies the engine our files, which must be in place and labelled.
 pub fn check(root: &Sysroot, engine: Option<Daemon>) -> Result<()> {
@@ -45,31 +38,13 @@ pub fn check(root: &Sysroot, engine: Option<Daemon>) -> Result<()> {
     Ok(())
 }
 
-fn label_of(path: &Path) -> Result<String> {
-    let mut label = [0; 4096];
-    let length = rustix::fs::getxattr(path, "security.selinux", &mut label[..])?;
-    Ok(String::from_utf8_lossy(&label[..length]).trim_end_matches('\0').into())
-}
-
-fn denied<'a>(domain: &str, label: &str, class: &str, wanted: &[&'a str]) -> Result<Vec<&'a str>> {
-    const PERMISSIVE_DOMAIN: u32 = 1;
-    let number = |entry: &str| -> Result<u32> {
-        Ok(fs::read_to_string(format!("{SELINUXFS}/class/{class}/{entry}"))?.trim().parse()?)
-    };
-    // The answer is read from the same open file: allowed, three more masks, a number and flags.
-    let mut query = File::options().read(true).write(true).open(format!("{SELINUXFS}/access"))?;
-    query.write_all(format!("{domain} {label} {}", number("index")?).as_bytes())?;
-    let mut answer = String::new();
-    query.read_to_string(&mut answer)?;
-    let field = |index| {
-        let word = answer.split_whitespace().nth(index).context("its answer is too short")?;
-        anyhow::Ok(u32::from_str_radix(word, 16)?)
-    };
-    let allowed = if field(5)? & PERMISSIVE_DOMAIN == 0 { field(0)? } else { u32::MAX };
-    let mut denied = Vec::new();
-    for permission in wanted {
-        let bit = 1 << (number(&format!("perms/{permission}"))? - 1);
-        denied.extend((allowed & bit == 0).then_some(permission));
+/// Why systemd could not run this program, or a new one in this directory, which gets its label.
+pub fn fault_for_systemd(path: &Path) -> Option<String> {
+    let read = |entry| std::fs::read_to_string(format!("/proc/1/{entry}")).ok();
+    if !is_enforcing() || read("comm")? != "systemd\n" {
+        return None;
     }
-    Ok(denied)
+    let (domain, label) = (read("attr/current")?, label_of(path).ok()?);
+    (!may_run(domain.trim_end_matches(['\0', '\n']), &label).ok()?)
+        .then(|| format!("has the SELinux label {label}, which systemd may not run"))
 }

@@ -9,6 +9,7 @@ pub mod links;
 mod mount_table;
 pub mod mounts;
 mod process;
+pub mod selinux;
 pub mod statmount;
 #[allow(unsafe_code)]
 pub mod sys;

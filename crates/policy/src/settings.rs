@@ -22,6 +22,8 @@ pub struct Settings {
     pub containerd_configs: Vec<PathBuf>,
     /// Whether the engine gives every ordinary container an AppArmor profile.
     pub apparmor: bool,
+    /// Whether it gives every ordinary container an SELinux label.
+    pub selinux: bool,
     pub seed_max_size: u64,
     pub collect_max_size: u64,
     pub collect_retention: Duration,
@@ -50,6 +52,7 @@ impl Default for Settings {
             cdi_dirs: ["/etc/cdi", "/var/run/cdi"].map(PathBuf::from).into(),
             containerd_configs: containerd_configs.map(PathBuf::from).into(),
             apparmor: false,
+            selinux: false,
             seed_max_size: 256 << 20,
             collect_max_size: 256 << 20,
             collect_retention: Duration::from_secs(24 * 60 * 60),
@@ -61,7 +64,8 @@ impl Default for Settings {
 #[rustfmt::skip]
 pub const KEYS: &[&str] = &[
     "version", "runtime", "handlers", "engine", "kubelet_root", "cdi_dirs", "containerd_config",
-    "apparmor", "seed_max_size", "collect_max_size", "collect_retention", "fuse_max_mounts",
+    "apparmor", "selinux", "seed_max_size", "collect_max_size", "collect_retention",
+    "fuse_max_mounts",
 ];
 
 impl Settings {
@@ -78,6 +82,7 @@ impl Settings {
             cdi_dirs: table.or("cdi_dirs", paths, usual.cdi_dirs)?,
             containerd_configs: table.or("containerd_config", paths, usual.containerd_configs)?,
             apparmor: table.flag("apparmor")?,
+            selinux: table.flag("selinux")?,
             seed_max_size: table.or("seed_max_size", byte_size, usual.seed_max_size)?,
             collect_max_size: table.or("collect_max_size", byte_size, usual.collect_max_size)?,
             collect_retention: table.or("collect_retention", duration, usual.collect_retention)?,

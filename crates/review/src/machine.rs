@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mountwarden_policy::{
-    Allowance, Compiled, Identity, NodeFacts, Policy, Problem, Settings, Violation,
+    Allowance, Compiled, Engine, Identity, NodeFacts, Policy, Problem, Settings, Violation,
 };
 
 /// Who needs what.
@@ -29,6 +29,9 @@ pub trait Machine {
 
     /// Where mountwarden is installed.
     fn prefix(&self) -> PathBuf;
+
+    /// Those that call mountwarden.
+    fn engines(&self) -> Vec<Engine>;
 
     /// What Kubernetes may call it.
     fn names(&self) -> Vec<String>;

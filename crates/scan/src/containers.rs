@@ -27,6 +27,7 @@ pub struct Scanned {
     pub identity: Identity,
     pub decision: Decision,
     pub has_apparmor_profile: bool,
+    pub has_selinux_label: bool,
 }
 
 #[derive(Default)]
@@ -90,7 +91,9 @@ impl Scanned {
         decision: Decision,
     ) -> Self {
         let has_apparmor_profile = bundle.spec.process.has_apparmor_profile();
-        Self { id, engine, state, identity: bundle.identity, decision, has_apparmor_profile }
+        let (has_selinux_label, identity) =
+            (!bundle.spec.process.selinux_label.is_empty(), bundle.identity);
+        Self { id, engine, state, identity, decision, has_apparmor_profile, has_selinux_label }
     }
 
     pub fn is_denied(&self) -> bool {

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mountwarden_engines::{Daemon, Sysroot};
+use mountwarden_engines::{Daemon, Ledger, Sysroot};
 use mountwarden_linux::files::Trust;
 use mountwarden_node::paths::{CONFIG_DIR, NODE_SETTINGS};
 use mountwarden_node::policy_files::{self, Invalid};
 use mountwarden_node::{Facts, Stage, Store, settings_file};
-use mountwarden_policy::{Compiled, NodeFacts, Policy, Problem, Settings, language};
+use mountwarden_policy::{Compiled, Engine, NodeFacts, Policy, Problem, Settings, language};
 use mountwarden_review::machine::{Machine, Need, Seen};
 
 use crate::containers::Scan;
@@ -42,6 +42,11 @@ impl Machine for ThisNode {
 
     fn prefix(&self) -> PathBuf {
         Sysroot::live().map(|root| root.home).unwrap_or_default().prefix
+    }
+
+    fn engines(&self) -> Vec<Engine> {
+        let ledger = Sysroot::live().and_then(|root| Ledger::read(&root));
+        Vec::from_iter(ledger.unwrap_or_default().registered())
     }
 
     fn names(&self) -> Vec<String> {

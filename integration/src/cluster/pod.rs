@@ -144,6 +144,12 @@ impl Container<'_> {
         if state["reason"] == "Completed" { Ok(()) } else { Err(state.to_string()) }
     }
 
+    /// Waits until its start has failed, and returns why.
+    #[track_caller]
+    pub fn refusal(&self) -> String {
+        self.completion().unwrap_err()
+    }
+
     #[track_caller]
     pub fn logs(&self) -> String {
         let log = format!("pods/{}/log?container={}", self.pod.name, self.name);

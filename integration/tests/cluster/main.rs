@@ -22,6 +22,7 @@ mod kinds_of_container;
 mod nri;
 mod old_kernel;
 mod restarts;
+mod selinux;
 mod setup {
     mod chart;
     mod fleet;

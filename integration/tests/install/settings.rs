@@ -146,6 +146,31 @@ fn apparmor_is_set_only_while_every_engine_surely_gives_profiles() {
 }
 
 #[test]
+fn selinux_is_set_only_where_the_engine_gives_labels_and_for_podman_never_by_an_upgrade() {
+    on_node(|node| {
+        let _engine = containerd_with(node, "");
+        let upgrade = || mountwarden("install --upgrade 2>&1");
+        // The node shows a permissive SELinux, which the engines do not take for one.
+        sh("mount --mkdir -t tmpfs none /run/fs; mkdir /run/fs/{cgroup,selinux}
+            mount --rbind /sys/fs/cgroup /run/fs/cgroup; mount --rbind /run/fs /sys/fs
+            echo 0 >/sys/fs/selinux/enforce");
+        assert_contains(&install("2>&1"), &["because containerd lacks enable_selinux"]);
+        mountwarden("uninstall");
+
+        mountwarden("install --engine podman");
+        assert_eq!(line_of("selinux"), "selinux = true");
+        upgrade();
+        assert!(fits("selinux"));
+        write("/etc/containers/containers.conf", "[containers]\nlabel = false\n");
+        assert!(!fits("selinux"));
+        assert_contains(&upgrade(), &["because containers.conf has label = false"]);
+        write("/etc/containers/containers.conf", "");
+        assert_contains(&upgrade(), &["because podman may have stopped containers"]);
+        assert_eq!(line_of("selinux"), "");
+    });
+}
+
+#[test]
 fn a_config_in_an_unusual_place_is_recorded_once_it_names_a_base_spec() {
     on_node(|_| {
         let handler =

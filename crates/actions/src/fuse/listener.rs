@@ -34,7 +34,7 @@ pub struct Listener {
 /// connect to its own. The label for new sockets is the thread's, and ends with it.
 fn socket_for(record: &Record) -> Result<OwnedFd> {
     let label = record.fuse.as_ref().map_or("", |fuse| &fuse.process_label);
-    if label.is_empty() || !std::path::Path::new("/sys/fs/selinux/enforce").exists() {
+    if label.is_empty() || !mountwarden_linux::selinux::is_enabled() {
         return Ok(protocol::socket(SocketFlags::NONBLOCK)?);
     }
     let labelled = mounts::on_own_thread(|| {

@@ -49,6 +49,29 @@ fn lint_warns_of_what_is_wider_or_narrower_than_it_looks() {
 }
 
 #[test]
+fn lint_says_where_a_host_namespace_also_lifts_selinux() {
+    let desk = Desk::new();
+    for (settings, allows, is_lifted) in [
+        ("selinux = true\nengine = 'cri-o'", "host_namespaces = 'network'", true),
+        ("selinux = true\nengine = 'podman'", "host_namespaces = 'ipc'", true),
+        ("selinux = true\nengine = 'podman'", "host_namespaces = 'network'", false),
+        ("selinux = true\nengine = 'containerd'", "host_namespaces = 'pid'", false),
+        ("engine = 'cri-o'", "host_namespaces = 'network'", false),
+        ("selinux = true\nengine = 'cri-o'", "host_namespaces = 'pid'\nprivileged = true", false),
+        (
+            "selinux = true\nengine = 'cri-o'",
+            "host_namespaces = 'pid'\nwaive = 'security-module'",
+            false,
+        ),
+    ] {
+        desk.write("etc/node.toml", settings);
+        desk.write("etc/policy.toml", grant(allows));
+        let found = desk.run("policy lint --strict etc", is_lifted.into()).stdout;
+        assert_eq!(found.contains("also lifts SELinux"), is_lifted, "{settings} {allows}: {found}");
+    }
+}
+
+#[test]
 fn lint_reports_the_errors_of_every_file_as_json() {
     let desk = Desk::new();
     desk.write("etc/policy.toml", "defaults.mode = 'audit'");

@@ -1,8 +1,8 @@
 //! containerd: each runc-compatible handler gets the shim as its `BinaryName`, or the hook in its
 //! `base_runtime_spec`.
 
-mod apparmor;
 mod config;
+mod confinement;
 mod distribution;
 mod imports;
 mod k0s;
@@ -52,7 +52,8 @@ pub const ENGINE: Definition = Definition {
         let (rule, why) = (Rule::Sysctls, "the hook sees no sandbox");
         Vec::from_iter(by_hook.then_some(HiddenRule { rule, why, fix: USE_THE_SHIM }))
     },
-    apparmor: apparmor::profiles,
+    apparmor: confinement::profiles,
+    selinux: confinement::labels,
     base_spec_config,
     health: |wiring| cri_health(Engine::Containerd, wiring),
     probe,

@@ -1,8 +1,8 @@
 //! The settings of `node.toml` that can be found out from the node. `install` writes those that the
 //! admin has not set, and `doctor` and the metrics say when one does not fit.
 
-mod apparmor;
 mod kubelet;
+mod security_module;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,15 +11,15 @@ use anyhow::Result;
 use mountwarden_engines::{self as engines, Sysroot, View, Wiring};
 use mountwarden_node::paths::NODE_SETTINGS;
 use mountwarden_policy::{Engine, Policy, Settings, quoted};
+pub(crate) use security_module::MODULES;
 use toml_edit::{Array, Value};
 
 use crate::advice;
 use crate::installed::Installed;
 
-const APPARMOR: &str = "apparmor";
 const CONTAINERD_CONFIG: &str = "containerd_config";
 const KUBELET_ROOT: &str = "kubelet_root";
-pub const KEYS: [&str; 3] = [APPARMOR, CONTAINERD_CONFIG, KUBELET_ROOT];
+pub const KEYS: [&str; 4] = [MODULES[0].key, CONTAINERD_CONFIG, KUBELET_ROOT, MODULES[1].key];
 
 pub struct Node<'a> {
     pub root: &'a Sysroot,
@@ -31,8 +31,8 @@ pub struct Node<'a> {
 pub struct Updates {
     /// `None` takes back a value of ours.
     pub values: Vec<(&'static str, Option<Value>)>,
-    /// For the admin: why `apparmor` is not set.
-    pub note: Option<String>,
+    /// For the admin: why `apparmor` or `selinux` is not set.
+    pub notes: Vec<String>,
 }
 
 /// A setting that gets ordinary pods refused.
@@ -79,15 +79,16 @@ impl<'a> Node<'a> {
             updates.values.push((KUBELET_ROOT, value(&list, &usual.kubelet_roots)));
             settings.kubelet_roots = list;
         }
-        if is_ours(APPARMOR) && self.root.is_live {
-            let obstacle = match settings.apparmor {
-                true => apparmor::reason_to_unset(self, added),
-                false => apparmor::reason_not_to_set(self, &settings, policy)?,
+        for module in MODULES.iter().filter(|it| is_ours(it.key) && self.root.is_live) {
+            let (key, is_set) = (module.key, module.is_set(&settings));
+            let obstacle = match is_set {
+                true => module.reason_to_unset(self, added),
+                false => module.reason_not_to_set(self, &settings, added, policy)?,
             };
-            updates.values.push((APPARMOR, obstacle.is_none().then(|| true.into())));
-            updates.note = obstacle
-                .filter(|_| settings.apparmor || engines::apparmor::is_enabled())
-                .map(|why| format!("node.toml does not get apparmor = true, because {why}."));
+            updates.values.push((key, obstacle.is_none().then(|| true.into())));
+            let why = obstacle.filter(|_| is_set || (module.is_enabled)());
+            let note = |why| format!("node.toml does not get {key} = true, because {why}.");
+            updates.notes.extend(why.map(note));
         }
         Ok(updates)
     }
@@ -108,13 +109,14 @@ impl<'a> Node<'a> {
         let mut all = lacking(KUBELET_ROOT, "the kubelet's root", &settings.kubelet_roots, roots);
         let listed = &settings.containerd_configs;
         all.extend(lacking(CONTAINERD_CONFIG, "containerd's config", listed, configs));
-        if settings.apparmor && self.root.is_live {
-            all.extend(apparmor::reason_to_unset(self, None).map(|why| Mismatch {
-                key: APPARMOR,
+        for module in MODULES.iter().filter(|it| it.is_set(settings) && self.root.is_live) {
+            let key = module.key;
+            all.extend(module.reason_to_unset(self, None).map(|why| Mismatch {
+                key,
                 what: format!(
-                    "apparmor = true makes ordinary containers violate the policy, because {why}"
+                    "{key} = true makes ordinary containers violate the policy, because {why}"
                 ),
-                fix: fix(format!("remove {}", advice::setting(APPARMOR))),
+                fix: fix(format!("remove {}", advice::setting(key))),
             }));
         }
         all

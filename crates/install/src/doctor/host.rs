@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
-use mountwarden_engines::Sysroot;
+use mountwarden_engines::{Ledger, Sysroot};
 use mountwarden_node::agent_link::{self, Notice};
 use mountwarden_node::paths::{LAST_VALID_POLICY, LAST_VALID_SETTINGS, LEDGER, PODS_DIR};
 use mountwarden_node::settings_file::Loaded;
@@ -41,7 +41,7 @@ pub fn prefix(root: &Sysroot, prefix: &Path) -> Finding {
     }
 }
 
-pub fn policy(node: &Loaded) -> Vec<Finding> {
+pub fn policy(root: &Sysroot, node: &Loaded) -> Vec<Finding> {
     let check = Check("policy");
     let mut findings =
         Vec::from_iter(node.stale.iter().map(|why| check.fail(why, "correct that line")));
@@ -71,7 +71,15 @@ pub fn policy(node: &Loaded) -> Vec<Finding> {
             fix,
         ),
     });
+    let ledger = Ledger::read(root).ok().filter(|_| node.settings.selinux).unwrap_or_default();
     for grant in policy.grants.iter().map(|grant| &grant.value) {
+        let engines = ledger.registered().into_iter().filter(|_| !grant.has_expired(now()));
+        findings.extend(engines.filter_map(|it| grant.allows.label_loss(it)).map(|loss| {
+            check.warn(
+                format!("grant {} {loss}", quoted(&grant.name)),
+                "keep it to workloads that you trust so far, and add waive = [\"security-module\"]",
+            )
+        }));
         let soon = grant.expires.filter(|at| (0..EXPIRY_WARNING_SECONDS).contains(&(at - now())));
         findings.extend(soon.map(|at| {
             let message = format!("grant {} expires at {}", quoted(&grant.name), timestamp(at));

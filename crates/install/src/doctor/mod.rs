@@ -73,7 +73,7 @@ impl Args {
             // Before the checks that would mend a file in passing.
             findings.extend(host::state(&node));
             findings.extend(registration::all(&root, &node.settings));
-            findings.extend(host::policy(&node));
+            findings.extend(host::policy(&root, &node));
             findings.extend([host::agent(), host::journal()]);
         }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use mountwarden_engines::nri::{self, WithoutPlugin};
 use mountwarden_engines::{self as engines, Ledger, Registration, Sysroot, subprocess};
-use mountwarden_node::paths::HOOK;
+use mountwarden_node::paths::{AGENT, HOOK};
 use mountwarden_policy::{Engine, Settings, listed};
 
 use super::{Check, Finding, Status, proof};
@@ -55,7 +55,13 @@ fn damage(root: &Sysroot, ledger: &Ledger, settings: &Settings) -> Vec<Finding> 
     });
     let runtimes = integrity::runtimes(root, ledger, settings).into_iter();
     let missing = runtimes.filter(|runtime| !runtime.is_there);
-    programs.chain(missing.map(|it| REGISTRATION.fail(it.fault(), it.fix(root)))).collect()
+    let agent = root.home.program(AGENT);
+    let mislabelled = selinux::fault_for_systemd(&agent).map(|fault| {
+        let fix = "restorecon -R that directory, or install again with another prefix";
+        REGISTRATION.fail(format!("{} {fault}", agent.display()), fix)
+    });
+    let missing = missing.map(|it| REGISTRATION.fail(it.fault(), it.fix(root)));
+    programs.chain(mislabelled).chain(missing).collect()
 }
 
 fn one(installed: &Installed) -> Vec<Finding> {

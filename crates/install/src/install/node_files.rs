@@ -117,5 +117,5 @@ pub fn update(node: &Node, view: &View, runtimes: &Runtimes, updates: Updates) -
     let warning =
         |it: Mismatch| format!("warning: {}; correct {}", it.what, advice::setting(it.key));
     let warnings = node.mismatches(&settings).into_iter().map(warning);
-    Ok(Updated { change, remarks: updates.note.into_iter().chain(warnings).collect(), settings })
+    Ok(Updated { change, remarks: updates.notes.into_iter().chain(warnings).collect(), settings })
 }

@@ -50,6 +50,21 @@ pub struct Record {
     pub temporary_acls: Vec<(PathBuf, u32)>,
     #[serde(default)]
     pub acl_entries: Vec<AclEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub relabelled: Vec<Relabelled>,
+}
+
+/// A host file or directory whose SELinux label `make_writable` has changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Relabelled {
+    /// Where it was when the container started.
+    pub path: PathBuf,
+    pub file: FileId,
+    pub is_directory: bool,
+    pub before: String,
+    pub given: String,
+    /// When it was changed, in seconds since the epoch.
+    pub since: i64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -34,6 +34,7 @@ pub const ENGINE: Definition = Definition {
     bundle_link: Some("work"),
     dir_of_root: |_| None,
     is_run_by_its_user: false,
+    drops_label_in: &[],
     own_bind,
 };
 

@@ -1,6 +1,7 @@
 //! CRI-O.
 
 use super::{Asked, Definition, Engine, Fields, Own, storage};
+use crate::HostNamespace::{Ipc, Network, Pid};
 use crate::components;
 use crate::spec::{Mount, Spec};
 
@@ -21,6 +22,7 @@ pub const ENGINE: Definition = Definition {
     bundle_link: None,
     dir_of_root: storage::dir_of_root,
     is_run_by_its_user: false,
+    drops_label_in: &[Network, Pid, Ipc],
     own_bind,
 };
 

@@ -9,8 +9,8 @@ use std::path::Path;
 
 pub(crate) use cri_o::is_image_volume;
 
-use crate::Keyword;
 use crate::spec::Spec;
+use crate::{HostNamespace, Keyword};
 
 keywords! {
     Engine { Containerd = "containerd", CriO = "cri-o", Podman = "podman" }
@@ -36,6 +36,7 @@ pub(crate) struct Definition {
     pub dir_of_root: fn(&Spec) -> Option<&Path>,
     /// Whether whoever chose a container's binds also chose the engine's directories.
     pub is_run_by_its_user: bool,
+    pub drops_label_in: &'static [HostNamespace],
     /// What a bind is, if its source has these names below one of the engine's directories.
     pub own_bind: fn(&[&str], &Asked) -> Option<Own>,
 }
@@ -75,6 +76,11 @@ pub(crate) struct Fields<T> {
 }
 
 impl Engine {
+    /// The host's namespaces in which it gives a container no SELinux label.
+    pub fn drops_label_in(self) -> &'static [HostNamespace] {
+        self.definition().drops_label_in
+    }
+
     pub(crate) fn definition(self) -> &'static Definition {
         match self {
             Self::Containerd => &containerd::ENGINE,

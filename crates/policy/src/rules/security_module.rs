@@ -1,13 +1,15 @@
 use super::prelude::*;
 use crate::manifest::SELINUX_TYPES;
 use crate::spec::Process;
+use crate::{Engine, Rule};
 
 pub const RULE: Definition = Definition {
     guards: "SELinux and AppArmor hold a container that has slipped its other bounds. This rule \
-             wants the engine's SELinux user and role with a container type, and a profile where \
-             node.toml says apparmor = true.",
-    instead: "Remove user, role and type from seLinuxOptions. Use the RuntimeDefault AppArmor \
-              profile, or a Localhost one that allows what the program does.",
+             wants the engine's SELinux user and role with a container type. It wants a label \
+             where node.toml says selinux = true, and a profile where it says apparmor = true.",
+    instead: "Remove user, role and type from seLinuxOptions, and label=disable from podman's \
+              options. Use the RuntimeDefault AppArmor profile, or a Localhost one that allows \
+              what the program does.",
     grant: "waive = [\"security-module\"]",
     reach: Reach::up_to(Profile::Baseline, &[Specs, Manifests, PodFields])
         .unless(Privileged)
@@ -34,6 +36,9 @@ fn check(container: &Container, _: &Allowance) -> Option<String> {
 
 fn in_spec(container: &Container) -> String {
     let label = &container.process.selinux_label;
+    if label.is_empty() && container.settings.selinux && !loses_label(container) {
+        return "no SELinux label".into();
+    }
     // The level, which comes last, is the pod's to choose.
     let mut parts = label.split(':');
     let selinux = [("user", SELINUX_USERS), ("role", SELINUX_ROLES), ("type", SELINUX_TYPES)]
@@ -44,7 +49,31 @@ fn in_spec(container: &Container) -> String {
     describe(selinux, container.settings.apparmor && !container.process.has_apparmor_profile())
 }
 
+/// Whether a host namespace may have cost it its label. That has a rule of its own, and whoever has
+/// a grant for it could not keep the label.
+fn loses_label(container: &Container) -> bool {
+    // containerd labels every pod, so only CRI-O's get here.
+    let engine = if container.identity.pod().is_some() { Engine::CriO } else { Engine::Podman };
+    engine.drops_label_in().iter().any(|kind| container.host_namespaces.contains(kind))
+}
+
 fn describe<'a>(selinux: impl Iterator<Item = (&'a str, &'a str)>, unconfined: bool) -> String {
     let selinux = selinux.map(|(part, name)| format!("the SELinux {part} {}", quoted(name)));
     listed(selinux.chain(unconfined.then(|| "no AppArmor profile".into())))
+}
+
+impl Allowance {
+    /// What its host namespaces amount to under SELinux and this engine, if that is more than it says.
+    pub fn label_loss(&self, engine: Engine) -> Option<String> {
+        let lost = engine.drops_label_in().iter().filter(|it| self.host_namespaces.contains(it));
+        let lost = listed(lost);
+        let is_said =
+            self.privileged || self.is_unrestricted() || self.waive.contains(&Rule::SecurityModule);
+        (!lost.is_empty() && !is_said).then(|| {
+            format!(
+                "also lifts SELinux: {engine} runs a container in the host's {lost} namespace \
+                 with no label, as spc_t"
+            )
+        })
+    }
 }

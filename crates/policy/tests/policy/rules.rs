@@ -160,6 +160,28 @@ fn a_custom_selinux_user_or_role_is_named_even_with_a_container_type() {
 }
 
 #[test]
+fn an_selinux_label_is_wanted_where_the_node_gives_one_and_no_granted_namespace_drops_it() {
+    let under_selinux = |mut case: Case| {
+        case.settings.selinux = true;
+        case
+    };
+    Case::cri_o().passes("");
+    let (pod, standalone) = (under_selinux(Case::cri_o()), under_selinux(Case::standalone()));
+    assert_contains(&pod.reason(""), &["[security-module]", "no SELinux label"]);
+    pod.passes(&grant("waive = 'security-module'"));
+    pod.clone().privileged().passes(&grant("privileged = true"));
+    pod.clone().set("/process/selinuxLabel", json!("system_u:system_r:container_t:s0")).passes("");
+    for kind in ["network", "pid", "ipc"] {
+        let granted = grant(&format!("host_namespaces = '{kind}'"));
+        pod.breaks(&granted, &[SecurityModule]);
+        pod.clone().without_namespace(kind).passes(&granted);
+        pod.clone().without_namespace(kind).breaks("", &[HostNamespaces]);
+    }
+    standalone.clone().without_namespace("pid").breaks("", &[HostNamespaces]);
+    standalone.without_namespace("network").breaks("", &[HostNamespaces, SecurityModule]);
+}
+
+#[test]
 fn an_apparmor_profile_is_wanted_only_where_the_node_applies_one() {
     for (profile, expected) in
         [("", &[SecurityModule][..]), ("unconfined", &[SecurityModule]), ("crio-default", &[])]

@@ -14,7 +14,7 @@ fn parse(text: &str) -> Result<Settings, String> {
 fn every_key_is_optional_and_every_key_is_read() {
     assert_eq!(parse(""), Ok(Settings::default()));
     let text = "\u{feff}runtime = '/bin/crun'\r\nengine = 'CRIO'\r\nkubelet_root = '/data/kubelet/'
-        cdi_dirs = ['/cdi']\napparmor = true\nseed_max_size = 1_000\ncollect_max_size = '2 GiB'
+        cdi_dirs = ['/cdi']\napparmor = true\nselinux = true\nseed_max_size = 1_000\ncollect_max_size = '2 GiB'
         collect_retention = '7d'\nfuse_max_mounts = 4\nhandlers.nvidia = '/bin/nvidia'
         containerd_config = '/etc/cri.toml'";
     let expected = Settings {
@@ -25,6 +25,7 @@ fn every_key_is_optional_and_every_key_is_read() {
         cdi_dirs: vec!["/cdi".into()],
         containerd_configs: vec!["/etc/cri.toml".into()],
         apparmor: true,
+        selinux: true,
         seed_max_size: 1000,
         collect_max_size: 2 << 30,
         collect_retention: Duration::from_secs(7 * 86_400),

@@ -9,6 +9,7 @@ use mountwarden_policy::{
     Allowance, Grant, Host, HostNamespace, HostPath, Mode, NAME_LABEL, NAMESPACE_PLACEHOLDER,
     Policy, Problem, Propagation, beneath, capability, clean, listed, names, quoted, timestamp,
 };
+use mountwarden_policy::{Engine, Settings};
 use serde_json::json;
 
 use super::Choice;
@@ -59,13 +60,22 @@ const OPENING_CAPABILITIES: &[&str] = &[
 impl Args {
     pub fn run(self, machine: &dyn Machine) -> Result<Outcome> {
         let choice = Choice { policy: self.path.or(self.policy.policy) };
+        let settings = choice.own_settings(machine);
+        let under_selinux =
+            match settings.clone().unwrap_or_else(|| Ok(machine.settings_in_force().0)) {
+                Ok(Settings { selinux: true, engine, .. }) => {
+                    engine.map_or_else(|| machine.engines(), |named| vec![named])
+                }
+                _ => Vec::new(),
+            };
         let (mut errors, warnings) = match choice.compile(machine) {
             Err(errors) => (errors, Vec::new()),
-            Ok(compiled) => {
-                (Vec::new(), [compiled.warnings, review(machine, &compiled.policy)].concat())
-            }
+            Ok(compiled) => (
+                Vec::new(),
+                [compiled.warnings, review(machine, &compiled.policy, &under_selinux)].concat(),
+            ),
         };
-        errors.extend(choice.own_settings(machine).and_then(Result::err));
+        errors.extend(settings.and_then(Result::err));
         for (level, tone, problems) in
             [("error", Tone::Bad, &errors), ("warning", Tone::Caution, &warnings)]
         {
@@ -90,13 +100,17 @@ impl Args {
     }
 }
 
-fn review(machine: &dyn Machine, policy: &Policy) -> Vec<Problem> {
+fn review(machine: &dyn Machine, policy: &Policy, under_selinux: &[Engine]) -> Vec<Problem> {
     let host = machine.facts();
     let prefix = machine.prefix();
     let prefix = prefix.to_string_lossy();
     let own = policy.grants.iter().filter(|grant| grant.origin.file != BUILTIN_NAME);
     own.flat_map(|sourced| {
-        remarks(&sourced.value, policy, &*host, &prefix).into_iter().map(|remark| Problem {
+        let losses = under_selinux.iter().filter_map(|&it| sourced.value.allows.label_loss(it));
+        let losses = losses.filter(|_| !sourced.value.has_expired(host.now()));
+        let mut all = remarks(&sourced.value, policy, &*host, &prefix);
+        all.extend(losses);
+        all.into_iter().map(|remark| Problem {
             origin: sourced.origin.clone(),
             message: format!("grant {} {remark}", quoted(&sourced.value.name)),
         })

@@ -1,6 +1,6 @@
-use mountwarden_integration::assert_contains;
 use mountwarden_integration::cluster::api::text;
 use mountwarden_integration::cluster::*;
+use mountwarden_integration::{Shell, assert_contains};
 use serde_json::json;
 
 #[test]
@@ -12,10 +12,7 @@ fn privilege_is_refused_in_the_events_and_the_journal_until_a_grant_names_it() {
 
         // Each container is named for the rule that it breaks.
         for rule in ["privileged", "host-path", "propagation"] {
-            assert_contains(
-                &pod.container(rule).completion().unwrap_err(),
-                &["mountwarden refused"],
-            );
+            assert_contains(&pod.container(rule).refusal(), &["mountwarden refused"]);
             let event = pod.warning(&format!("mountwarden refused container {rule:?}"));
             assert_contains(&event, &[&namespace.name, &format!("[{rule}]")]);
             let entries = worker.journal(&format!(
@@ -33,7 +30,7 @@ fn privilege_is_refused_in_the_events_and_the_journal_until_a_grant_names_it() {
         namespace.grant("privileged = true\nhost_paths = '/etc'\npropagation = 'bidirectional'");
         namespace.apply("privileged");
         assert_eq!(pod.final_phase(), "Succeeded");
-        assert_eq!(pod.container("host-path").logs(), WORKER_NAME);
+        assert_eq!(pod.container("host-path").logs(), worker.sh("cat /etc/debian_version"));
     });
 }
 

@@ -11,7 +11,7 @@ spec:
       securityContext: { privileged: true }
     - name: host-path
       image: localhost/app:1
-      command: [cat, /mnt/hostname]
+      command: [cat, /mnt/debian_version]
       volumeMounts: [{ name: etc, mountPath: /mnt, readOnly: true }]
     - name: propagation
       image: localhost/app:1

@@ -30,7 +30,7 @@ spec:
       containers:
         - name: inventory
           image: localhost/app:1
-          command: [cat, /mnt/hostname]
-          volumeMounts: [{ name: hostname, mountPath: /mnt/hostname, readOnly: true }]
+          command: [cat, /mnt/debian_version]
+          volumeMounts: [{ name: version, mountPath: /mnt/debian_version, readOnly: true }]
       volumes:
-        - { name: hostname, hostPath: { path: /etc/hostname } }
+        - { name: version, hostPath: { path: /etc/debian_version } }
