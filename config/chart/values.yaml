@@ -12,6 +12,7 @@ image:
 mode: audit
 
 # Policy files by name. Each becomes /etc/mountwarden/policy.d/chart-NAME.toml, with no restart.
+# "" removes one. With --reuse-values, null does not.
 #   --set-file policy.calico=config/examples/calico.toml
 policy: {}
 
@@ -20,7 +21,7 @@ force: false
 
 # Tries a mode or policy files on a few nodes first.
 trial:
-  # Their names, in which * stands for any text.
+  # Their names, in which * stands for any text. Each must fit a node.
   nodes: []
   mode: ""
   # Each takes the place of the file of that name under policy. "" removes it.
@@ -36,6 +37,8 @@ apiAccess: true
 # Gives the API server the policy too, so that kubectl apply refuses or warns at once.
 admission:
   enabled: false
+  # "warn" only warns, whatever the nodes do. "enforce" refuses what the policy denies.
+  mode: enforce
   # Where the pod that writes it runs: best on nodes with no tenants. Empty is the nodeSelector below.
   nodeSelector: {}
   tolerations: []

@@ -41,6 +41,7 @@ set -- remove
 %files
 %license /usr/share/licenses/mountwarden
 %doc /usr/share/doc/mountwarden
+/usr/bin/kubectl-mountwarden
 /usr/bin/mountwarden
 /usr/lib/mountwarden
 /usr/lib/systemd/system/*

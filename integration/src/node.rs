@@ -69,7 +69,7 @@ pub fn tools() -> PathBuf {
 
 /// A program that `need_tool` installed. If it is missing, the caller is reported as skipped.
 pub fn tool(program: &str) -> Option<PathBuf> {
-    let path = tools().join(program).join("bin").join(program);
+    let path = tools().join(program).join("bin").join(program.split('@').next().unwrap());
     if !path.exists() {
         skip(&format!("{program} is missing"));
     }
@@ -186,7 +186,7 @@ impl Node {
         if !Path::new(BIN).exists() {
             let built = built_programs();
             sh(&format!(
-                "mkdir -p {BIN}; cp '{}'/* {BIN}; ln -s mountwarden-shim {BIN}/mountwarden-shim-crun",
+                "mkdir -p {BIN}; cp '{}'/mountwarden* {BIN}; ln -s mountwarden-shim {BIN}/mountwarden-shim-crun",
                 built.display()
             ));
         }

@@ -27,7 +27,7 @@ programs_of() {
 # need_programs ARCH
 need_programs() {
   local program
-  for program in "$(programs_of "$1")"/mountwarden{,-agent,-fusermount,-hook,-shim}; do
+  for program in "$(programs_of "$1")"/{mountwarden{,-agent,-fusermount,-hook,-shim},kubectl-mountwarden}; do
     [[ -x $program ]] || { echo "$program is missing: run scripts/build --arch $1 first." >&2; exit 1; }
   done
 }

@@ -58,9 +58,9 @@ need_servers() {
   fi
 }
 
-# need_tool PROGRAM PACKAGE...: a program that Debian lacks, from conda-forge.
+# need_tool PROGRAM[@RELEASE] PACKAGE...: a program that Debian lacks, from conda-forge.
 need_tool() {
-  local program=$1 prefix=$MOUNTWARDEN_TOOLS/$1
+  local program=${1%@*} prefix=$MOUNTWARDEN_TOOLS/$1
   shift
   [[ ! -x $prefix/bin/$program ]] || return 0
   if command -v micromamba >/dev/null; then

@@ -29,15 +29,34 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if and (include "mountwarden.follows" .) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
 {{- end }}
 
-{{- /* Not empty if the API server is to have the policy. With --reuse-values, the key may be missing. */}}
+{{- /* The admission mode, if the API server is to have the policy. With --reuse-values, a key may be missing. */}}
 {{- define "mountwarden.admits" -}}
-{{ if and (.Values.admission).enabled (not .Values.uninstall) }}true{{ end }}
+{{ if and (.Values.admission).enabled (not .Values.uninstall) }}{{ .Values.admission.mode | default "enforce" }}{{ end }}
+{{- end }}
+
+{{- /* A map as JSON. A stored null means that the key is gone, where the API server would read "". */}}
+{{- define "mountwarden.withoutNulls" -}}
+{{- $kept := dict }}
+{{- range $key, $value := . }}{{ if not (kindIs "invalid" $value) }}{{ $_ := set $kept $key $value }}{{ end }}{{ end }}
+{{- toJson $kept }}
+{{- end }}
+
+{{- /* The entries of trial.nodes that fit no node. helm template sees no nodes, and finds none. */}}
+{{- define "mountwarden.idleTrialNodes" -}}
+{{- with (.Values.trial).nodes }}
+{{- $names := list }}
+{{- range (lookup "v1" "Node" "" "").items }}{{ $names = append $names .metadata.name }}{{ end }}
+{{- range $pattern := ternary list . (empty $names) }}
+{{- $expression := printf "(?m)^%s$" ($pattern | replace "." "\\." | replace "*" ".*") }}
+{{- if not (regexMatch $expression (join "\n" $names)) }} {{ $pattern }}{{ end }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "mountwarden.container" -}}
 {{- $repository := required "set image.repository to where you pushed the image that scripts/image builds" .Values.image.repository -}}
 image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+imagePullPolicy: {{ .Values.image.pullPolicy | default "IfNotPresent" }}
 terminationMessagePolicy: FallbackToLogsOnError
 resources: {{- toYaml (.resources | default .Values.resources) | nindent 2 }}
 {{- end }}
@@ -124,7 +143,7 @@ automountServiceAccountToken: false
 enableServiceLinks: false
 priorityClassName: {{ .Values.priorityClassName | quote }}
 imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-nodeSelector: {{ toJson (.Values.admission.nodeSelector | default .Values.nodeSelector) }}
+nodeSelector: {{ include "mountwarden.withoutNulls" (.Values.admission.nodeSelector | default .Values.nodeSelector) }}
 # Root on its node can use its token, so it keeps away from tenants where it can.
 affinity:
   nodeAffinity:

@@ -17,7 +17,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies]
     resourceNames: [mountwarden-refuse, mountwarden-warn]
-    verbs: [create, patch]
+    verbs: [create, get, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicybindings]
     resourceNames: [mountwarden-refuse, mountwarden-warn]
@@ -33,6 +33,7 @@ metadata:
   labels: {{- include "mountwarden.labels" . | nindent 4 }}
 rules:
   - { apiGroups: [""], resources: [configmaps], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [events], verbs: [create] }
 ---
 {{ include "mountwarden.binding" (list . $name "Role") }}
 ---

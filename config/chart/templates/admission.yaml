@@ -6,7 +6,8 @@ policies that they name. A policy does nothing without its binding, which also o
 {{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- fail "admission.enabled needs Kubernetes 1.30 or later" }}
 {{- end }}
-{{- range $name, $action := dict "mountwarden-refuse" "Deny" "mountwarden-warn" "Warn" }}
+{{- $refusal := ternary "Deny" "Warn" (eq (include "mountwarden.admits" .) "enforce") }}
+{{- range $name, $action := dict "mountwarden-refuse" $refusal "mountwarden-warn" "Warn" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -13,13 +13,13 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      maxUnavailable: {{ .Values.maxUnavailable }}
+      maxUnavailable: {{ .Values.maxUnavailable | default 1 }}
   template:
     metadata:
       labels:
         {{- include "mountwarden.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      annotations: {{ toJson (.Values.podAnnotations | default dict) }}
+        {{- with include "mountwarden.withoutNulls" .Values.podLabels | fromJson }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations: {{ include "mountwarden.withoutNulls" .Values.podAnnotations }}
     spec:
       hostPID: true
       # It must be able to start, and mend a policy, while that policy refuses the network plugin.
@@ -30,7 +30,7 @@ spec:
       serviceAccountName: {{ if $hasToken }}mountwarden{{ else }}default{{ end }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
+      nodeSelector: {{ include "mountwarden.withoutNulls" .Values.nodeSelector }}
       affinity: {{ toJson .Values.affinity }}
       tolerations:
         {{- with .Values.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -99,6 +99,9 @@ spec:
             - --node=$(NODE_NAME)
             {{- if not $follows }}
             - --no-api
+            {{- end }}
+            {{- if $nri.enabled }}
+            - --nri
             {{- end }}
             {{- if include "mountwarden.hasStatus" . }}
             - --pod-name=$(POD_NAME)

@@ -16,6 +16,13 @@ profile = "privileged"
 {{- if eq .Release.Namespace "default" }}
 {{- fail "the chart makes its namespace privileged: give it one of its own, with --namespace mountwarden --create-namespace" }}
 {{- end }}
+{{- /* Only a new entry fails: a node that has left must not block a later change. */}}
+{{- range include "mountwarden.idleTrialNodes" . | splitList " " | compact }}
+{{- $before := lookup "v1" "ConfigMap" $.Release.Namespace "mountwarden-policy" | dig "data" "trial-nodes" "" }}
+{{- if not (has . (splitList " " $before)) }}
+{{- fail (printf "%q in trial.nodes fits no node: kubectl get nodes has their names" .) }}
+{{- end }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -26,6 +33,7 @@ metadata:
     mountwarden/policy: "true"
 data:
   force: {{ .Values.force | default false | quote }}
+  admission: {{ include "mountwarden.admits" . | quote }}
   chart.toml: |
     {{- include "mountwarden.mainFile" (dict "mode" .Values.mode "namespace" .Release.Namespace) | nindent 4 }}
   {{- range $name, $text := .Values.policy }}

@@ -19,6 +19,8 @@ spec:
         - { name: Guarded, type: boolean, jsonPath: .status.guarded }
         - { name: Holding, type: boolean, jsonPath: .status.holding }
         - { name: Gaps, type: integer, jsonPath: .status.gaps }
+        - { name: Trial, type: boolean, jsonPath: .status.trial }
+        - { name: Refusing, type: integer, jsonPath: .status.refusing }
         - { name: Reason, type: string, jsonPath: .status.reason }
       schema:
         openAPIV3Schema:
@@ -34,6 +36,8 @@ spec:
                 guarded: { type: boolean, description: Whether the engine has new pods judged. }
                 holding: { type: boolean, description: Whether the node holds a newer policy back. }
                 gaps: { type: integer, description: How many runtime handlers and older pods stay unguarded. }
+                trial: { type: boolean, description: Whether the chart's trial.nodes names the node. }
+                refusing: { type: integer, description: How many containers the node has refused and would refuse again. }
                 reason: { type: string, maxLength: 1024, description: What is wrong. }
 ---
 {{- /* RBAC cannot say "the one of its own node", and root on any node can read the pod's token. */}}

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use mountwarden_engines::{
-    self as engines, Guard, HiddenRule, Registration, Sysroot, USE_THE_SHIM, Wiring,
+    self as engines, Guard, HiddenRule, Ledger, Registration, Sysroot, USE_THE_SHIM, Wiring,
 };
-use mountwarden_policy::{Engine, Rule, Settings, keywords, listed};
+use mountwarden_node::Store;
+use mountwarden_node::cluster::chart::{self, CHARTS_GRANT};
+use mountwarden_policy::{Engine, Identity, Rule, Settings, keywords, listed};
 use mountwarden_scan::containers;
 use mountwarden_scan::running::{self, Live};
 
@@ -147,15 +149,10 @@ pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Resul
         let what = format!("the handler {name}: it is in no file that install has read");
         Gap::new(Kind::Handler, name, what, "list its file under imports, and install again")
     }));
-    let by_hook = wiring.shims().next().is_none();
-    let (mut all, _) = running::with_specs(settings)?;
-    all.retain(|it| it.engine == Some(engine) && !(by_hook && it.bundle.identity.is_sandbox()));
-    let name = |it: &Live| match containers::names(&it.bundle.identity, &it.running.id) {
-        [namespace, pod, _] if it.bundle.identity.pod().is_some() => format!("{namespace}/{pod}"),
-        [_, _, id] => id,
-    };
-    let names = BTreeSet::from_iter(all.iter().filter(|it| !it.was_judged()).map(name));
-    let names = Vec::from_iter(names);
+    // The plugin guards the containers of a pod that is older than the shim.
+    let plugin = Ledger::read(&Sysroot::live()?).ok().and_then(|it| it.plugin);
+    let by_hook = wiring.shims().next().is_none() || plugin.is_some_and(|it| it.engine == engine);
+    let names = unjudged(engine, settings, |it| !(by_hook && it.is_sandbox()))?;
     if !names.is_empty() {
         let things = if definition.runs_pods() { "pods" } else { "containers" };
         let fix = (definition.fix_for_older)(by_hook);
@@ -166,4 +163,28 @@ pub fn of_running(engine: Engine, wiring: &Wiring, settings: &Settings) -> Resul
         gaps.push(Gap { kind: Kind::Pod, names, what, fix: fix.into() });
     }
     Ok(gaps)
+}
+
+/// The pods whose containers only the NRI plugin can guard.
+pub fn older_than_the_shim(engine: Engine, settings: &Settings) -> Result<Vec<String>> {
+    unjudged(engine, settings, Identity::is_sandbox)
+}
+
+/// Names those that started without mountwarden. The chart's own must, and may do anything.
+fn unjudged(
+    engine: Engine,
+    settings: &Settings,
+    counts: impl Fn(&Identity) -> bool,
+) -> Result<Vec<String>> {
+    let (mut all, _) = running::with_specs(settings)?;
+    all.retain(|it| it.engine == Some(engine) && counts(&it.bundle.identity) && !it.was_judged());
+    if !all.is_empty() && chart::is_on_node() {
+        let (_, policy) = Store::of_node().in_force();
+        all.retain(|it| policy.grants_for(&it.bundle.identity).all(|it| it.name != CHARTS_GRANT));
+    }
+    let name = |it: &Live| match containers::names(&it.bundle.identity, &it.running.id) {
+        [namespace, pod, _] if it.bundle.identity.pod().is_some() => format!("{namespace}/{pod}"),
+        [_, _, id] => id,
+    };
+    Ok(Vec::from_iter(BTreeSet::from_iter(all.iter().map(name))))
 }

@@ -17,7 +17,7 @@ pub const FIX: &str =
 pub const PROGRAMS: [&str; 5] = [CLI, FUSERMOUNT, AGENT, HOOK, SHIM];
 
 /// The real hook after a removal, when all that is left to do is to clean up.
-const CLEANER: &str = "mountwarden-cleanup";
+pub const CLEANER: &str = "mountwarden-cleanup";
 const PASSING_HOOK: &str = include_str!("../../../config/pass-through-hook.sh");
 
 /// CRC-32s. They show damage, not an attack: whoever can write a program can write the ledger.

@@ -1,5 +1,6 @@
 //! The container `kube`: keeps the node in step with the cluster, and the cluster told of the node.
 
+use std::cell::Cell;
 use std::future::pending;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -9,14 +10,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::OptionFuture;
 use kube::Client;
-use mountwarden_node::cluster::chart::Status;
+use mountwarden_node::cluster::chart::{Offer, Status};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::container::{retry, stopped};
 use crate::metrics::{self, Metrics};
 use crate::reports::Reports;
-use crate::{api, claims, events, link, namespaces, node, policy, status, taint};
+use crate::{api, claims, events, link, namespaces, node, nri, policy, status, taint};
 
 /// Tells the readiness probe, which runs in another container, that the node is open to tenants.
 const OPEN: &str = "/progress/open";
@@ -47,6 +48,9 @@ pub struct Args {
     /// Remove the taints with this key once the node is guarded
     #[arg(long)]
     taint: Option<String>,
+    /// The NRI plugin is wanted, and not only for older pods
+    #[arg(long)]
+    nri: bool,
     #[arg(long)]
     metrics_port: Option<u16>,
     #[arg(long, default_value_t = Ipv4Addr::LOCALHOST.into())]
@@ -78,7 +82,7 @@ impl Args {
         let (name, client) = (&self.cluster.node, self.cluster.client()?);
         let (client, (outbox, waiting)) = (client.as_ref(), events::outbox(name));
         let link = match client {
-            Some(client) => Some(link::open(client, outbox).await?),
+            Some(client) => Some(link::open(client, outbox.clone()).await?),
             None => link::forget_records().await.map(|()| None)?,
         };
         let source = policy::Source::new(client, name).await;
@@ -89,7 +93,11 @@ impl Args {
         let every = Duration::from_secs(self.textfile_seconds);
         let (status, changes) = watch::channel(Status::default());
         let status_client = client.filter(|_| self.owner.pod_name.is_some());
-        let look_again = Notify::new();
+        let (look_again, is_trial) = (Notify::new(), Cell::new(false));
+        let answered = |offer: &Offer| {
+            is_trial.set(offer.is_trial);
+            look_again.notify_one();
+        };
         let open = async {
             self.open_node().await;
             look_again.notify_one();
@@ -97,8 +105,9 @@ impl Args {
         let serve_link = OptionFuture::from(link.map(link::Link::serve));
         tokio::select! {
             Some(failed) = serve_link => return failed.context("listening to the node"),
-            () = policy::follow(source, || look_again.notify_one()) => {}
-            () = observe(&reports, &look_again, status) => {}
+            () = policy::follow(source, &outbox, answered) => {}
+            () = observe(&reports, &look_again, &is_trial, status) => {}
+            () = if_wanted((!self.nri).then(nri::retire)) => {}
             () = if_wanted(Some(open)) => {}
             () = if_wanted(client.map(|client| namespaces::follow(client, || ()))) => {}
             () = if_wanted(client.map(|_| claims::prune())) => {}
@@ -127,10 +136,16 @@ impl Args {
 }
 
 /// Looks at the node from time to time, which costs the API server nothing.
-async fn observe(reports: &Reports, look_again: &Notify, status: watch::Sender<Status>) {
+async fn observe(
+    reports: &Reports,
+    look_again: &Notify,
+    is_trial: &Cell<bool>,
+    status: watch::Sender<Status>,
+) {
     loop {
         let _ = timeout(LOOK_EVERY, look_again.notified()).await;
         let now = status::of(&*reports.no_older_than(Duration::ZERO).await);
+        let now = Status { trial: is_trial.get(), ..now };
         status.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
     }
 }

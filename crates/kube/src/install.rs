@@ -56,10 +56,7 @@ impl Install {
         let mut install = vec!["install", "--no-agent", "--force", "--prefix", &prefix];
         install.extend(self.nri.then_some("--nri"));
         install.extend(self.accept_gaps.then_some("--accept-gaps"));
-        match self.nri {
-            true => self.engine.change(&[&install]).await,
-            false => self.engine.change(&[&install, &["uninstall", "--nri"]]).await,
-        }
+        self.engine.change(&install).await
     }
 
     /// A later one waits for the container `kube`, and so for programs that can read it.
@@ -72,7 +69,7 @@ impl Install {
                     break offer;
                 }
             };
-            match policy::put(&offer).await? {
+            match policy::put(&offer).await?.get(&None) {
                 None => Ok(()),
                 Some(reason) => bail!(
                     "Nothing was installed. The node does not take the policy, because {reason}. \
@@ -106,14 +103,14 @@ async fn knowing_the_cluster(
 }
 
 pub async fn uninstall(engine: Engine) -> Result<()> {
-    engine.change(&[&["uninstall"]]).await?;
+    engine.change(&["uninstall"]).await?;
     node::chart("leave", &()).await.map(drop)
 }
 
 impl Engine {
     /// The programs find each other by their own path, which must be the node's. So they are copied
     /// to the prefix first: `/run` is often noexec.
-    async fn change(&self, commands: &[&[&str]]) -> Result<()> {
+    async fn change(&self, command: &[&str]) -> Result<()> {
         let (own, staged) = (node::own_copy("")?, node::prefix().join("mountwarden-staged"));
         let clear =
             |dir: PathBuf| node::enter(|| Ok(if_present(fs::remove_dir_all(dir)).map(drop)?));
@@ -129,20 +126,17 @@ impl Engine {
         });
         let change = async {
             stage.await?;
-            for command in commands {
-                let mut words = command.to_vec();
-                words.extend(self.engine.iter().flat_map(|it| ["--engine", it]));
-                words.extend(self.restart_command.iter().flat_map(|it| ["--restart-command", it]));
-                run(staged.join(CLI), &words).await?;
-            }
-            Ok(())
+            let mut words = command.to_vec();
+            words.extend(self.engine.iter().flat_map(|it| ["--engine", it]));
+            words.extend(self.restart_command.iter().flat_map(|it| ["--restart-command", it]));
+            run(staged.join(CLI), &words).await
         };
         change.await.and(clear(staged).await)
     }
 }
 
 /// What it prints goes to the container's log.
-async fn run(program: PathBuf, words: &[&str]) -> Result<()> {
+pub async fn run(program: PathBuf, words: &[&str]) -> Result<()> {
     let mut command = Command::new(program);
     command.args(words);
     let status = node::spawn(command).await?.wait().await?;

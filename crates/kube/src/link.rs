@@ -71,7 +71,7 @@ impl Shared {
         let mut json = Vec::new();
         timeout(TIMEOUT, (&mut stream).take(MAX_MESSAGE_BYTES).read_to_end(&mut json)).await??;
         match serde_json::from_slice(&json).context("a message from the node")? {
-            Message::Happened(event) => self.outbox.offer(event),
+            Message::Happened(event) => self.outbox.tell_of_pod(event),
             Message::LacksNamespace(name) if !is_object_name(&name) => {}
             Message::LacksNamespace(name) => {
                 self.fetch(stream, namespaces::fetch(&self.client, name)).await?

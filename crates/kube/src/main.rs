@@ -14,6 +14,7 @@ mod link;
 mod metrics;
 mod namespaces;
 mod node;
+mod nri;
 mod policy;
 mod reports;
 mod status;

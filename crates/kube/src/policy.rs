@@ -10,13 +10,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use kube::Client;
 use mountwarden_linux::files::children;
-use mountwarden_node::cluster::chart::{self, Offer};
+use mountwarden_node::cluster::chart::{self, CONFIG_MAP, Files, Held, Offer};
 use mountwarden_node::paths::POLICY_DROP_INS;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use crate::config_maps::{ConfigMaps, Data, charts_offer};
+use crate::config_maps::ConfigMaps;
 use crate::container::{ErrorLog, log};
+use crate::events::Outbox;
 use crate::node;
 
 /// The kubelet's link to one whole version of the ConfigMap.
@@ -27,6 +28,8 @@ const RETRY_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Source {
     node: String,
+    /// The chart's.
+    namespace: String,
     /// `None` for a pod that has no token.
     maps: Option<ConfigMaps>,
     /// The kubelet's copy lags, and must not take back what came after it.
@@ -44,6 +47,7 @@ impl Source {
         });
         Self {
             node: node.into(),
+            namespace: client.map(|it| it.default_namespace().into()).unwrap_or_default(),
             maps: client.map(ConfigMaps::watch),
             last_news: last_change.await.ok().flatten().unwrap_or(SystemTime::UNIX_EPOCH),
             is_reachable: watch::Sender::new(true),
@@ -70,7 +74,7 @@ impl Source {
         self.is_reachable.send_replace(!is_failing);
         let stand_in = is_failing.then(|| mounted(&self.node, self.last_news)).flatten();
         let stand_in = stand_in.map(|offer| Offer { lacks_teams: true, ..offer });
-        stand_in.or_else(|| maps.offer(Some(&self.node), true))
+        stand_in.or_else(|| offer_for(&self.node, &maps.known.maps))
     }
 }
 
@@ -81,34 +85,48 @@ fn mounted(node: &str, since: SystemTime) -> Option<Offer> {
     let read = |path: &Path| {
         Some((path.file_name()?.to_str()?.to_owned(), fs::read_to_string(path).ok()?))
     };
-    let data = children(&version).map(|path| read(&path)).collect::<Option<Data>>()?;
+    let data = children(&version).map(|path| read(&path)).collect::<Option<Files>>()?;
     // The kubelet removes a version only after it has moved the link.
     fs::canonicalize(MOUNTED).ok().filter(|now| *now == version)?;
-    charts_offer(&data, Some(node))
+    offer_for(node, &chart::ConfigMaps([(CONFIG_MAP.into(), data)].into()))
 }
 
-/// Returns why the node holds it back, if it does.
-pub async fn put(offer: &Offer) -> Result<Option<String>> {
-    Ok(serde_json::from_slice(&node::chart("offer", offer).await?)?)
+fn offer_for(node: &str, maps: &chart::ConfigMaps) -> Option<Offer> {
+    maps.offer(maps.is_on_trial(node))
+}
+
+/// Returns what the node holds back, and why.
+pub async fn put(offer: &Offer) -> Result<Held<String>> {
+    let pairs: Vec<_> = serde_json::from_slice(&node::chart("offer", offer).await?)?;
+    Ok(Held::from_iter(pairs))
 }
 
 /// Calls `answered` each time that the node has been offered something.
-pub async fn follow(mut source: Source, answered: impl Fn()) {
+pub async fn follow(mut source: Source, outbox: &Outbox, answered: impl Fn(&Offer)) {
     let (mut last, mut retry_at, mut errors) = (None, None, ErrorLog::default());
     loop {
         let Some(offer) = source.next().await else { continue };
         if last.as_ref() == Some(&offer) && retry_at.is_none_or(|at| Instant::now() < at) {
             continue;
         }
-        let taken = put(&offer).await.and_then(|held| match held {
-            None => Ok(()),
-            Some(reason) => anyhow::bail!("The node holds the new policy back, because {reason}"),
+        let taken = put(&offer).await.and_then(|held| {
+            for (team, reason) in &held {
+                let Some((team, maps)) = team.as_ref().zip(source.maps.as_ref()) else { continue };
+                let message = format!("a node keeps its last good content, because {reason}");
+                outbox.tell_team(&source.namespace, &maps.known, team, &message);
+            }
+            let reasons = chart::reasons(&held);
+            anyhow::ensure!(
+                held.is_empty(),
+                "The node holds the new policy back, because {reasons}"
+            );
+            Ok(())
         });
         retry_at = errors.note(taken).is_none().then(|| Instant::now() + RETRY_EVERY);
         if retry_at.is_none() {
             log("The node has the chart's policy.");
         }
+        answered(&offer);
         last = Some(offer);
-        answered();
     }
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mountwarden_policy::manifest::Forecast;
 use mountwarden_policy::{
-    Container, Decision, Grant, Identity, Pod, Policy, Rule, Settings, Verdict, decide, fits,
-    listed, quoted,
+    Container, Decision, Grant, Identity, Pod, Policy, Rule, Settings, Sourced, Verdict, decide,
+    fits, listed, quoted,
 };
 
 use crate::any_node::AnyNode;
@@ -58,7 +58,16 @@ impl<'a> Judge<'a> {
         })
     }
 
-    fn judge(&self, workload: &'a Workload) -> Judgement<'a> {
+    pub fn judge(&self, workload: &'a Workload) -> Judgement<'a> {
+        self.under(self.policy.grants.iter(), workload)
+    }
+
+    /// Judges with these grants in place of the policy's.
+    pub fn under<'g>(
+        &self,
+        grants: impl Iterator<Item = &'g Sourced<Grant>>,
+        workload: &'a Workload,
+    ) -> Judgement<'a> {
         let in_input = |(kind, name): &'a (String, String)| {
             self.controllers.get(&[&**kind, &*workload.namespace, &**name]).map(|it| it.0)
         };
@@ -72,7 +81,7 @@ impl<'a> Judge<'a> {
             plan: Vec::new(),
         };
         let all_names = workload.naming.pods_of(&workload.name);
-        let in_namespace = Vec::from_iter(self.policy.grants.iter().filter(|grant| {
+        let in_namespace = Vec::from_iter(grants.filter(|grant| {
             grant.value.matches.namespace_patterns().any(|it| fits(it, &workload.namespace))
         }));
         // Each decision goes through every grant, so those for other pods are left out beforehand.

@@ -113,6 +113,15 @@ impl<'a> Judgement<'a> {
         }
     }
 
+    /// Whether both break the same rules to the same effect, and are supplied the same.
+    pub fn fares_as(&self, other: &Self) -> bool {
+        let steps = |it: &Self| Vec::from_iter(it.plan.iter().map(|it| (it.0, it.1.to_string())));
+        let says_all = |one: &Self, other: &Self| {
+            other.findings.iter().all(|it| one.findings.iter().any(|own| own.says(it)))
+        };
+        says_all(self, other) && says_all(other, self) && steps(self) == steps(other)
+    }
+
     /// The narrowest grant that gives one of its containers, or the whole pod, what it `needs`.
     /// `None` if no grant would help, or if the pod's own text would be read as a pattern.
     pub fn grant(&self, container: Option<&str>, needs: &Allowance) -> Option<Grant> {

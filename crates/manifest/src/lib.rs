@@ -21,6 +21,7 @@ pub use field::Position;
 pub use inventory::{Inventory, Remark};
 pub use judge::Judge;
 pub use judgement::{Finding, Judgement, Note};
+pub use text::read_objects;
 pub use workload::Workload;
 
 /// Of one file, or of standard input.

@@ -135,6 +135,11 @@ impl Workload {
         names::shown(&self.name)
     }
 
+    /// Whether it stands for a static pod, which no API server can refuse.
+    pub fn is_mirror(&self) -> bool {
+        self.static_name.is_some()
+    }
+
     /// What a grant's `pod` says to fit its pods, and those that will take their place.
     pub(crate) fn pod_pattern(&self) -> String {
         let by_owner = |(kind, name): &(String, String)| match &**kind {

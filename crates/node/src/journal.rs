@@ -27,6 +27,8 @@ pub struct Event {
     pub message_id: &'static str,
     priority: u8,
     verdict: Option<Verdict>,
+    /// Whether the pod asked for what it could also have had by policy.
+    is_asked_for: bool,
 }
 
 impl Event {
@@ -72,8 +74,13 @@ impl Event {
         Self::new("missed-violation", "a71f50cb3e9246d8b0c2d6e85f1934b7", WARNING)
             .with(Verdict::Audit);
 
-    /// What a pod's owner should see, with the reason of its Event. A kubelet shows refusals itself.
-    const FOR_OWNERS: [(Self, &str); 7] = [
+    /// What a pod's owner should see, with the reason of its Event.
+    const FOR_OWNERS: [(Self, &str); 12] = [
+        (Self::DENIED, link::REFUSED),
+        (Self::FAILED, link::REFUSED),
+        (Self::OVERLAID.asked_for(true), "UnionSupplied"),
+        (Self::SEEDED.asked_for(true), "UnionSupplied"),
+        (Self::FUSE_MOUNTED, "FuseMounted"),
         (Self::AUDITED, "PolicyViolation"),
         (Self::MISSED_VIOLATION, "PolicyViolation"),
         (Self::WARNED, "MountWarning"),
@@ -84,7 +91,11 @@ impl Event {
     ];
 
     const fn new(name: &'static str, message_id: &'static str, priority: u8) -> Self {
-        Self { name, message_id, priority, verdict: None }
+        Self { name, message_id, priority, verdict: None, is_asked_for: false }
+    }
+
+    pub const fn asked_for(self, is_asked_for: bool) -> Self {
+        Self { is_asked_for, ..self }
     }
 
     const fn with(self, verdict: Verdict) -> Self {
@@ -151,7 +162,8 @@ impl<'a> Subject<'a> {
         let _ = counters::count(event.name, rules.iter().map(|rule| rule.word()), namespace);
         if let Some((pod, (_, reason))) = pod.zip(Event::FOR_OWNERS.iter().find(|it| it.0 == event))
         {
-            let (pod, reason, is_warning) = (pod.clone(), (*reason).into(), event != Event::HEALED);
+            let is_warning = event.verdict.is_some() || event.priority <= WARNING;
+            let (pod, reason) = (pod.clone(), (*reason).into());
             link::tell(&Message::Happened(PodEvent { pod, reason, is_warning, message }));
         }
     }

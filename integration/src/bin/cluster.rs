@@ -23,6 +23,7 @@ fn main() -> ExitCode {
         let versions = Worker::join(node).versions();
         eprintln!("Ready after {} s: {versions}", started.elapsed().as_secs());
         let mut command = Command::new(program);
+        command.envs([("MOUNTWARDEN_EMULATOR", emulator), ("MOUNTWARDEN_GUEST", guest)]);
         command.args(args).env("KUBECONFIG", api::KUBECONFIG).status().unwrap().success()
     })
 }

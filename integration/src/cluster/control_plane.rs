@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::api::{self, ADMIN_TOKEN, Api, CERTIFICATE, HOST, KUBECONFIG, KUBELET_TOKEN, PORT};
 use super::guest::NAME;
+use super::second;
 use crate::node::{Node, tool};
 use crate::shell::{Daemon, read, sh, write};
 
@@ -17,11 +18,19 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// Starts etcd and the API server.
-    pub fn start(_: &Node) -> Option<Self> {
+    pub fn start(node: &Node) -> Option<Self> {
+        Self::start_with(node, "")
+    }
+
+    /// The same, with more options for the API server.
+    pub fn start_with(_: &Node, options: &str) -> Option<Self> {
         let (etcd, api_server) = (tool("etcd")?, tool("kube-apiserver")?);
         let tokens = format!(
             "{ADMIN_TOKEN},admin,admin,system:masters\n\
-             {KUBELET_TOKEN},system:node:{NAME},kubelet,system:nodes\n"
+             {KUBELET_TOKEN},system:node:{NAME},kubelet,system:nodes\n\
+             {},system:node:{},second,system:nodes\n",
+            second::TOKEN,
+            second::NAME
         );
         write(format!("{DIR}/tokens"), tokens);
         write(KUBECONFIG, api::kubeconfig(ADMIN_TOKEN, CERTIFICATE));
@@ -42,7 +51,7 @@ impl ControlPlane {
              --authorization-mode Node,RBAC --kubelet-preferred-address-types InternalIP \
              --token-auth-file {DIR}/tokens --service-account-issuer https://{HOST}:{PORT} \
              --service-account-key-file {DIR}/accounts.key \
-             --service-account-signing-key-file {DIR}/accounts.key",
+             --service-account-signing-key-file {DIR}/accounts.key {options}",
             api_server.display()
         );
         write(format!("{DIR}/command"), server);

@@ -24,35 +24,53 @@ pub struct Emulator {
 impl Emulator {
     /// Boots the guest on a disk of its own. It has one link, to the node, which has no other.
     pub fn start(_: &Node, emulator: &Path, guest: &Path) -> Self {
-        let (emulator, guest) = (emulator.display(), guest.display());
-        let ssh_config = format!(
-            "Host {NAME}\nHostName 10.77.0.2\nUser root\nIdentityFile \"{guest}/key\"\n\
-             IdentityAgent none\nBatchMode yes\nStrictHostKeyChecking no\n\
-             UserKnownHostsFile /dev/null\nLogLevel error\nConnectTimeout 30\n\
-             ControlMaster auto\nControlPath {DIR}/ssh\nControlPersist yes\n"
-        );
-        write("/etc/ssh/ssh_config", ssh_config);
+        let (emulator, guest) = (emulator.to_str().unwrap(), guest.to_str().unwrap());
+        write("/etc/ssh/ssh_config", ssh_host(NAME, "10.77.0.2", guest));
         sh(&format!(
-            "mkdir -p {DIR} /dev/net; mknod /dev/net/tun c 10 200
-             ip tuntap add guest mode tap; ip address add {HOST}/24 dev guest; ip link set guest up
-             iptables -t nat -A {SERVICE}
-             '{emulator}/qemu-img' create -q -f qcow2 -F raw -b '{guest}/disk' {DIR}/disk"
+            "mkdir -p /dev/net; mknod /dev/net/tun c 10 200; iptables -t nat -A {SERVICE}"
+        ));
+        Self::boot(emulator, guest, NAME, HOST, "")
+    }
+
+    /// `gateway` is the node's end of the link, and `options` are for the kernel.
+    pub(super) fn boot(
+        emulator: &str,
+        guest: &str,
+        name: &str,
+        gateway: &str,
+        options: &str,
+    ) -> Self {
+        let dir = format!("/run/node/{name}");
+        sh(&format!(
+            "mkdir -p {dir}; ip tuntap add {name} mode tap
+             ip address add {gateway}/24 dev {name}; ip link set {name} up
+             '{emulator}/qemu-img' create -q -f qcow2 -F raw -b '{guest}/disk' {dir}/disk"
         ));
         // With no_timer_check, a guest that gets too little time does not take its timer for broken.
         let command = format!(
             "'{emulator}/qemu-system-x86_64' -L '{emulator}/root/usr/share/qemu' \
              -L '{emulator}/root/usr/share/seabios' -nodefaults -display none -serial stdio \
-             -monitor unix:{DIR}/monitor,server,nowait -accel tcg,thread=multi,tb-size=2048 \
+             -monitor unix:{dir}/monitor,server,nowait -accel tcg,thread=multi,tb-size=2048 \
              -cpu Nehalem -smp 1 -m 4G -device virtio-rng-pci \
-             -drive file={DIR}/disk,if=virtio,cache=unsafe \
-             -netdev tap,id=link,ifname=guest,script=no,downscript=no \
+             -drive file={dir}/disk,if=virtio,cache=unsafe \
+             -netdev tap,id=link,ifname={name},script=no,downscript=no \
              -device virtio-net-pci,netdev=link,romfile= \
              -kernel '{guest}/kernel' -initrd '{guest}/initrd' -append \"root=/dev/vda rw quiet \
              console=ttyS0 net.ifnames=0 no_timer_check tsc=reliable mitigations=off \
-             init_on_alloc=0 $(<'{guest}/kernel-options')\""
+             init_on_alloc=0 {options} $(<'{guest}/kernel-options')\""
         );
-        Self { _qemu: Daemon::start("console", &command) }
+        Self { _qemu: Daemon::start(if name == NAME { "console" } else { name }, &command) }
     }
+}
+
+/// A guest's section of ssh's config.
+pub(super) fn ssh_host(name: &str, address: &str, guest: &str) -> String {
+    format!(
+        "Host {name}\nHostName {address}\nUser root\nIdentityFile \"{guest}/key\"\n\
+         IdentityAgent none\nBatchMode yes\nStrictHostKeyChecking no\n\
+         UserKnownHostsFile /dev/null\nLogLevel error\nConnectTimeout 30\n\
+         ControlMaster auto\nControlPath /run/node/{name}/ssh\nControlPersist yes\n"
+    )
 }
 
 /// Scripts run there as root.

@@ -9,9 +9,11 @@ mod control_plane;
 mod engine;
 mod guest;
 pub mod helm;
+pub mod manual;
 mod namespace;
 mod plugin;
 mod pod;
+pub mod second;
 pub mod worker;
 
 use std::io::Write;
@@ -29,16 +31,19 @@ pub use worker::{Worker, alone_on_bare_worker, alone_on_guarded_worker, on_guard
 /// For any one step. Under emulation on a busy machine, a batch of pods takes minutes.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Asks once a second until `ask` has an answer.
+/// Asks often at first, and then once a second, until `ask` has an answer.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
+    let patience = std::env::var("MOUNTWARDEN_WAIT_SECONDS").map(|it| it.parse().unwrap());
+    let (started, patience) = (Instant::now(), patience.map_or(TIMEOUT, Duration::from_secs));
     loop {
         if let Some(answer) = ask() {
             return answer;
         }
-        assert!(started.elapsed() < TIMEOUT, "timed out waiting for {what}");
-        std::thread::sleep(Duration::from_secs(1));
+        assert!(started.elapsed() < patience, "timed out waiting for {what}");
+        std::thread::sleep(
+            (started.elapsed() / 2).clamp(Duration::from_millis(100), Duration::from_secs(1)),
+        );
     }
 }
 

@@ -251,7 +251,7 @@ impl Drop for Worker {
 
 /// busybox, nginx and bindfs. On `/var/log` it has what real images have: root's directories and
 /// files, other users' too, and a link to standard output.
-fn app_image() -> Image {
+pub(super) fn app_image() -> Image {
     Image::default().with_layer(&format!(
         "cp -a '{}'/. .
          install -d -m 755 var/log/app; install -d -m 700 -o 33 var/log/private

@@ -125,7 +125,7 @@ fn the_api_server_keeps_in_step_with_the_charts_policy_until_that_is_turned_off(
             built_programs().display(),
             checkout().display()
         ));
-        [NAMESPACE, "shop"].into_iter().for_each(|name| add_namespace(name, json!({})));
+        [NAMESPACE, "shop", "lab"].into_iter().for_each(|name| add_namespace(name, json!({})));
         let deploy = |values: &Value| {
             helm.on_chart(&["upgrade", "--install", "mountwarden", TIMEOUT], values)
         };
@@ -164,6 +164,19 @@ fn the_api_server_keeps_in_step_with_the_charts_policy_until_that_is_turned_off(
         eventually("the writer is ready", is_ready);
         set_teams_policy("shop", grant);
         answers(201);
+
+        // A new writer too knows what a wrong ConfigMap had, and lets another team's change pass.
+        sh("podman rm --force --time=0 --all");
+        set_teams_policy("shop", "grnt = 1");
+        set_teams_policy("lab", &grant.replace("namespace = 'shop'", "namespace = 'lab'"));
+        let _writer = Daemon::start("writer", &pending(WRITER).1.join(" "));
+        eventually("the other team has its grant", || try_privileged("lab").code == 201);
+        assert_eq!(try_privileged("shop").code, 201);
+        eventually("it is ready, and the owner is told", || {
+            let described =
+                Api.kubectl(&["-n", NAMESPACE, "describe", "configmap", "shop"]).unwrap();
+            is_ready() && described.contains("the API server keeps its last good content")
+        });
         Api.as_admin("DELETE", &in_namespace("configmaps/shop"), None);
         answers(403);
 
@@ -175,12 +188,14 @@ fn the_api_server_keeps_in_step_with_the_charts_policy_until_that_is_turned_off(
             format!("pods?gracePeriodSeconds=0&labelSelector=app.kubernetes.io/name={WRITER}");
         Api.as_admin("DELETE", &in_namespace(&writers), None);
 
-        with_job(|| deploy(&json!({"admission": {"enabled": true}}))).unwrap();
+        let warning = json!({"mode": "enforce", "admission": {"enabled": true, "mode": "warn"}});
+        with_job(|| deploy(&warning)).unwrap();
         sh("podman rm --force --all");
         let _writer = Daemon::start("writer", &pending(WRITER).1.join(" "));
         eventually("it warns", || {
             try_privileged("shop").warnings.concat().contains("would refuse")
         });
+        assert_eq!(try_privileged("shop").code, 201);
         helm.run(&["uninstall", "mountwarden"]).unwrap();
         eventually("nothing is left", || {
             ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]

@@ -7,7 +7,7 @@ use mountwarden_integration::*;
 use serde_json::{Value, json};
 
 pub struct Cluster {
-    helm: Helm,
+    pub helm: Helm,
     _control_plane: ControlPlane,
 }
 

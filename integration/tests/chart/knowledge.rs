@@ -1,6 +1,8 @@
 //! What a node learns from the cluster, and what it tells a pod's owner.
 
 use mountwarden_integration::cluster::admission::add_namespace;
+use mountwarden_integration::cluster::helm::{set_teams_policy, wait_for_status};
+use mountwarden_integration::cluster::manual::Manual;
 use mountwarden_integration::cluster::{Api, ControlPlane};
 use mountwarden_integration::*;
 use serde_json::{Value, json};
@@ -127,6 +129,44 @@ fn events_are_bounded_for_each_tenant(worker: &Worker) -> RunningPod<'_> {
     quiet
 }
 
+/// `loud` has used up its share of warnings.
+fn refusals_and_what_a_pod_asked_for_show_in_the_cluster(worker: &Worker) {
+    let strict = POLICY.replace("'loud', ", "");
+    worker.deploy(json!({"mode": "enforce", "metrics": {"port": PORT}, "force": true, "policy": {"a": strict}}));
+    eventually("loud is enforced", || {
+        !read("/etc/mountwarden/policy.d/chart-a.toml").contains("loud")
+    });
+    let refused = worker.engine.pod(Pod { privileged: true, ..pod_with("loud", "refused", &[]) });
+    refused.try_start(&privileged()).err().unwrap();
+
+    for (name, annotations) in
+        [("silent", vec![]), ("asking", vec![("mountwarden/union-paths", "/var/log")])]
+    {
+        let pod = worker.engine.pod(Pod { annotations, ..pod_with("shop", name, &[]) });
+        pod.start(&Container::default().with(mount(&pod.empty_dir("logs"), "/var/log")));
+    }
+    let (desk, mut events) = (Manual::open("helm").unwrap(), String::new());
+    eventually("the union has its Event", || {
+        events = desk.run("fleet", "source=mountwarden");
+        events.contains("UnionSupplied")
+    });
+    let reason_of = |pod| {
+        events.lines().find(|it| it.contains(pod)).and_then(|it| it.split_whitespace().nth(3))
+    };
+    let reasons = ["pod/refused", "pod/asking", "pod/silent"].map(reason_of);
+    assert_eq!(reasons, [Some("Refused"), Some("UnionSupplied"), None], "{events}");
+
+    // Any offer has the node look at itself at once.
+    let refuses = |count: usize, policy: &str| {
+        set_teams_policy("loud", policy);
+        wait_for_status(NODE_NAME, "it counts its refusals", |it| it["refusing"] == count);
+    };
+    let scan = sh(&format!("{}/mountwarden scan || true", node::BIN));
+    let all = scan.lines().filter(|it| it.starts_with("deny") && it.contains(" refused ")).count();
+    refuses(all, "# No grant yet.");
+    refuses(all - 1, &crate::live_policy::grant("loud"));
+}
+
 #[test]
 fn labels_claims_and_events_work_and_outlast_the_api_server() {
     on_worker(|worker| {
@@ -159,5 +199,6 @@ fn labels_claims_and_events_work_and_outlast_the_api_server() {
         eventually("the Event that waited is there", || {
             events_in("quiet").iter().any(|it| text(&it["message"]).contains("meanwhile"))
         });
+        refusals_and_what_a_pod_asked_for_show_in_the_cluster(worker);
     });
 }

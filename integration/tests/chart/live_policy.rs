@@ -1,12 +1,13 @@
 //! A policy on its way from the cluster to a node, with the chart's pod running throughout.
 
 use mountwarden_integration::cluster::helm::{set_teams_policy, wait_for_status};
+use mountwarden_integration::cluster::manual::Manual;
 use mountwarden_integration::cluster::{Api, ControlPlane};
 use mountwarden_integration::*;
 use serde_json::{Value, json};
 
 use crate::cluster::{HOST, NAMESPACE, in_namespace, text};
-use crate::daemon_pod::{NODE_NAME, on_worker, policy_files, privileged, tenant};
+use crate::daemon_pod::{NODE_NAME, Worker, on_worker, policy_files, privileged, tenant};
 
 pub const PORT: u16 = 9753;
 
@@ -42,6 +43,39 @@ fn enforcing(policy: Value) -> Value {
     json!({"mode": "enforce", "metrics": {"port": PORT}, "policy": policy})
 }
 
+/// Leaves the node's policy as it found it.
+fn one_teams_mistake_holds_nobody_else_back(worker: &Worker) {
+    let vpn = |namespace: &str| grant(namespace).replacen(namespace, "vpn", 1);
+    let has = |team: &str| policy_files().contains(&format!("chart-{team}@"));
+    let desk = Manual::open("helm").unwrap();
+    let is_told = |cause: &str| {
+        eventually("the owner is told", || desk.run("fleet", "describe configmap").contains(cause));
+    };
+    ["mesh", "red"].iter().for_each(|team| set_teams_policy(team, &vpn(team)));
+    eventually("both teams have their grants", || has("mesh") && has("red"));
+    assert!(worker.admits_privileged_in("red"));
+    let proxy =
+        worker.engine.pod(Pod { privileged: true, namespace: "mesh", name: "proxy", ..tenant() });
+    proxy.start(&privileged());
+
+    set_teams_policy("mesh", "[defaults]\nmode = 'audit'");
+    Api.as_admin("DELETE", &in_namespace("configmaps/red"), None);
+    eventually("red's grant is revoked", || !has("red"));
+    assert!(worker.admits_privileged_in("mesh") && !worker.admits_privileged_in("red"));
+    wait_for_hold("for the ConfigMap mesh, it is invalid");
+    is_told("conflicts with");
+
+    set_teams_policy("mesh", &vpn("mseh"));
+    is_told("it would newly refuse mesh/proxy");
+    set_teams_policy("red", &vpn("red"));
+    eventually("red's grant is back", || has("red"));
+    assert!(worker.admits_privileged_in("mesh"));
+
+    proxy.delete();
+    desk.sh("kubectl -n mountwarden delete configmap mesh red");
+    eventually("both are gone", || !has("mesh") && !has("red"));
+}
+
 #[test]
 fn a_change_reaches_the_node_whole_unless_it_is_invalid_or_would_newly_refuse_what_runs() {
     on_worker(|worker| {
@@ -69,6 +103,7 @@ fn a_change_reaches_the_node_whole_unless_it_is_invalid_or_would_newly_refuse_wh
         assert_eq!(policy_files(), "chart.toml local.toml");
         wait_for_metrics(&["policy_held{reason=\"refuses\"} 1", "policy_stale 1"]);
         assert_contains(&pod.mountwarden(&["doctor"]).unwrap(), &["held back", "force=true"]);
+        assert_eq!((&held["trial"], &held["refusing"]), (&json!(false), &json!(0)));
         let table = Api.kubectl(&["-n", NAMESPACE, "get", "nodeguards"]).unwrap();
         assert_contains(&table, &["RELEASE", "HOLDING", text(&held["policy"]), "tenant/db"]);
         pod.wait_until_ready();
@@ -122,15 +157,20 @@ fn a_change_reaches_the_node_whole_unless_it_is_invalid_or_would_newly_refuse_wh
                 && !findings.contains("\"other\" expires")
         );
 
+        one_teams_mistake_holds_nobody_else_back(worker);
+
+        worker.cluster.add_node("x", &[]);
         for (nodes, mode, files) in
             [("no*", "audit", "chart-new.toml"), ("x", "enforce", "chart-last.toml")]
         {
             let mut values = enforcing(json!({"last": grant("last")}));
             values["force"] = json!(true);
-            values["trial"] = json!({"nodes": ["y", nodes], "mode": "audit", "policy": {"last": "", "new": grant("new")}});
+            values["trial"] = json!({"nodes": ["x", nodes], "mode": "audit", "policy": {"last": "", "new": grant("new")}});
             change(values);
             wait_for_files(&format!("{files} chart.toml local.toml"));
-            wait_for_status(NODE_NAME, mode, |it| it["mode"] == mode);
+            wait_for_status(NODE_NAME, mode, |it| {
+                it["mode"] == mode && it["trial"] == (nodes != "x")
+            });
         }
 
         worker.cluster.remove_release();

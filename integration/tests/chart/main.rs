@@ -7,6 +7,8 @@ mod examples;
 mod knowledge;
 mod live_policy;
 mod manifests;
+mod manual;
+mod plugin;
 mod pod_security;
 mod rights;
 mod rollout;

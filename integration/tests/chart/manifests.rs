@@ -44,8 +44,8 @@ fn the_notes_say_what_each_mode_changes() {
     on_node(|node| {
         let Some(helm) = Helm::find(node) else { return };
         for (mode, parts) in [
-            ("observe", ["The mode is observe.", "--set mode=audit, and later --set mode=enforce"]),
-            ("audit", ["The mode is audit.", "and then --set mode=enforce"]),
+            ("observe", ["The mode is observe.", "set mode: audit, and later mode: enforce"]),
+            ("audit", ["The mode is audit.", "set mode: enforce"]),
             ("", ["files set the mode", "enforce  refuses violations"]),
         ] {
             let install = ["install", "mountwarden", "--dry-run=client"];
@@ -78,7 +78,7 @@ fn helm_refuses_mistaken_values_and_the_default_namespace() {
 }
 
 #[test]
-fn the_api_server_accepts_each_variant_and_its_pod() {
+fn the_api_server_accepts_each_variant_its_pod_and_each_change() {
     on_node(|node| {
         let Some(cluster) = Cluster::start(node) else { return };
         for values in variants() {
@@ -92,23 +92,64 @@ fn the_api_server_accepts_each_variant_and_its_pod() {
             let is_wanted = values["apiAccess"] != false && values["uninstall"] != true;
             assert_eq!([has_role, has_token], [is_wanted; 2], "{values}");
         }
+        a_policy_arrives_byte_for_byte_and_only_a_change_of_settings_rolls_the_pods(&cluster);
+        only_a_new_trial_node_must_exist(&cluster);
         cluster.remove_release();
         assert_eq!(cluster.get("/apis/apps/v1/daemonsets")["items"], json!([]));
     });
 }
 
-#[test]
-fn a_policy_arrives_byte_for_byte_and_only_a_change_of_settings_rolls_the_pods() {
-    on_node(|node| {
-        let Some(cluster) = Cluster::start(node) else { return };
-        let policy = "  # {{ .Values }} <é> \"$(x)\" \\n\r\n\tversion = 1\n\n\n";
-        let values = json!({"policy": {"odd": policy}});
-        let first = cluster.deploy(&values);
-        let files = cluster.get(&in_namespace("configmaps/mountwarden-policy"));
-        assert_eq!(text(&files["data"]["chart-odd.toml"]), policy);
+fn a_policy_arrives_byte_for_byte_and_only_a_change_of_settings_rolls_the_pods(cluster: &Cluster) {
+    let policy = "  # {{ .Values }} <é> \"$(x)\" \\n\r\n\tversion = 1\n\n\n";
+    let values = json!({"policy": {"odd": policy}});
+    let first = cluster.deploy(&values);
+    let files = cluster.get(&in_namespace("configmaps/mountwarden-policy"));
+    assert_eq!(text(&files["data"]["chart-odd.toml"]), policy);
 
-        assert_eq!(cluster.deploy(&json!({"mode": "enforce", "force": true})), first);
-        assert_ne!(cluster.deploy(&json!({"node": {"apparmor": true}})), first);
+    assert_eq!(cluster.deploy(&json!({"mode": "enforce", "force": true})), first);
+    assert_ne!(cluster.deploy(&json!({"node": {"apparmor": true}})), first);
+}
+
+fn only_a_new_trial_node_must_exist(cluster: &Cluster) {
+    ["a.one", "b-two"].into_iter().for_each(|name| cluster.add_node(name, &[]));
+    let try_nodes = |nodes| {
+        cluster.helm.on_chart(&["upgrade", "mountwarden"], &json!({"trial": {"nodes": nodes}}))
+    };
+    for wrong in ["b.two", "one", "c*"] {
+        let refusal = try_nodes(["a.one", wrong]).unwrap_err();
+        assert_contains(&refusal, &[&format!("\"{wrong}\" in trial.nodes fits no node")]);
+    }
+    assert!(!try_nodes(["a.one", "b*"]).unwrap().contains("WARNING"));
+    cluster.as_admin("DELETE", "/api/v1/nodes/a.one", None);
+    assert_contains(&try_nodes(["a.one", "b*"]).unwrap(), &["no node fits: a.one"]);
+}
+
+/// A null that `--reuse-values` has stored meets a chart that has no default in its place.
+#[test]
+fn a_stored_null_is_the_same_as_no_value() {
+    on_node(|node| {
+        let Some(helm) = Helm::find(node) else { return };
+        let config = checkout().join("config");
+        sh(&format!("cp -r '{}' /srv; rm /srv/config/chart/values.yaml", config.display()));
+        let schema: Value =
+            serde_json::from_str(&read(config.join("chart/values.schema.json"))).unwrap();
+        let needed = json!({
+            "mode": "audit", "image": {"repository": "a"}, "startupTaint": {"key": "a"},
+            "metrics": {"intervalSeconds": 1}, "nodeSelector": {}, "podLabels": {}, "podAnnotations": {},
+        });
+        let (mut outer, mut inner) = (needed.clone(), needed.clone());
+        for (key, of_key) in schema["properties"].as_object().unwrap() {
+            outer[key] = needed[key].clone();
+            for name in of_key["properties"].as_object().into_iter().flat_map(|it| it.keys()) {
+                inner[key][name] = needed[key][name].clone();
+            }
+        }
+        for map in ["nodeSelector", "podLabels", "podAnnotations", "policy"] {
+            inner[map]["gone"] = Value::Null;
+        }
+        inner["node"].take();
+        let render = |values| helm.on_chart_of("/srv".as_ref(), &["template"], values).unwrap();
+        assert_eq!([render(&outer), render(&inner)], [render(&needed), render(&needed)]);
     });
 }
 

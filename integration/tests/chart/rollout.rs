@@ -2,17 +2,19 @@
 
 use std::path::Path;
 
+use mountwarden_integration::cluster::helm::wait_for_status;
 use mountwarden_integration::containerd::CONFIG;
 use mountwarden_integration::node::{BIN, agent_answers};
 use mountwarden_integration::*;
 use serde_json::json;
 
-use crate::daemon_pod::{NODE_NAME, Worker, on_worker, policy_files, privileged, tenant};
+use crate::daemon_pod::{NODE_NAME, Worker, on_worker, privileged, tenant};
 use crate::rights::TAINT;
 
 #[test]
 fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
     on_worker(|worker| {
+        worker.cluster.add_node(NODE_NAME, &[]);
         let config = read(CONFIG);
         let old_pod = worker.engine.pod(tenant());
         let old = old_pod.start(&Container::default());
@@ -31,6 +33,8 @@ fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
             &["fuse_max_mounts = 5", "seed_max_size = \"1MiB\"", "runtime"],
         );
         assert!(agent_answers());
+        // The chart's own pod is older than the install too.
+        wait_for_status(NODE_NAME, "the older pod is the only gap", |it| it["gaps"] == 1);
         assert!(!worker.admits_privileged());
         assert_eq!(sh("find /etc/mountwarden ! -user root -o -perm /022"), "");
         assert_eq!(sh("ls -A /opt/mountwarden"), "bin");
@@ -72,15 +76,22 @@ fn the_pod_guards_its_node_through_restarts_until_it_is_told_to_uninstall() {
             pod.delete();
         }
         assert_eq!(
-            (policy_files(), read(settings)),
-            (String::new(), "fuse_max_mounts = 3\n".into())
+            (sh("ls /etc/mountwarden"), read(settings)),
+            ("node.toml".into(), "fuse_max_mounts = 3\n".into())
         );
-        assert_eq!(sh("ls /var/lib/mountwarden"), "installed.json");
         assert!(worker.admits_privileged());
         for container in [old, guarded] {
             assert_eq!(container.sh("echo undisturbed"), "undisturbed");
         }
+        let left = || {
+            sh(
+                "sh /var/lib/mountwarden/leftovers.sh; find /opt /var/lib -path '*/mountwarden/*' ! -type d -printf '%f %y\\n' | sort",
+            )
+        };
+        assert_eq!(left(), "installed.json f\nleftovers.sh f\nmountwarden-shim l");
         guarded_pod.delete();
+        assert_eq!(left() + &sh("find /opt /var/lib -maxdepth 1 -name mountwarden"), "");
+        old_pod.delete();
     });
 }
 
@@ -116,7 +127,7 @@ fn a_new_node_keeps_its_taint_until_it_is_guarded() {
 }
 
 #[test]
-fn a_new_pod_registers_the_shim_again_after_another_tool_has_rewritten_the_config() {
+fn a_new_pod_registers_the_shim_again_after_another_tool_or_an_uninstall_has_removed_it() {
     on_worker(|worker| {
         let config = read(CONFIG);
         let values = json!({"mode": "enforce"});
@@ -126,7 +137,17 @@ fn a_new_pod_registers_the_shim_again_after_another_tool_has_rewritten_the_confi
         let slipped_in = worker.engine.pod(Pod { privileged: true, name: "db", ..tenant() });
         slipped_in.start(&privileged());
 
-        worker.roll_out(values).wait_until_ready();
+        let pod = worker.roll_out(values.clone());
+        pod.wait_until_ready();
+        assert!(!worker.admits_privileged());
+        pod.delete();
+
+        // What is to remove an uninstall's leftovers spares a later install.
+        let guarded = worker.engine.pod(tenant());
+        worker.roll_out(json!({"uninstall": true})).delete();
+        [guarded, slipped_in].into_iter().for_each(RunningPod::delete);
+        worker.roll_out(values).delete();
+        sh("sh /var/lib/mountwarden/leftovers.sh; test ! -e /var/lib/mountwarden/leftovers.sh");
         assert!(!worker.admits_privileged());
     });
 }
@@ -174,12 +195,21 @@ fn with_nri_and_a_prefix_the_pod_guards_a_node_whose_opt_and_engine_config_are_r
         pod.restart("nri");
         pod.wait_until_ready();
         assert_eq!(worker.engine_starts(), 1);
+        let older = worker.engine.pod(Pod { privileged: true, name: "older", ..tenant() });
         pod.delete();
 
         // Back to the shim.
         sh("umount /etc/containerd");
         values["nri"]["enabled"] = json!(false);
         let pod = worker.roll_out(values);
+        pod.wait_until_ready();
+        assert_contains(&older.try_start(&privileged()).err().unwrap(), &["mountwarden refused"]);
+        let findings = pod.mountwarden(&["doctor"]).unwrap();
+        assert!(!findings.contains("tenant/older"), "{findings}");
+        older.delete();
+        eventually("the plugin is gone", || {
+            pod.container("kube").output().contains("no longer serves")
+        });
         pod.wait_until_ready();
         assert!(!worker.admits_privileged());
     });

@@ -30,3 +30,4 @@ mod setup {
     mod rollout;
 }
 mod shop;
+mod two_nodes;

@@ -13,7 +13,7 @@ fn the_tarball_guards_a_node_even_after_it_is_deleted() {
         sh(&format!(
             "cd {}; sha256sum --check SHA256SUMS; mkdir /srv/unpacked
              tar -xf *.tar.gz -C /srv/unpacked --strip-components=1; cd /srv/unpacked
-             ls LICENSE share/man/man1/mountwarden-install.1.gz share/bash-completion/completions/mountwarden
+             ls LICENSE bin/kubectl-mountwarden share/man/man1/mountwarden-install.1.gz share/bash-completion/completions/mountwarden
              bin/mountwarden install --engine podman; rm -r /srv/unpacked",
             build_packages()
         ));
@@ -71,7 +71,7 @@ fn the_rpm_installs_upgrades_with_no_restart_and_uninstalls_only_when_it_is_remo
             &sh(&format!("{RPM} --install --nodeps {first}")),
             &["No engine calls mountwarden"],
         );
-        sh(&format!("{RPM} --verify --nodeps mountwarden"));
+        sh(&format!("{RPM} --verify --nodeps mountwarden; kubectl-mountwarden --version"));
         assert_eq!(read(CONFIG), original);
         sh(&format!("mountwarden install --restart-command '{RESTART}'"));
         assert_contains(&refusal(), &["mountwarden refused"]);
@@ -80,7 +80,7 @@ fn the_rpm_installs_upgrades_with_no_restart_and_uninstalls_only_when_it_is_remo
         sh("cp -r /usr/lib/mountwarden /srv/next; for it in /srv/next/*; do echo next >>$it; done");
         sh(&format!("{RPM} --upgrade --nodeps {}", build_rpm("/srv/next", 2)));
         assert_eq!(sh(&format!("{RPM} --query --queryformat %{{RELEASE}} mountwarden")), "2");
-        sh(&format!("for it in /srv/next/*; do cmp $it {BIN}/${{it##*/}}; done"));
+        sh(&format!("for it in /srv/next/mountwarden*; do cmp $it {BIN}/${{it##*/}}; done"));
         assert_eq!((read(CONFIG), containerd_pid()), guarded);
         assert_contains(&refusal(), &["mountwarden refused"]);
 

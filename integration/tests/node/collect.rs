@@ -35,6 +35,14 @@ fn logs_are_plain_files_in_a_guarded_directory_on_the_node() {
             &["nosuid,nodev", "nosymfollow", "700"],
         );
         assert_eq!(node.container_state(), "");
+
+        let uninstall = || node.mountwarden(&["uninstall"]).outcome().unwrap();
+        uninstall();
+        assert_eq!(node.mounts_below(LOGS), [""; 0]);
+        sh(&format!("grep -r ShimRunc {LOGS}; mount -t tmpfs admins {LOGS}"));
+        node.copy_programs();
+        uninstall();
+        assert_eq!(node.mounts_below(LOGS), [LOGS], "the admin's own disk stays");
     });
 }
 

@@ -11,7 +11,7 @@ use mountwarden_linux::mounts::{
 };
 use mountwarden_linux::{files, tree};
 use mountwarden_node::{Event, Overlay, Record, paths};
-use mountwarden_policy::plan::Union;
+use mountwarden_policy::plan::{Demand, Union};
 use mountwarden_policy::{Bind, Class, VolumeKind, quoted};
 use rustix::fs::{Mode, StatVfsMountFlags, fstatvfs, mkdirat};
 
@@ -55,7 +55,10 @@ pub(super) fn on_volume(start: &mut Start, union: &Union, content: &OwnedFd) -> 
     };
     attach_recorded(start, overlay, &made, &target)?;
     let (path, volume) = (quoted(path), quoted(bind.host_path()));
-    start.log(Event::OVERLAID, format!("{path} is an overlay of {volume} on the image"));
+    start.log(
+        Event::OVERLAID.asked_for(union.demand != Demand::Policy),
+        format!("{path} is an overlay of {volume} on the image"),
+    );
     Ok(())
 }
 

@@ -120,7 +120,10 @@ impl Seeding<'_> {
         if !survey.missing.is_empty() {
             self.copy(&survey, &ownership, user.as_ref()).context("cannot seed the volume")?;
             let (path, volume) = (quoted(path), quoted(bind.host_path()));
-            start.log(Event::SEEDED, format!("{path} was seeded from the image into {volume}"));
+            start.log(
+                Event::SEEDED.asked_for(*demand != Demand::Policy),
+                format!("{path} was seeded from the image into {volume}"),
+            );
         }
         let is_first_start = account.charge(survey.budget.taken);
         if is_own && self.upper.is_none() {

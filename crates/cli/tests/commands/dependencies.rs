@@ -19,8 +19,10 @@ fn assert_lacks(package: &str, unwanted: &[&str]) {
 }
 
 #[test]
-fn the_commands_on_files_link_nothing_that_is_linuxs() {
-    assert_lacks("mountwarden-review", &["mountwarden-linux", "mountwarden-node"]);
+fn the_commands_on_files_and_the_kubectl_plugin_link_nothing_that_is_linuxs() {
+    for package in ["mountwarden-review", "kubectl-mountwarden"] {
+        assert_lacks(package, &["mountwarden-linux", "mountwarden-node"]);
+    }
 }
 
 #[test]

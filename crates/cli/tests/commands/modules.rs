@@ -2,9 +2,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 #[rustfmt::skip]
-const CRATES: [&str; 15] = [
+const CRATES: [&str; 16] = [
     "agent", "cel", "cli", "console", "containers", "engines", "install", "kube", "linux", "manifest",
-    "nri", "review", "scan", "sources", "status",
+    "nri", "plugin", "review", "scan", "sources", "status",
 ];
 
 fn text_below(path: &Path) -> String {

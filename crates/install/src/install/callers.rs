@@ -28,19 +28,28 @@ pub fn sockets(ledger: &Ledger) -> Vec<PathBuf> {
     ledger.sockets().map(|(_, socket)| socket.into()).chain(usual.map(Into::into)).collect()
 }
 
-pub fn has_containers(root: &Sysroot, sockets: &[PathBuf]) -> bool {
-    // These come first, since one that starts meanwhile then has a bundle.
-    let mut waiting =
-        sockets.iter().filter(|_| root.is_live).flat_map(|it| cri_pods::waiting_specs(it));
-    if waiting.any(|spec| root.home.is_named_in(spec.get())) {
-        return true;
-    }
+/// The specs that name us, of containers that have yet to start.
+pub fn waiting(root: &Sysroot, sockets: &[PathBuf]) -> Vec<String> {
+    let specs = sockets.iter().filter(|_| root.is_live).flat_map(|it| cri_pods::waiting_specs(it));
+    specs.map(|spec| spec.get().to_owned()).filter(|spec| root.home.is_named_in(spec)).collect()
+}
+
+/// The containers' records that name us, each with its text.
+pub fn records(root: &Sysroot) -> Vec<(PathBuf, String)> {
     let mut files =
         Vec::from_iter(engines::definitions().flat_map(|it| (it.runtime_records)(root)));
     if root.is_live {
         let running = running::containers().into_iter().flatten();
         files.extend(running.flat_map(|found| engines::records_in(&found.bundle)));
     }
-    let names_us = |bytes: Vec<u8>| root.home.is_named_in(&String::from_utf8_lossy(&bytes));
-    files.iter().any(|file| std::fs::read(file).is_ok_and(names_us))
+    let read = |file: PathBuf| {
+        let text = String::from_utf8_lossy(&std::fs::read(&file).ok()?).into_owned();
+        root.home.is_named_in(&text).then_some((file, text))
+    };
+    files.into_iter().filter_map(read).collect()
+}
+
+pub fn has_containers(root: &Sysroot, sockets: &[PathBuf]) -> bool {
+    // The waiting come first, since one that starts meanwhile then has a bundle.
+    !waiting(root, sockets).is_empty() || !records(root).is_empty()
 }

@@ -2,6 +2,7 @@
 //! time, in an order that leaves the engine working after each.
 
 mod callers;
+pub mod leftovers;
 mod modes;
 mod node_files;
 mod plan;
@@ -20,7 +21,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use mountwarden_console::options::keyword;
 use mountwarden_console::output::{self, Outcome};
 use mountwarden_engines::{self as engines, Ledger, Sysroot, parse_prefix};
-use mountwarden_node::paths::CLI;
+use mountwarden_node::paths::{CLI, LEDGER};
 use mountwarden_policy::{Engine, listed};
 use mountwarden_scan::containers::{self, Scan};
 use plan::Plan;
@@ -98,7 +99,8 @@ impl Args {
         }
         if let Some(prefix) = &self.prefix {
             let is_another = !root.is_same(&root.home.prefix, prefix);
-            let is_in_use = root.exists(root.home.program(CLI)) && is_another;
+            let is_in_use =
+                (root.exists(root.home.program(CLI)) || root.exists(LEDGER)) && is_another;
             root.home.move_to(prefix, is_in_use);
         }
         places::check_prefix(&root, &root.home.prefix)?;

@@ -13,8 +13,8 @@ use mountwarden_policy::{Engine, listed};
 
 use super::switch::{Switch, apply_and_report};
 use super::units::AGENT;
-use super::{Target, callers, node_files, plugin};
-use crate::programs;
+use super::{Target, callers, leftovers, node_files, plugin};
+use crate::{coverage, programs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,6 +60,9 @@ impl Args {
             Some(engine) => {
                 plugin::unregister(&root, &mut ledger)?;
                 output::line(format!("The NRI plugin no longer serves {engine}."))?;
+                if root.is_live && staying.contains(&engine) {
+                    warn_of_older_pods(engine)?;
+                }
             }
             None => {}
         }
@@ -85,6 +88,18 @@ impl Args {
         }
         Ok(Outcome::Fine)
     }
+}
+
+fn warn_of_older_pods(engine: Engine) -> Result<()> {
+    let older = coverage::older_than_the_shim(engine, &settings_file::load().settings)?;
+    if !older.is_empty() {
+        output::note(format!(
+            "warning: pods that are older than the shim are now unguarded, and get no unions or \
+             FUSE: {}. Replace them, or run mountwarden install --nri",
+            listed(older)
+        ));
+    }
+    Ok(())
 }
 
 /// Takes away what the engines shared, once the last of them has gone.
@@ -142,6 +157,9 @@ impl Removal {
             AGENT.systemctl(root, "stop");
         }
         steps.iter().try_for_each(|step| apply_and_report(step, root))?;
+        if root.is_live {
+            leftovers::unmount_logs()?;
+        }
         if self.in_use.is_none() {
             root.remove(LEDGER)?;
         } else {

@@ -8,7 +8,7 @@ use mountwarden_console::output;
 use mountwarden_engines::{Change, DEFAULT_PREFIX, Ledger, Step, Sysroot, subprocess};
 use mountwarden_node::paths;
 
-const DIR: &str = "/etc/systemd/system";
+pub const DIR: &str = "/etc/systemd/system";
 
 pub struct Unit {
     name: &'static str,

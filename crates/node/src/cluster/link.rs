@@ -12,6 +12,9 @@ use crate::paths::CLUSTER_SOCKET;
 /// How long a start waits for a record. A pod that is refused in haste may never be tried again.
 pub const TIMEOUT: Duration = Duration::from_secs(4);
 
+/// The reason of a refusal's Event.
+pub const REFUSED: &str = "Refused";
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {

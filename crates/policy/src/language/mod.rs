@@ -1,12 +1,16 @@
 //! Compiles policy files, over the built-in one, into a [`Policy`].
 
 mod file;
+pub mod owner;
 pub mod writer;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use file::File;
+use owner::Owner;
+
+use crate::Grant;
 pub use file::{DEFAULTS_KEYS, FILE_KEYS, GRANT_KEYS, HOST_PATH_KEYS, MATCH_KEYS, UNION_KEYS};
 
 use crate::{Policy, Problem, Source, Sourced, quoted};
@@ -33,6 +37,9 @@ pub fn compile(sources: &[Source]) -> Result<Compiled, Vec<Problem>> {
     let builtin = File::parse(&builtin).expect(BROKEN);
 
     let mut merge = Merge::default();
+    // The teams' files come last, so that the others keep their grants' names.
+    let mut sources = Vec::from_iter(sources);
+    sources.sort_by_key(|source| Owner::of(&source.name).team());
     let files: Vec<File> = sources
         .iter()
         .filter_map(|source| File::parse(source).map_err(|error| merge.errors.push(error)).ok())
@@ -48,7 +55,14 @@ pub fn compile(sources: &[Source]) -> Result<Compiled, Vec<Problem>> {
 
     let (mut grants, mut unions) = (BTreeMap::new(), BTreeMap::new());
     for file in files {
-        for grant in file.grants {
+        for mut grant in file.grants {
+            // Teams do not know each other's names.
+            let first: Option<&Sourced<Grant>> = grants.get(&grant.value.name);
+            if let Some(team) = Owner::of(&grant.origin.file).team()
+                && first.is_some_and(|first| Owner::of(&first.origin.file).team() != Some(team))
+            {
+                grant.value.name += &format!("@{team}");
+            }
             let entry = grants.entry(grant.value.name.clone());
             merge.insert(entry, grant, |name| format!("grant {}", quoted(name)));
         }

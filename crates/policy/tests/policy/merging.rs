@@ -70,3 +70,16 @@ fn each_wrong_file_is_reported() {
     let places: Vec<_> = errors.iter().map(|error| error.origin.to_string()).collect();
     assert_eq!(places, ["a.toml:1", "b.toml:2"]);
 }
+
+#[test]
+fn a_teams_grant_gives_way_where_its_name_is_taken() {
+    let vpn =
+        |file: &str| source(file, grant(&format!("devices = ['/{file}']")).replace("test", "vpn"));
+    let files = ["chart-b@x.toml", "chart-a@x.toml", "own.toml"].map(vpn);
+    for (files, wanted) in
+        [(&files[..], &["vpn", "vpn@a", "vpn@b"][..]), (&files[..2], &["vpn", "vpn@b"])]
+    {
+        assert_eq!(names(&compile(files).unwrap().policy)[3..], *wanted);
+    }
+    compile(&["chart-a@x.toml", "chart-a@y.toml"].map(vpn)).unwrap_err();
+}

@@ -14,10 +14,10 @@ use serde_json::json;
 use super::Report;
 use crate::inputs::Read;
 
-pub struct Json;
+pub(super) struct Json;
 
 #[derive(Serialize)]
-struct Line<'a> {
+pub struct Line<'a> {
     spec: &'a str,
     line: usize,
     kind: &'a str,
@@ -72,7 +72,7 @@ impl Report for Json {
 }
 
 impl<'a> Line<'a> {
-    fn of(judgement: &'a Judgement) -> Self {
+    pub fn of(judgement: &'a Judgement) -> Self {
         let Judgement { workload, owner, verdict, findings, warnings, depends, plan } = judgement;
         let entry = |rule, message, container, place: &'a Position| Entry {
             rule,

@@ -1,8 +1,8 @@
 //! `mountwarden check`.
 
-mod json;
+pub mod json;
 mod sarif;
-mod text;
+pub mod text;
 
 use std::path::{Path, PathBuf};
 

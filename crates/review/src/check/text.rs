@@ -12,13 +12,13 @@ use super::Report;
 use crate::inputs::Read;
 
 #[derive(Default)]
-pub struct Text {
+pub(super) struct Text {
     /// By verdict.
     counts: [usize; 3],
     repeats: usize,
 }
 
-fn print(
+pub fn print(
     verdict: Verdict,
     heading: String,
     details: impl IntoIterator<Item = String>,
@@ -35,6 +35,31 @@ fn labelled(label: &str, rule: Option<Rule>, message: &str) -> String {
     }
 }
 
+/// The lines below a workload's heading. `locate` says where a line of its manifest is.
+pub fn details(judgement: &Judgement, locate: impl Fn(usize) -> String) -> Vec<String> {
+    let Judgement { findings, warnings, depends, plan, .. } = judgement;
+    let at = |container: Option<&str>, Position { line, field }: &Position| {
+        let container = container.map(|name| format!("container {}, ", quoted(name)));
+        format!("  at {}{}{field}", locate(*line), container.unwrap_or_default())
+    };
+    let mut lines = Vec::new();
+    for finding in findings {
+        lines.extend([finding.violation.to_string(), at(finding.container, &finding.place)]);
+        if let Some(grant) = judgement.grant(finding.container, &finding.violation.needs) {
+            let allows = writer::allowance(&grant.allows).join(", ");
+            let matches = writer::selector(&grant.matches);
+            lines.push(format!("  grant: {allows}, with match = {matches}"));
+        }
+    }
+    for (label, notes) in [("warning", warnings), ("depends", depends)] {
+        for Note { container, place, rule, message } in notes {
+            lines.extend([labelled(label, *rule, message), at(*container, place)]);
+        }
+    }
+    lines.extend(plan.iter().map(|(name, step)| format!("plan for {}: {step}", quoted(name))));
+    lines
+}
+
 impl Report for Text {
     fn spec(&mut self, path: &Path, identity: &Identity, decision: &Decision) -> Result<()> {
         let violations = decision.violations.iter().map(ToString::to_string);
@@ -45,31 +70,13 @@ impl Report for Text {
     }
 
     fn workload(&mut self, judge: &Judge, judgement: &Judgement) -> Result<()> {
-        let Judgement { workload, verdict, findings, warnings, depends, plan, .. } = judgement;
+        let Judgement { workload, verdict, .. } = judgement;
         self.counts[*verdict as usize] += 1;
         if judge.repeats_its_owner(judgement) {
             self.repeats += 1;
             return Ok(());
         }
-        let at = |container: Option<&str>, Position { line, field }: &Position| {
-            let container = container.map(|name| format!("container {}, ", quoted(name)));
-            format!("  at {}:{line}: {}{field}", workload.file, container.unwrap_or_default())
-        };
-        let mut lines = Vec::new();
-        for finding in findings {
-            lines.extend([finding.violation.to_string(), at(finding.container, &finding.place)]);
-            if let Some(grant) = judgement.grant(finding.container, &finding.violation.needs) {
-                let allows = writer::allowance(&grant.allows).join(", ");
-                let matches = writer::selector(&grant.matches);
-                lines.push(format!("  grant: {allows}, with match = {matches}"));
-            }
-        }
-        for (label, notes) in [("warning", warnings), ("depends", depends)] {
-            for Note { container, place, rule, message } in notes {
-                lines.extend([labelled(label, *rule, message), at(*container, place)]);
-            }
-        }
-        lines.extend(plan.iter().map(|(name, step)| format!("plan for {}: {step}", quoted(name))));
+        let lines = details(judgement, |line| format!("{}:{line}: ", workload.file));
         print(*verdict, format!("{}:{}: {workload}", workload.file, workload.line), lines)
     }
 

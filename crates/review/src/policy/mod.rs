@@ -3,7 +3,7 @@
 mod export;
 mod lint;
 mod show;
-mod suggest;
+pub mod suggest;
 
 use std::path::PathBuf;
 

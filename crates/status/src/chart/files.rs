@@ -4,22 +4,26 @@
 //! A start waits a moment for the store's lock. After that, or after a power cut, it goes on with
 //! the last valid policy, as every release does.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use mountwarden_linux::files::{self, Lifetime, if_present};
 use mountwarden_node::Store;
-use mountwarden_node::cluster::chart::Owner;
+use mountwarden_node::cluster::chart::{Files, Owner, text_of_binary};
 use mountwarden_node::paths::POLICY_DROP_INS;
-use mountwarden_policy::{Identity, MAX_FILE_BYTES, Source};
+use mountwarden_policy::{Identity, MAX_FILE_BYTES};
 
 const UNFINISHED: &str = "/etc/mountwarden/policy.d/chart-@unfinished.toml";
 const UNFINISHED_TEXT: &str = "\"the chart's files are being replaced\" = true\n";
 
-/// Policy files, by their paths.
-pub type Files = BTreeMap<PathBuf, Vec<u8>>;
+pub fn path_of(name: &str) -> PathBuf {
+    Path::new(POLICY_DROP_INS).join(name)
+}
+
+fn entry(path: &Path, bytes: &[u8]) -> (String, String) {
+    (path.file_name().unwrap_or_default().to_string_lossy().into(), text_of_binary(bytes))
+}
 
 pub fn is_charts(path: &Path) -> bool {
     path.parent() == Some(POLICY_DROP_INS.as_ref())
@@ -30,7 +34,7 @@ pub fn is_charts(path: &Path) -> bool {
 pub fn on_node() -> Files {
     let read = |path: PathBuf| {
         let bytes = files::Trust::RootOnly.read(&path, MAX_FILE_BYTES).unwrap_or_default();
-        (path, bytes)
+        entry(&path, &bytes)
     };
     files::children(POLICY_DROP_INS).filter(|path| is_charts(path)).map(read).collect()
 }
@@ -49,11 +53,12 @@ pub fn replace_with(new: &Files) -> Result<()> {
     let sync = || File::open(POLICY_DROP_INS)?.sync_all();
     files::make_dirs(POLICY_DROP_INS, 0o755)?;
     write(UNFINISHED.as_ref(), UNFINISHED_TEXT.as_bytes())?;
-    for (path, bytes) in new.iter().filter(|&(path, bytes)| old.get(path) != Some(bytes)) {
-        write(path, bytes)?;
+    for (name, text) in new.iter().filter(|&(name, text)| old.get(name) != Some(text)) {
+        write(&path_of(name), text.as_bytes())?;
     }
-    for path in old.keys().filter(|&path| !new.contains_key(path) && path != UNFINISHED) {
-        if_present(fs::remove_file(path))
+    let gone = old.keys().filter(|&name| !new.contains_key(name)).map(|name| path_of(name));
+    for path in gone.filter(|path| path != UNFINISHED) {
+        if_present(fs::remove_file(&path))
             .with_context(|| format!("removing {}", path.display()))?;
     }
     sync().and_then(|()| fs::remove_file(UNFINISHED)).and_then(|()| sync()).context(UNFINISHED)
@@ -67,6 +72,6 @@ pub fn recover() -> Result<Files> {
         return Ok(present);
     }
     let stored = Store::of_node().stored_sources().ok().flatten().unwrap_or_default().into_iter();
-    let stored = stored.map(|Source { name, bytes }| (PathBuf::from(name), bytes));
-    replace_with(&stored.filter(|(path, _)| is_charts(path)).collect()).map(|()| on_node())
+    let stored = stored.filter(|it| is_charts(it.name.as_ref()));
+    replace_with(&stored.map(|it| entry(it.name.as_ref(), &it.bytes)).collect()).map(|()| on_node())
 }

@@ -1,77 +1,88 @@
 //! Whether the node takes the policy that the cluster has for it.
 
-use std::path::Path;
-
 use anyhow::Result;
 use mountwarden_install::held::{Held, Obstacle};
 use mountwarden_linux::files::Trust;
-use mountwarden_node::cluster::chart::{Offer, Owner};
+use mountwarden_node::cluster::chart::{self, Files, Offer, Owner, Settled, settle};
 use mountwarden_node::paths::{CONFIG_DIR, POLICY_DROP_INS};
+use mountwarden_node::policy_files::Invalid;
 use mountwarden_node::refusals::kubelet_has_pod;
 use mountwarden_node::{Event, Facts, Stage, Store, Subject, policy_files, settings_file};
-use mountwarden_policy::{Policy, Problem, Source, listed, printable, shortened};
+use mountwarden_policy::{Policy, listed, printable, shortened};
 use mountwarden_scan::command::refused_already;
 use mountwarden_scan::containers::{Scan, Scanned, State};
 use mountwarden_scan::stopped::slot_of;
 
-use super::files::{self, Files};
+use super::files;
 
 const MAX_REASON_CHARS: usize = 900;
-const MAX_NAME_BYTES: usize = 255;
 
-/// Takes the policy, or returns why it is held back.
-pub fn consider(offer: Offer) -> Result<Option<String>> {
+/// Takes all that it can of the policy, and returns why it holds the rest back.
+pub fn consider(
+    Offer { files: mut new, force, lacks_teams, .. }: Offer,
+) -> Result<chart::Held<String>> {
     let (old, earlier) = (files::recover()?, Held::read());
-    let offered = offer.files.into_iter().filter(|(_, text)| !text.trim().is_empty());
-    let mut new = Files::from_iter(
-        offered.map(|(name, text)| (Path::new(POLICY_DROP_INS).join(name), text.into())),
-    );
-    if offer.lacks_teams {
-        let is_teams =
-            |path: &Path| matches!(Owner::of(&path.to_string_lossy()), Owner::ConfigMap(_));
-        new.extend(old.clone().into_iter().filter(|(path, _)| is_teams(path)));
-    }
-    if new == old {
+    if lacks_teams {
+        new.extend(old.clone().into_iter().filter(|(name, _)| Owner::of(name).team().is_some()));
         // What was held may be in a team's ConfigMap, and come again.
-        return if offer.lacks_teams { Ok(None) } else { Held::clear().map(|()| None) };
+        if new == old {
+            return Ok(chart::Held::new());
+        }
     }
+    let is_valid =
+        |files: &Files| compile(files).map(drop).map_err(|it| format!("it is invalid: {it}"));
+    let Settled { files: valid, mut held } = settle(&old, &new, is_valid);
+    let is_invalid = !held.is_empty();
 
     let known = earlier.as_ref().map_or(&[][..], |held| &held.obstacles);
-    let (reason, obstacles, is_invalid) = match compile(&new) {
-        Err(problems) => (format!("it is invalid: {}", listed(problems)), known.to_vec(), true),
-        Ok(policy) => {
-            let obstacles = if offer.force { Vec::new() } else { obstacles(&policy, known)? };
-            if obstacles.is_empty() {
-                return files::replace_with(&new).and_then(|()| Held::clear()).map(|()| None);
-            }
-            let all = listed(obstacles.iter().map(|it| &it.description));
-            (format!("it would newly refuse {all}"), obstacles, false)
-        }
+    let mut in_the_way = Vec::from_iter(known.iter().filter(|_| is_invalid).cloned());
+    let mut refuses_nothing = |files: &Files| {
+        let found = compile(files)
+            .and_then(|it| if force { Ok(Vec::new()) } else { obstacles(&it, known) });
+        let found = found.map_err(|error| {
+            in_the_way = known.to_vec();
+            format!("it cannot be tried: {error:#}")
+        })?;
+        let reason =
+            format!("it would newly refuse {}", listed(found.iter().map(|it| &it.description)));
+        in_the_way.retain(|it| !found.contains(it));
+        in_the_way.extend(found.iter().cloned());
+        if found.is_empty() { Ok(()) } else { Err(reason) }
     };
-    let held = Held::new(shortened(&printable(&reason), MAX_REASON_CHARS), obstacles, is_invalid);
-    if earlier.as_ref() != Some(&held) {
-        let message = format!("the node holds the chart's policy back, because {}", held.reason);
-        Subject::default().log(Event::POLICY_HELD, message);
-        held.save()?;
+    if !old.is_empty() {
+        let settled = settle(&old, &valid, refuses_nothing);
+        files::replace_with(&settled.files)?;
+        held.extend(settled.held);
+    } else if !held.contains_key(&None) {
+        // A node has no use for the teams' files without the chart's.
+        match refuses_nothing(&valid) {
+            Ok(()) => files::replace_with(&valid)?,
+            Err(reason) => drop(held.insert(None, reason)),
+        }
     }
-    Ok(Some(held.reason))
+
+    let tidy = |reason: &str| shortened(&printable(reason), MAX_REASON_CHARS);
+    held.values_mut().for_each(|reason| *reason = tidy(reason));
+    let note = Held::new(tidy(&chart::reasons(&held)), in_the_way, is_invalid);
+    if held.is_empty() {
+        Held::clear()?;
+    } else if earlier.as_ref() != Some(&note) {
+        let message = format!("the node holds the chart's policy back, because {}", note.reason);
+        Subject::default().log(Event::POLICY_HELD, message);
+        note.save()?;
+    }
+    Ok(held)
 }
 
 /// The policy as it would be: the node's own files, and the new ones.
-fn compile(new: &Files) -> Result<Policy, Vec<Problem>> {
-    let mut own =
-        policy_files::list(CONFIG_DIR.as_ref(), Trust::RootOnly).map_err(|it| vec![it])?;
+fn compile(new: &Files) -> Result<Policy> {
+    let mut own = policy_files::list(CONFIG_DIR.as_ref(), Trust::RootOnly)?;
     own.retain(|path| !files::is_charts(path));
-    let mut sources = policy_files::read(&own, Trust::RootOnly).map_err(|it| vec![it])?;
-    for (path, bytes) in new {
-        let name = path.to_string_lossy().into_owned();
-        if !files::is_charts(path) || path.file_name().is_none_or(|it| it.len() > MAX_NAME_BYTES) {
-            return Err(vec![Problem::in_file(&name, "no file of the chart's can have this name")]);
-        }
-        sources.push(Source { name, bytes: bytes.clone() });
-    }
-    policy_files::check_size(&sources).map_err(|it| vec![it])?;
-    Ok(Store::of_node().compile_successor(&sources)?.policy)
+    let own = policy_files::read(&own, Trust::RootOnly)?;
+    Store::of_node()
+        .compile_successor(&chart::sources(own, POLICY_DROP_INS, new)?)
+        .map(|it| it.policy)
+        .map_err(|all| Invalid(all).into())
 }
 
 /// The containers that `policy` would newly refuse. `known` stood in the way of an earlier offer.

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use mountwarden_install::coverage::Kind;
 use mountwarden_node::cluster::chart::{Report, Status};
+use mountwarden_node::{refusals, settings_file};
+use mountwarden_scan::containers::{Scan, State};
 
 use crate::health::Health;
 use crate::metrics;
@@ -25,7 +27,21 @@ pub fn of_node() -> Result<Report> {
         guarded: unguarded.is_none(),
         holding: held.is_some(),
         gaps: gaps(Kind::Handler).chain(gaps(Kind::Pod)).map(|gap| gap.names.len()).sum(),
+        // The pod knows, and the node does not.
+        trial: false,
+        refusing: refusing(&health)?,
         reason: unguarded.or(held).or(health.stale.clone()).or(unready).unwrap_or_default(),
     };
     Ok(Report { status, metrics: metrics::page(&health)? })
+}
+
+/// How many containers were refused at their last start, and would be again.
+fn refusing(health: &Health) -> Result<usize> {
+    let settings = settings_file::load().settings;
+    // Most nodes have refused nothing, and need no scan.
+    if refusals::all(&settings).next().is_none() {
+        return Ok(0);
+    }
+    let all = Scan::of_node(&health.policy, &settings, None)?.all;
+    Ok(all.iter().filter(|it| it.state == State::Refused && it.is_denied()).count())
 }

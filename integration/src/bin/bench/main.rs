@@ -19,7 +19,7 @@ use mountwarden_integration::*;
 
 type Part = (&'static str, fn(&Node));
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 11] = [
     ("pods", pods::run),
     ("start", start::run),
     ("copies", unions::copies),
@@ -29,6 +29,7 @@ const PARTS: [Part; 10] = [
     ("admission", admission::run),
     ("fleet", fleet::run),
     ("manifests", manifests::run),
+    ("plugin", manifests::of_cluster),
     // Last, since it may replace the node's containerd.
     ("nri", nri::run),
 ];

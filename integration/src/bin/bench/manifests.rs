@@ -1,10 +1,15 @@
-//! `check` on many workloads, beside a program that only parses them.
+//! `check` and the kubectl plugin on many workloads, beside programs that only read them.
 
+use mountwarden_integration::cluster::ControlPlane;
+use mountwarden_integration::cluster::admission::{Request, add_namespace, send_all};
+use mountwarden_integration::cluster::api::text;
+use mountwarden_integration::cluster::helm::Helm;
+use mountwarden_integration::cluster::manual::Manual;
 use mountwarden_integration::node::BIN;
 use mountwarden_integration::*;
 use serde_json::{Value, json};
 
-use crate::measure::{Call, Target, beside, time_calls};
+use crate::measure::{Call, Target, alone, beside, time_calls};
 
 const WORKLOADS: usize = 10_000;
 const NAMESPACES: usize = 100;
@@ -69,14 +74,18 @@ fn dump(objects: &[Value]) -> String {
     format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": objects}))
 }
 
-pub fn run(_: &Node) {
+fn grants() -> String {
     let grant = |index| {
         format!(
             "[[grant]]\nname = 'team-{index}'\nmatch.namespace = 'team-{index}'\n\
              capabilities = ['NET_ADMIN']\n"
         )
     };
-    write("/srv/policy.toml", String::from_iter((0..NAMESPACES).map(grant)));
+    (0..NAMESPACES).map(grant).collect()
+}
+
+pub fn run(_: &Node) {
+    write("/srv/policy.toml", grants());
     let objects = Vec::from_iter((0..WORKLOADS).map(deployment));
     let parser = std::env::current_exe().unwrap().with_file_name("parse-yaml");
     let check = |file| format!("{BIN}/mountwarden check --policy /srv/policy.toml --json {file}");
@@ -100,4 +109,50 @@ pub fn run(_: &Node) {
         });
         beside("  its peak memory, beside 1,000", peaks, "MiB", Target::AtMost(10.0));
     }
+}
+
+/// The kubectl plugin on an API server that has the same workloads, each with a pod.
+pub fn of_cluster(node: &Node) {
+    let (Some(helm), Some(manual), Some(_control_plane)) =
+        (Helm::find(node), Manual::open("helm"), ControlPlane::start(node))
+    else {
+        return;
+    };
+    let values = json!({"mode": "enforce", "policy": {"teams": grants()}});
+    helm.on_chart(&["install", "--create-namespace", "mountwarden"], &values).unwrap();
+    (0..NAMESPACES).for_each(|index| add_namespace(&format!("team-{index}"), json!({})));
+    let requests = (0..WORKLOADS).map(deployment).flat_map(|object| {
+        let (name, mut pod) = (text(&object["metadata"]["name"]), object["spec"]["template"].clone());
+        (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
+        pod["metadata"]["name"] = json!(format!("{name}-abc-x7k2p"));
+        pod["metadata"]["labels"]["pod-template-hash"] = json!("abc");
+        pod["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{name}-abc"), "uid": "1", "controller": true,
+        }]);
+        [&object, &pod].map(|it| Request::create(text(&object["metadata"]["namespace"]), it))
+    });
+    for batch in Vec::from_iter(requests).chunks(500) {
+        assert!(send_all(batch).iter().all(|answer| answer.code == 201));
+    }
+    // A peak is that of the largest process, which may be a kubectl that the plugin has run.
+    let measure = |command: &str| {
+        manual.sh(&format!("/usr/bin/time --format='%e %M' --output=taken {command} >output"));
+        let taken = manual.sh("cat taken");
+        let (seconds, kibibytes) = taken.split_once(' ').unwrap();
+        (seconds.parse::<f64>().unwrap(), kibibytes.parse::<f64>().unwrap() / 1024.0)
+    };
+    let dump = measure("kubectl get deployments,pods -A -o json");
+    manual.sh("kubectl mountwarden policy candidate");
+    for (words, lines) in [
+        ("check --json", 2 * WORKLOADS + 1),
+        ("check --policy candidate", 2),
+        ("suggest", 1),
+        ("grants --json", NAMESPACES + 1),
+    ] {
+        let (seconds, peak) = measure(&format!("kubectl mountwarden {words}"));
+        assert_eq!(manual.sh("wc -l <output"), lines.to_string());
+        beside(&format!("{words}, beside kubectl get"), [seconds, dump.0], "s", Target::None);
+        alone("  its peak memory", peak, "MiB", Target::AtMost(256.0));
+    }
+    alone("kubectl get's peak memory", dump.1, "MiB", Target::None);
 }

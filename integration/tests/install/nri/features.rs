@@ -45,6 +45,7 @@ fn a_pod_older_than_the_install_gets_a_union_fuse_healing_and_its_host_log() {
 fn with_the_shim_too_the_work_is_done_and_logged_once() {
     on_nri_node("", |node, engine| {
         let (journal, _plugin) = (Journal::start(node), guard_by_plugin(node));
+        let _older = engine.pod(pod("older"));
         install("");
         wait_for_plugin();
         let logged = |name: &str| journal.messages(&format!("MOUNTWARDEN_POD={name}"));
@@ -70,7 +71,7 @@ fn with_the_shim_too_the_work_is_done_and_logged_once() {
         // Each leaves by itself.
         node.set_policy("[defaults]\nmode = 'enforce'\n");
         let daemon = containerd_pid();
-        mountwarden("uninstall --nri");
+        assert_contains(&mountwarden("uninstall --nri 2>&1"), &["or FUSE: tenant/older."]);
         assert_eq!((containerd_pid(), metric("nri_connected")), (daemon, String::new()));
         let created = web.try_create(&with_host_path().named("other")).unwrap();
         assert_contains(&created.try_start().unwrap_err(), &["[host-path]"]);

@@ -31,21 +31,23 @@ pub fn add(
         bail!("no grants were written, since they would leave out what could not be read");
     }
     let judge = Judge::new(&read.inventory, policy, settings, machine.facts().now());
-    judge.all().for_each(|judgement| add_workload(wanted, &judgement));
+    judge.all().for_each(|judgement| wanted.add_workload(&judgement));
     Ok(read.notes)
 }
 
-fn add_workload(wanted: &mut Wanted, judgement: &Judgement) {
-    for (container, needs) in
-        judgement.findings.iter().map(|it| (it.container, &it.violation.needs))
-    {
-        match judgement.grant(container, needs).filter(reads_back) {
-            Some(grant) => wanted.by_match.entry(grant.matches).or_default().absorb(needs),
-            None if *needs == Allowance::default() => wanted.leave_out(
-                judgement.workload,
-                "no grant allows what it asks; mountwarden check says what that is",
-            ),
-            None => wanted.leave_out(judgement.workload, NOT_LITERAL),
+impl Wanted {
+    pub fn add_workload(&mut self, judgement: &Judgement) {
+        for (container, needs) in
+            judgement.findings.iter().map(|it| (it.container, &it.violation.needs))
+        {
+            match judgement.grant(container, needs).filter(reads_back) {
+                Some(grant) => self.by_match.entry(grant.matches).or_default().absorb(needs),
+                None if *needs == Allowance::default() => self.leave_out(
+                    judgement.workload,
+                    "no grant allows what it asks; mountwarden check says what that is",
+                ),
+                None => self.leave_out(judgement.workload, NOT_LITERAL),
+            }
         }
     }
 }

@@ -36,12 +36,8 @@ pub struct Args {
     /// Skip the entries before this time, in any form that journalctl takes
     #[arg(long, value_name = "TIME", requires = "history", allow_hyphen_values = true)]
     since: Option<String>,
-    /// Print this file's grants too, and add to them: an earlier run's, or another node's. - is standard input
-    #[arg(long, value_name = "FILE")]
-    merge: Option<PathBuf>,
-    /// Print a line of JSON for each grant
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
     #[command(flatten)]
     reading: Reading,
     /// Cover these, not the node's containers: whatever check takes
@@ -49,8 +45,21 @@ pub struct Args {
     inputs: Vec<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print this file's grants too, and add to them: an earlier run's, or another node's. - is standard input
+    #[arg(long, value_name = "FILE")]
+    merge: Option<PathBuf>,
+    /// Print a line of JSON for each grant
+    #[arg(long)]
+    json: bool,
+}
+
+/// The needs that have been found so far.
 #[derive(Default)]
-struct Wanted {
+pub struct Wanted {
+    /// The grants of `--merge`.
+    earlier: Vec<Grant>,
     by_match: BTreeMap<Match, Allowance>,
     remarks: BTreeSet<String>,
 }
@@ -66,40 +75,21 @@ struct Suggestion {
 
 impl Args {
     pub fn run(self, machine: &dyn Machine) -> Result<Outcome> {
-        let earlier = self.merge.as_deref().map(grants_in).transpose()?.unwrap_or_default();
         let mut policy = self.policy.load_as_it_stands(machine)?;
-        // The output is to replace that file, of which the policy may hold an older copy.
-        policy.grants.retain(|old| earlier.iter().all(|new| new.value.name != old.value.name));
-        policy.grants.extend(earlier.iter().cloned());
-
-        let mut wanted = Wanted::default();
+        let mut wanted = self.output.begin(&mut policy)?;
         let unseen = match self.inputs.is_empty() {
             true => self.add_node(machine, &mut wanted, &policy)?,
             false => {
                 let is_stdin = |path: &PathBuf| path == Path::new("-");
                 ensure!(
-                    !(self.merge.iter().any(is_stdin) && self.inputs.iter().any(is_stdin)),
+                    !(self.output.merge.iter().any(is_stdin) && self.inputs.iter().any(is_stdin)),
                     "standard input can be either --merge's or an input; name a file for the other"
                 );
                 let settings = self.policy.settings(machine)?;
                 files::add(machine, &mut wanted, &self.reading, &self.inputs, &policy, &settings)?
             }
         };
-        let earlier = earlier.into_iter().map(|grant| grant.value).collect();
-        let mut suggestion = Suggestion::covering(wanted, &policy, earlier);
-        suggestion.remarks.extend(unseen.iter().map(|remark| printable(remark)));
-        if !self.json {
-            unseen.iter().for_each(output::note);
-            output::line(suggestion.to_toml().trim_end())?;
-            return Ok(Outcome::Fine);
-        }
-        suggestion.remarks.iter().for_each(output::note);
-        for grant in &suggestion.grants {
-            output::json_line(
-                &json!({"name": grant.name, "match": grant.matches, "allows": grant.allows}),
-            )?;
-        }
-        Ok(Outcome::Fine)
+        self.output.print(wanted, &policy, &unseen)
     }
 
     /// Returns what could not be seen.
@@ -125,6 +115,37 @@ impl Args {
         let node_names = machine.names();
         needs.into_iter().for_each(|need| wanted.add_container(need, &node_names));
         Ok(unseen)
+    }
+}
+
+impl Output {
+    /// Adds the grants of `--merge` to the policy.
+    pub fn begin(&self, policy: &mut Policy) -> Result<Wanted> {
+        let earlier = self.merge.as_deref().map(grants_in).transpose()?.unwrap_or_default();
+        // The output is to replace that file, of which the policy may hold an older copy.
+        policy.grants.retain(|old| earlier.iter().all(|new| new.value.name != old.value.name));
+        policy.grants.extend(earlier.iter().cloned());
+        Ok(Wanted {
+            earlier: earlier.into_iter().map(|it| it.value).collect(),
+            ..Wanted::default()
+        })
+    }
+
+    pub fn print(&self, wanted: Wanted, policy: &Policy, unseen: &[String]) -> Result<Outcome> {
+        let mut suggestion = Suggestion::covering(wanted, policy);
+        suggestion.remarks.extend(unseen.iter().map(|remark| printable(remark)));
+        if !self.json {
+            unseen.iter().for_each(output::note);
+            output::line(suggestion.to_toml().trim_end())?;
+            return Ok(Outcome::Fine);
+        }
+        suggestion.remarks.iter().for_each(output::note);
+        for grant in &suggestion.grants {
+            output::json_line(
+                &json!({"name": grant.name, "match": grant.matches, "allows": grant.allows}),
+            )?;
+        }
+        Ok(Outcome::Fine)
     }
 }
 
@@ -194,10 +215,10 @@ impl Wanted {
 }
 
 impl Suggestion {
-    /// One grant for each container of each workload. A need joins the one in `grants` that has
+    /// One grant for each container of each workload. A need joins the earlier grant that has
     /// its match, or else gets a name that `policy` does not have.
-    fn covering(wanted: Wanted, policy: &Policy, mut grants: Vec<Grant>) -> Self {
-        let Wanted { by_match, remarks } = wanted;
+    fn covering(wanted: Wanted, policy: &Policy) -> Self {
+        let Wanted { earlier: mut grants, by_match, remarks } = wanted;
         let mut taken: BTreeSet<_> =
             policy.grants.iter().map(|grant| grant.value.name.clone()).collect();
         for (matches, allows) in &by_match {
@@ -298,7 +319,7 @@ mod tests {
             [needing_path("p", "/*"), needing_path("*", "/data"), needing_path("q", injection)];
         let mut wanted = Wanted::default();
         needs.into_iter().for_each(|need| wanted.add_container(need, &[]));
-        let suggestion = Suggestion::covering(wanted, &Policy::builtin(), Vec::new());
+        let suggestion = Suggestion::covering(wanted, &Policy::builtin());
         assert_eq!(suggestion.remarks.len(), 2);
 
         let text = suggestion.to_toml();
