@@ -1,7 +1,6 @@
 //! The manual's own commands on two kubelets, from the install to the removal. No workload that
 //! was running may be refused on the way.
 
-use std::io::Write;
 use std::time::Instant;
 
 use mountwarden_integration::cluster::api::{items, text};
@@ -255,12 +254,10 @@ impl Fleet<'_> {
 #[test]
 fn no_running_workload_is_refused_from_the_install_to_the_removal() {
     alone_on_bare_worker(|worker| {
-        if worker.sh("test -S /run/nri/nri.sock || echo off") == "off" {
-            let _ = writeln!(
-                std::io::stderr(),
-                "SKIPPED two nodes: this guest's containerd has NRI off"
-            );
-            return;
+        if worker.engine() != Engine::Containerd
+            || worker.try_sh("test -S /run/nri/nri.sock").is_err()
+        {
+            return not_on_this_guest("it needs a containerd that has NRI on");
         }
         let (started, tree) = (Instant::now(), checkout());
         let second = SecondWorker::join(worker);

@@ -23,7 +23,7 @@ fn documented_cure() -> String {
 fn a_daemon_mounts_under_podmans_defaults_and_a_profile_that_allows_mounts_keeps_them() {
     on_guarded_worker(|worker| {
         if worker.try_sh("grep -x Y /sys/module/apparmor/parameters/enabled").is_err() {
-            return eprintln!("SKIPPED FUSE under AppArmor: this guest has none");
+            return not_on_this_guest("it has no AppArmor");
         }
         Guest.write(
             GRANT,
