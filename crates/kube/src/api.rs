@@ -149,3 +149,19 @@ where
         self.retry_at = Some(Instant::now() + self.pause.mul_f32(0.5 + fastrand::f32() / 2.0));
     }
 }
+
+/// What every container that reaches the cluster is told.
+#[derive(clap::Args)]
+pub struct Cluster {
+    #[arg(long)]
+    pub node: String,
+    /// Take the policy from the kubelet's copy, and learn nothing else
+    #[arg(long)]
+    no_api: bool,
+}
+
+impl Cluster {
+    pub fn client(&self) -> Result<Option<Client>> {
+        (!self.no_api).then(connect).transpose()
+    }
+}

@@ -9,35 +9,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::OptionFuture;
-use kube::Client;
 use mountwarden_node::cluster::chart::{Offer, Status};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::api::{self, Cluster};
 use crate::container::{retry, stopped};
 use crate::metrics::{self, Metrics};
 use crate::reports::Reports;
-use crate::{api, claims, events, link, namespaces, node, nri, policy, status, taint};
+use crate::{claims, events, link, namespaces, node, nri, policy, status, taint};
 
 /// Tells the readiness probe, which runs in another container, that the node is open to tenants.
 const OPEN: &str = "/progress/open";
 const LOOK_EVERY: Duration = Duration::from_secs(30);
-
-/// What every container that reaches the cluster is told.
-#[derive(clap::Args)]
-pub struct Cluster {
-    #[arg(long)]
-    pub node: String,
-    /// Take the policy from the kubelet's copy, and learn nothing else
-    #[arg(long)]
-    no_api: bool,
-}
-
-impl Cluster {
-    pub fn client(&self) -> Result<Option<Client>> {
-        (!self.no_api).then(api::connect).transpose()
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Args {

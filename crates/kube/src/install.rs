@@ -14,7 +14,7 @@ use tokio::process::Command;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::follow::Cluster;
+use crate::api::Cluster;
 use crate::{events, link, namespaces, node, policy};
 
 /// After that, a node goes on without the labels, and asks for each that it lacks.

@@ -194,6 +194,8 @@ impl Fleet<'_> {
             ("worker-1", WORKER_NAME),
             ("busybox", "localhost/app:1"),
             (" -it ", " "),
+            ("=baseline", "=baseline -- true"),
+            ("=sysadmin", "=sysadmin -- true"),
         ];
         for (namespace, part) in [("shop", "--target=app"), ("kube-system", "debug -it node/")] {
             self.manual.run_with("developers", part, &fillings);
