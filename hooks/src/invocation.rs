@@ -1,11 +1,12 @@
 //! How the hook is called: its arguments, and the container's state on standard input.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use mountwarden_linux::files;
 use mountwarden_node::CONFIG_NAME;
+use mountwarden_node::runtime::LOST_BUNDLE;
 use mountwarden_policy::spec::{MAX_BYTES, parse_json};
 use mountwarden_policy::{Engine, Keyword, quoted};
 
@@ -75,6 +76,14 @@ pub struct State {
 impl State {
     pub fn pid(&self) -> Result<i32> {
         self.pid.filter(|&pid| pid > 0).context("the state on standard input has no pid")
+    }
+
+    /// While the container waits for its hooks, it runs crun's own code in the bundle.
+    pub fn bundle(&self) -> Result<PathBuf> {
+        if self.bundle != Path::new(LOST_BUNDLE) {
+            return Ok(self.bundle.clone());
+        }
+        std::fs::read_link(format!("/proc/{}/cwd", self.pid()?)).context("cannot find its bundle")
     }
 
     pub fn read() -> Result<Self> {

@@ -15,7 +15,7 @@ use mountwarden_actions::fuse::seccomp::Obstacle;
 use mountwarden_actions::plan;
 use mountwarden_linux::files;
 use mountwarden_node::paths::{EXIT_NOTHING_TO_UNDO, EXIT_REFUSED};
-use mountwarden_node::{Bundle, Event, Key, LockedPod, Stage, Subject, settings_file, state};
+use mountwarden_node::{Bundle, Event, LockedPod, Stage, Subject, settings_file, state};
 use mountwarden_policy::spec::MAX_BYTES;
 use mountwarden_policy::{Rule, printable};
 use rustix::fs::{Mode, OFlags, open};
@@ -72,9 +72,10 @@ fn create_runtime(options: &Options) -> Result<(), Refused> {
     let state = State::read().map_err(|error| Refused::because(error, Subject::default()))?;
     let subject = Subject { identity: None, id: Some(&state.id) };
     let pid = state.pid().map_err(|error| Refused::because(error, subject))?;
+    let bundle = state.bundle().map_err(|error| Refused::because(error, subject))?;
     let candidate = Candidate {
         id: &state.id,
-        bundle: &state.bundle,
+        bundle: &bundle,
         config: &options.config,
         engine: options.engine,
         stage: Stage::Running(pid),
@@ -91,6 +92,6 @@ fn create_runtime(options: &Options) -> Result<(), Refused> {
 
 fn poststop() -> Result<()> {
     let State { id, bundle, .. } = State::read()?;
-    let key = state::find(&Key::container_name(&id, &bundle));
+    let key = state::find(&id, &bundle);
     key.map_or(Ok(()), |key| plan::undo(&LockedPod::lock(&key)?, &key))
 }

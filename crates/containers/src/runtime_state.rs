@@ -8,6 +8,10 @@ use mountwarden_linux::files::{self, if_present};
 use mountwarden_policy::spec::{MAX_BYTES, parse_json};
 use serde::Deserialize;
 
+/// What crun takes for the bundle of a container that has both a user namespace and a device. To
+/// make the device it changes its own mount namespace, and so loses its working directory.
+pub const LOST_BUNDLE: &str = "/";
+
 /// Where runc or crun may keep the state of container `id`, given this `--root` or none.
 pub fn state_dirs(root: Option<&Path>, id: &str) -> Vec<PathBuf> {
     let defaults = || {
@@ -50,5 +54,7 @@ pub fn recorded(dir: &Path) -> Result<Option<Recorded>> {
     // The labels before the last are annotations, of which a tenant could name one "bundle".
     let labelled = config.labels.iter().rev().find_map(|label| label.strip_prefix("bundle="));
     let bundle = bundle.or_else(|| labelled.map(PathBuf::from));
+    // crun keeps a copy of the spec here.
+    let bundle = bundle.map(|it| if it == Path::new(LOST_BUNDLE) { dir.into() } else { it });
     Ok(bundle.map(|bundle| Recorded { bundle, process: Process { pid, started } }))
 }

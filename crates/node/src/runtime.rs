@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-pub use mountwarden_containers::runtime_state::{Recorded, recorded, state_dirs};
+pub use mountwarden_containers::runtime_state::{LOST_BUNDLE, Recorded, recorded, state_dirs};
 use mountwarden_linux::files;
 use mountwarden_policy::Settings;
 

@@ -38,7 +38,7 @@ fn is_in_use(dir: &Path) -> bool {
     let top = if is_hidden(dir) { dir } else { dir.parent().unwrap_or(dir) };
     let top = top.file_name().unwrap_or_default().to_string_lossy();
     let may_name_it = |key: &Key| {
-        top.contains(&key.container) || top.contains(&format!("_{}", damage::stem(&key.pod)))
+        top.contains(&key.container) || top.contains(&format!("_{}", Key::stem(&key.pod)))
     };
     records.iter().any(names_it) || damaged.iter().any(may_name_it)
 }

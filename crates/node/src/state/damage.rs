@@ -52,15 +52,10 @@ pub fn remove_ended_records() -> Result<()> {
     state::keys().filter(|key| is_damage(state::load(key))).map(remove).fold(Ok(()), Result::and)
 }
 
-/// The readable start of a key's `pod` or `container`, without the hash.
-pub fn stem(name: &str) -> &str {
-    name.rsplit_once('-').map_or(name, |(stem, _)| stem)
-}
-
 /// Goes by the id alone, since a runtime may spell the bundle otherwise than the key did. Its calls
 /// are looked at first: once one has returned, the runtime's state lists the container.
 fn is_alive(key: &Key) -> bool {
-    let is_its = |id: &str| stem(&Key::container_name(id, "".as_ref())) == stem(&key.container);
+    let is_its = |id: &str| key.has_id(id);
     let starts_it = |process: PathBuf| {
         let line = fs::read(process.join("cmdline")).unwrap_or_default();
         let line = String::from_utf8_lossy(&line);

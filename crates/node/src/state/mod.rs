@@ -17,6 +17,7 @@ use anyhow::{Context, Result, ensure};
 use mountwarden_linux::files::{self, Lifetime, if_present};
 
 use crate::paths::PODS_DIR;
+use crate::runtime::LOST_BUNDLE;
 use crate::stored::Damaged;
 use crate::{FORMAT, Key, Record};
 
@@ -35,9 +36,13 @@ pub fn keys() -> impl Iterator<Item = Key> {
 }
 
 /// The key of a container whose pod is not known, as after its bundle is gone.
-pub fn find(container: &str) -> Option<Key> {
-    let pod = files::children(PODS_DIR).find(|pod| pod.join(container).exists())?;
-    Some(Key { pod: name_of(&pod)?, container: container.to_owned() })
+pub fn find(id: &str, bundle: &Path) -> Option<Key> {
+    if bundle == Path::new(LOST_BUNDLE) {
+        return records().find(|it| it.key.has_id(id) && !it.is_running()).map(|it| it.key);
+    }
+    let container = Key::container_name(id, bundle);
+    let pod = files::children(PODS_DIR).find(|pod| pod.join(&container).exists())?;
+    Some(Key { pod: name_of(&pod)?, container })
 }
 
 /// Reads a record. Needs no lock: records are replaced whole.

@@ -197,6 +197,16 @@ impl Key {
         let bundle: PathBuf = bundle.components().collect();
         short_name(id, &[id.as_bytes(), bundle.as_os_str().as_encoded_bytes()].concat())
     }
+
+    /// The readable start of a `pod` or `container`, without the hash.
+    pub fn stem(name: &str) -> &str {
+        name.rsplit_once('-').map_or(name, |(stem, _)| stem)
+    }
+
+    /// Whether it is of a container with this id, whatever its bundle.
+    pub(super) fn has_id(&self, id: &str) -> bool {
+        Self::stem(&Self::container_name(id, "".as_ref())) == Self::stem(&self.container)
+    }
 }
 
 /// FNV-1a, which stays the same across releases.
