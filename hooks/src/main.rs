@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use invocation::{Invocation, Options, State};
-use mountwarden_actions::admission::{self, Candidate, NeedsPoststop, Refused};
+use mountwarden_actions::admission::{self, Additions, Candidate, Refused};
 use mountwarden_actions::fuse::seccomp::Obstacle;
 use mountwarden_actions::plan;
 use mountwarden_linux::files;
@@ -31,8 +31,10 @@ fn main() -> ExitCode {
             message
         }),
         Ok(Invocation::Announced(options)) => match announced(&options) {
-            Ok(Ok(NeedsPoststop(true))) => Ok(()),
-            Ok(Ok(NeedsPoststop(false))) => return EXIT_NOTHING_TO_UNDO.into(),
+            Ok(Ok(Additions { needs_poststop: false, .. })) => return EXIT_NOTHING_TO_UNDO.into(),
+            Ok(Ok(Additions { devices, .. })) => {
+                serde_json::to_writer(std::io::stdout(), &devices).map_err(|it| it.to_string())
+            }
             Ok(Err(refused)) => return fail(&refused.to_string(), EXIT_REFUSED),
             Err(error) => Err(printable(&format!("{error:#}"))),
         },
@@ -61,7 +63,7 @@ fn tell_crun(reason: &str) {
     }
 }
 
-fn announced(options: &Options) -> Result<Result<NeedsPoststop, Refused>> {
+fn announced(options: &Options) -> Result<Result<Additions, Refused>> {
     let (node, json) =
         (settings_file::load(), files::read_past(std::io::stdin(), 8192, MAX_BYTES)?);
     let bundle = Bundle::announced(json, options.engine, &node.settings)?;

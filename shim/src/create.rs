@@ -72,6 +72,7 @@ fn edit_spec(judged: &Judged, runtime_edits: Edits) -> Result<()> {
         edit.set_create_hook(&hook, other_config)?;
     }
     edit.set_poststop_hook(&hook)?;
+    decision.plan.devices().try_for_each(|(path, number)| edit.add_device(path, number))?;
     if Obstacle::of(judged) == Some(Obstacle::WrongError) {
         edit.change_seccomp(seccomp::mend)?;
     }

@@ -8,7 +8,8 @@ use anyhow::Result;
 use mountwarden_linux::files::{self, Lifetime};
 use mountwarden_node::{Bundle, paths};
 use mountwarden_policy::ShimNote;
-use mountwarden_policy::spec::Hook;
+use mountwarden_policy::plan::Device;
+use mountwarden_policy::spec::DeviceNumber;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
@@ -24,6 +25,20 @@ fn member<T: Default + serde::de::DeserializeOwned>(object: &Object, key: &str) 
     let value =
         object.get(key).map(|raw| serde_json::from_str::<Option<T>>(raw.get())).transpose()?;
     Ok(value.flatten().unwrap_or_default())
+}
+
+/// Ends the list under `key` with `item`, and removes those that it `replaces`.
+fn put_last(
+    object: &mut Object,
+    key: &str,
+    item: &Value,
+    replaces: impl Fn(&Value) -> bool,
+) -> Result<()> {
+    let mut items: Vec<Box<RawValue>> = member(object, key)?;
+    items.retain(|raw| !serde_json::from_str(raw.get()).is_ok_and(|other| replaces(&other)));
+    items.push(to_raw_value(item)?);
+    object.insert(key.into(), to_raw_value(&items)?);
+    Ok(())
 }
 
 impl<'a> Edit<'a> {
@@ -50,14 +65,25 @@ impl<'a> Edit<'a> {
         entry["path"] = json!(program.to_string_lossy());
         entry["timeout"] = json!(paths::HOOK_TIMEOUT_SECONDS);
         let mut hooks: Object = member(&self.spec, "hooks")?;
-        let mut entries: Vec<Box<RawValue>> = member(&hooks, stage)?;
-        entries.retain(|entry| {
-            !serde_json::from_str(entry.get())
-                .is_ok_and(|hook: Hook| hook.path.ends_with(paths::HOOK))
-        });
-        entries.push(to_raw_value(&entry)?);
-        hooks.insert(stage.into(), to_raw_value(&entries)?);
+        let is_ours =
+            |it: &Value| it["path"].as_str().is_some_and(|it| Path::new(it).ends_with(paths::HOOK));
+        put_last(&mut hooks, stage, &entry, is_ours)?;
         self.spec.insert("hooks".into(), to_raw_value(&hooks)?);
+        Ok(())
+    }
+
+    /// Adds a character device, in place of any other at that path, and a cgroup rule for it.
+    pub fn add_device(&mut self, path: &Path, number: DeviceNumber) -> Result<()> {
+        let DeviceNumber { major, minor, .. } = number;
+        let node = json!({"path": path, "type": "c", "major": major, "minor": minor, "fileMode": Device::MODE});
+        let rule =
+            json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rw"});
+        let mut linux: Object = member(&self.spec, "linux")?;
+        let mut resources: Object = member(&linux, "resources")?;
+        put_last(&mut linux, "devices", &node, |other| other["path"] == node["path"])?;
+        put_last(&mut resources, "devices", &rule, |other| *other == rule)?;
+        linux.insert("resources".into(), to_raw_value(&resources)?);
+        self.spec.insert("linux".into(), to_raw_value(&linux)?);
         Ok(())
     }
 

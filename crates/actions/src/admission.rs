@@ -1,6 +1,6 @@
 //! The one step that the shim and the hook take for each start: read, decide and report.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use mountwarden_node::settings_file::Loaded;
@@ -71,8 +71,13 @@ pub fn admit(
     acted.map_err(|error| Refused::because(error, judged.subject()))
 }
 
-/// Whether a container may leave something to undo.
-pub struct NeedsPoststop(pub bool);
+/// What the NRI plugin is to add to a container, besides the hook.
+pub struct Additions {
+    /// Whether it may leave something to undo.
+    pub needs_poststop: bool,
+    /// Character devices, each with its major and minor number.
+    pub devices: Vec<(PathBuf, i64, i64)>,
+}
 
 /// Judges what an engine has announced to the NRI plugin. Only a refusal is logged: a container
 /// that gets past this comes before the hook.
@@ -81,19 +86,21 @@ pub fn admit_announced(
     bundle: &Bundle,
     id: &str,
     engine: Option<Engine>,
-) -> Result<NeedsPoststop, Refused> {
+) -> Result<Additions, Refused> {
     let facts = Facts::new(Stage::Starting).without_waiting();
     let container = Container::new(bundle.request(Some(id)), &node.settings, &facts);
     let mut report = Report::on(&bundle.identity, id, true);
     let decision = decide(&container, &report.policy(node));
+    let devices = decision.plan.devices().map(|(path, it)| (path.into(), it.major, it.minor));
     // The engine drops a plugin that is slow. The hook can wait for the record.
     if facts.lacks_record() {
-        return Ok(NeedsPoststop(true));
+        return Ok(Additions { needs_poststop: true, devices: devices.collect() });
     }
     report.decision(&decision).inspect_err(|_| refusals::remember(bundle, &container, engine))?;
     // Its plan here rests on a part of its spec, and on an image that is not mounted yet.
     let asks = bundle.spec.annotations.keys().any(|key| key.starts_with(annotations::PREFIX));
-    Ok(NeedsPoststop(asks || decision.plan.steps.iter().any(Step::needs_poststop)))
+    let needs_poststop = asks || decision.plan.steps.iter().any(Step::needs_poststop);
+    Ok(Additions { needs_poststop, devices: devices.collect() })
 }
 
 /// Judges only what `process` adds to its container.

@@ -4,14 +4,17 @@
 pub mod admission;
 mod check_volumes;
 pub mod collect;
+mod device;
 pub mod fuse;
 pub mod heal;
 mod host_label;
 mod host_log;
 mod leaks;
+mod own_path;
 pub mod plan;
 mod siblings;
 mod start;
+mod sysctl;
 pub mod threads;
 pub mod union;
 mod verify;

@@ -8,7 +8,8 @@ use mountwarden_policy::{Mode, Verdict, quoted};
 
 use crate::admission::Judged;
 use crate::{
-    NeedsHook, Start, check_volumes, collect, fuse, host_label, host_log, leaks, union, verify,
+    NeedsHook, Start, check_volumes, collect, device, fuse, host_label, host_log, leaks, own_path,
+    sysctl, union, verify,
 };
 
 type Undo = fn(&LockedPod, &Record) -> Result<()>;
@@ -25,6 +26,12 @@ fn apply(step: &Step, start: &mut Start) -> Result<()> {
         Step::RemoveLeaks => leaks::note(start),
         Step::Verify(binds) => verify::verify(start, binds),
         Step::CheckVolumes => check_volumes::check(start),
+        Step::Device(step) => device::give(start, step)
+            .with_context(|| format!("cannot give it the device {}", quoted(&step.path))),
+        Step::Sysctl(setting) => sysctl::set(start, setting)
+            .with_context(|| format!("cannot set {} to {}", setting.name, quoted(&setting.value))),
+        Step::OwnPath(step) => own_path::give(start, step)
+            .with_context(|| format!("cannot give {} to its user", quoted(&step.path))),
         Step::MakeWritable(step) => host_log::make_writable(start, step)
             .with_context(|| format!("cannot make {} writable", quoted(step.bind.host_path()))),
         Step::Union(step) => union::make(start, step).with_context(|| {

@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use mountwarden_linux::fd::{self, HANDLE, Root};
@@ -22,6 +23,7 @@ pub struct Start<'a> {
     pub host: &'a HostMounts,
     /// It is stored only if a step saves it.
     pub record: Record,
+    pub began: Instant,
     is_recorded: Cell<bool>,
     /// The container's first process. `None` in the shim.
     process: Option<ProcDir>,
@@ -40,8 +42,8 @@ impl<'a> Start<'a> {
     pub fn before_runtime(judged: &Judged<'a>) -> Self {
         let (container, host) = (judged.container, judged.facts.mounts());
         let (is_recorded, pod, siblings, view) = Default::default();
-        let record = blank_record(judged);
-        Self { container, host, record, is_recorded, process: None, pod, siblings, view }
+        let (record, began) = (blank_record(judged), Instant::now());
+        Self { container, host, record, began, is_recorded, process: None, pod, siblings, view }
     }
 
     /// The start of a container that waits for its hook.

@@ -1,107 +1,17 @@
 //! Each rule, as CEL.
-//!
-//! A check lists what a pod asks for beyond the policy's defaults, and says which grants allow one
-//! such thing. Its expressions see `variables.spec`, the container `c`, a grant's record `g`, and
-//! the thing asked for, `x`.
 
-use mountwarden_policy::manifest::{SELINUX_TYPES, SYSTEM_LINKS};
+use mountwarden_policy::manifest::SELINUX_TYPES;
 use mountwarden_policy::{
-    Exemption, HostNamespace, Keyword, Policy, Profile, Propagation, RESTRICTED_VOLUME_TYPES, Rule,
-    SAFE_SYSCTLS, Scope, annotations, capability,
+    HostNamespace, Keyword, Policy, Propagation, RESTRICTED_VOLUME_TYPES, Rule, SAFE_SYSCTLS,
+    Scope, annotations, capability,
 };
 
-use crate::Variable;
-use crate::grants::{BASELINE_PROFILE, FUSE, PRIVILEGED, PRIVILEGED_PROFILE};
+use crate::check::{CONTAINER, Check, IS_PRIVILEGED, POD, effective};
+use crate::grants::FUSE;
+use crate::paths::{comes_with_host_ipc, fits, host_path, unlinked};
 use crate::syntax::{string, strings, with};
+use crate::{Variable, supplies};
 
-pub struct Check {
-    pub rule: Rule,
-    /// The field, worded so that the things asked for can follow it.
-    pub field: String,
-    pub advice: String,
-    /// Lists of strings, in which an empty one stands for the field itself.
-    pub pod_asks: Option<String>,
-    pub container_asks: Option<String>,
-    /// Words of a grant's `allows`, any of which allows all that is asked.
-    words: Vec<&'static str>,
-    allows_one: Option<String>,
-    /// While this holds for a container's `grants`, another rule says the same.
-    pub superseded: Option<String>,
-    /// The rule's own, unless this part of it is for the restricted profile alone.
-    loosest_profile: Profile,
-}
-
-impl Check {
-    fn new(rule: Rule, field: &str, advice: &str) -> Self {
-        let reach = &rule.definition().reach;
-        let waiver = Rule::waivable().contains(&rule).then(|| rule.word());
-        Self {
-            rule,
-            field: field.into(),
-            advice: advice.into(),
-            pod_asks: None,
-            container_asks: None,
-            words: waiver.into_iter().chain(reach.exemption.map(|_| PRIVILEGED)).collect(),
-            allows_one: None,
-            superseded: None,
-            loosest_profile: reach.loosest_profile,
-        }
-    }
-
-    fn only_restricted(self) -> Self {
-        Self { loosest_profile: Profile::Restricted, ..self }
-    }
-
-    fn pod(self, asks: impl Into<String>) -> Self {
-        let is_judged = self.rule.definition().reach.scopes.contains(&Scope::PodFields);
-        Self { pod_asks: is_judged.then(|| asks.into()), ..self }
-    }
-
-    fn container(self, asks: impl Into<String>) -> Self {
-        let asks = match self.rule.definition().reach.exemption {
-            Some(Exemption::Privileged) => format!("{IS_PRIVILEGED} ? [] : {}", asks.into()),
-            Some(Exemption::GrantedPrivileged) | None => asks.into(),
-        };
-        Self { container_asks: Some(asks), ..self }
-    }
-
-    fn allowed_by(mut self, words: &[&'static str]) -> Self {
-        self.words.extend(words);
-        self
-    }
-
-    fn allowed_where(self, condition: impl Into<String>) -> Self {
-        Self { allows_one: Some(condition.into()), ..self }
-    }
-
-    fn superseded_under_restricted(self, policy: &Policy, condition: &str) -> Self {
-        let looser = strings([BASELINE_PROFILE, PRIVILEGED_PROFILE]);
-        let superseded = format!(
-            "{condition} && !variables.windows && !grants.exists(g, sets.intersects(g.allows, {looser}))"
-        );
-        let is_restricted = policy.profile.value == Profile::Restricted;
-        Self { superseded: is_restricted.then_some(superseded), ..self }
-    }
-
-    /// Whether the grant `g` allows `x`.
-    pub fn allowed(&self) -> String {
-        let looser: &[_] = match self.loosest_profile {
-            Profile::Restricted => &[BASELINE_PROFILE, PRIVILEGED_PROFILE],
-            Profile::Baseline => &[PRIVILEGED_PROFILE],
-            Profile::Privileged => &[],
-        };
-        let words = strings(looser.iter().chain(&self.words));
-        let by_word = format!("sets.intersects(g.allows, {words})");
-        match &self.allows_one {
-            Some(condition) => format!("{by_word} || {condition}"),
-            None => by_word,
-        }
-    }
-}
-
-const CONTAINER: &str = "c.?securityContext";
-const POD: &str = "variables.spec.?securityContext";
-const IS_PRIVILEGED: &str = "c.?securityContext.?privileged.orValue(false)";
 const ADDED: &str = "c.?securityContext.?capabilities.?add.orValue([])";
 const HOST_NETWORK: &str = "variables.spec.?hostNetwork.orValue(false)";
 const USER_NAMESPACE: &str = "!variables.spec.?hostUsers.orValue(true)";
@@ -109,11 +19,6 @@ const CONFINING: &str = "['RuntimeDefault', 'Localhost']";
 
 fn when(condition: impl AsRef<str>) -> String {
     format!("{} ? [''] : []", condition.as_ref())
-}
-
-/// An optional: the container's own setting, or else its pod's.
-fn effective(field: &str) -> String {
-    format!("{CONTAINER}.?{field}.or({POD}.?{field})")
 }
 
 /// The rules that a manifest can break under the policy's defaults. Grants only loosen those.
@@ -189,15 +94,20 @@ fn of_rule(rule: Rule, policy: &Policy) -> Vec<Check> {
                     .container(when(format!("{unmasked} && {USER_NAMESPACE}"))),
             ];
         }
-        Rule::Sysctls => check(
-            "spec.securityContext.sysctls sets",
-            "keep to Kubernetes' safe sysctls, or ask for a grant of sysctls",
-        )
-        .pod(format!(
-            "{POD}.?sysctls.orValue([]).map(sysctl, !(sysctl.name in {}), sysctl.name)",
-            strings(SAFE_SYSCTLS)
-        ))
-        .allowed_where("has(g.sysctls) && x.replace('/', '.').matches(g.sysctls[0])"),
+        Rule::Devices => supplies::devices(),
+        Rule::OwnPaths => return supplies::own_paths(),
+        Rule::Sysctls => {
+            let in_field = check(
+                "spec.securityContext.sysctls sets",
+                "keep to Kubernetes' safe sysctls, or ask for a grant of sysctls",
+            )
+            .pod(format!(
+                "{POD}.?sysctls.orValue([]).map(sysctl, !(sysctl.name in {}), sysctl.name)",
+                strings(SAFE_SYSCTLS)
+            ))
+            .allowed_where("has(g.sysctls) && x.replace('/', '.').matches(g.sysctls[0])");
+            return [in_field].into_iter().chain(supplies::sysctls()).collect();
+        }
         Rule::SecurityModule => return security_modules(),
         Rule::UnconfinedSeccomp => check(
             "securityContext.seccompProfile is Unconfined",
@@ -242,7 +152,7 @@ fn of_rule(rule: Rule, policy: &Policy) -> Vec<Check> {
             check("securityContext.seccompProfile names no profile", "set it to RuntimeDefault")
                 .container(when(lacks))
         }
-        Rule::Devices | Rule::Restore | Rule::MountLeak => unreachable!("only a node sees {rule}"),
+        Rule::Restore | Rule::MountLeak => unreachable!("only a node sees {rule}"),
     }]
 }
 
@@ -310,39 +220,14 @@ pub fn unusual_volume() -> String {
     format!("!({})", Vec::from_iter(usual.map(|kind| format!("has(v.{kind})"))).join(" || "))
 }
 
-/// A path with no `.` or spare slash, past the system's links. The API server refuses a `..`.
-fn clean(path: &str) -> String {
-    let links = SYSTEM_LINKS.map(|(link, target)| {
-        format!(
-            "(path + '/').startsWith('{link}/') ? '{target}' + path.substring({}) : ",
-            link.len()
-        )
-    });
-    let path = format!("'/' + ({path}).findAll('[^/]{{2,}}|[^/.]').join('/')");
-    with("path", &path, &format!("{}path", links.concat()))
-}
-
 fn host_paths() -> Vec<Check> {
-    let source = "variables.hostVolumes[variables.hostVolumeNames.indexOf(m.name)].hostPath.path";
-    // A subPath ends in a slash, by which it is none of `make_writable`'s files.
-    let path = format!(
-        "{} + (has(m.subPath) || has(m.subPathExpr) ? '/' : '')",
-        clean(&format!("{source} + '/' + m.?subPath.orValue('')"))
-    );
-    let comes_with_host_ipc = format!(
-        "variables.spec.?hostIPC.orValue(false) && [{path}].exists(path, \
-         path in ['/dev/shm', '/dev/mqueue'] && path == {})",
-        clean("m.mountPath")
-    );
+    let (path, comes_with_host_ipc) = (host_path(), comes_with_host_ipc());
     let mounts = |read_only: bool| {
         format!(
             "size(variables.hostVolumes) == 0 ? [] : c.?volumeMounts.orValue([]).map(m, \
              m.?readOnly.orValue(false) == {read_only} && m.name in variables.hostVolumeNames && \
              !({comes_with_host_ipc}), {path})"
         )
-    };
-    let fits = |key: &str| {
-        format!("has(g.{key}) && x.matches(g.{key}[0].replace('{{namespace}}', request.namespace))")
     };
     let check = |field| {
         let advice = "use an emptyDir or a persistent volume, or ask for a grant of host_paths";
@@ -351,7 +236,7 @@ fn host_paths() -> Vec<Check> {
     let readable = format!("{} || {}", fits("reads"), fits("writes"));
     let unmounted = format!(
         "variables.hostVolumes.map(v, !(v.name in variables.mountedNames), {})",
-        clean("v.hostPath.path")
+        unlinked("v.hostPath.path")
     );
     vec![
         check("spec.volumes has the hostPath").pod(unmounted).allowed_where(&readable),

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use mountwarden_policy::manifest::follow_system_links;
 use mountwarden_policy::{
-    Allowance, Grant, Keyword, Match, Mode, Policy, Profile, Sourced, quoted, timestamp,
+    Allowance, Grant, HostPath, Keyword, Match, Mode, Policy, Profile, Sourced, quoted, timestamp,
 };
 
 use crate::Variable;
@@ -20,6 +20,9 @@ pub const BASELINE_PROFILE: &str = "baseline-profile";
 pub const PRIVILEGED_PROFILE: &str = "privileged-profile";
 pub const PRIVILEGED: &str = "privileged";
 pub const FUSE: &str = "fuse";
+pub const OWN_VOLUMES: &str = "own-volumes";
+/// Before the name of one of the node's limits, it makes the key for the most that is allowed.
+pub const LIMIT_PREFIX: &str = "most ";
 
 /// An expression may have 100,000 characters.
 const MAX_PART_CHARS: usize = 90_000;
@@ -161,10 +164,11 @@ fn record(grant: &Grant, namespace: Option<&str>) -> String {
         capabilities,
         host_namespaces,
         host_paths,
-        // A manifest shows no device.
-        devices: _,
+        devices,
         sysctls,
+        node_sysctls,
         fuse,
+        own_volumes,
         make_writable,
         waive,
     } = allows;
@@ -179,17 +183,18 @@ fn record(grant: &Grant, namespace: Option<&str>) -> String {
     words.extend(propagation.map(Keyword::word));
     words.extend(privileged.then_some(PRIVILEGED));
     words.extend(fuse.then_some(FUSE));
+    words.extend(own_volumes.then_some(OWN_VOLUMES));
     words.extend(host_namespaces.iter().map(|namespace| namespace.word()));
     words.extend(waive.iter().map(|rule| rule.word()));
 
     let names = |patterns: &BTreeSet<String>| (!patterns.is_empty()).then(|| names_regex(patterns));
-    let paths = |write: bool| {
-        let trees = host_paths.iter().filter(|open| open.write == write);
+    let any_of =
+        |choices: Vec<String>| (!choices.is_empty()).then(|| format!("^(?:{})", choices.join("|")));
+    let paths = |counts: fn(&HostPath) -> bool, with_files: bool| {
+        let trees = host_paths.iter().filter(|open| counts(open));
         let trees = trees.map(|open| format!("{}(?:/|$)", unlinked_regex(&open.path)));
-        let files = make_writable.iter().filter(|_| write);
-        let files = files.map(|file| format!("{}$", unlinked_regex(file)));
-        let choices = Vec::from_iter(trees.chain(files));
-        (!choices.is_empty()).then(|| format!("^(?:{})", choices.join("|")))
+        let files = make_writable.iter().filter(|_| with_files);
+        any_of(trees.chain(files.map(|file| format!("{}$", unlinked_regex(file)))).collect())
     };
     let fields = [
         ("namespaces", namespace.map(|pattern| names_regex([pattern]))),
@@ -197,8 +202,10 @@ fn record(grant: &Grant, namespace: Option<&str>) -> String {
         ("containers", names(container)),
         ("images", names(image)),
         ("sysctls", names(sysctls)),
-        ("reads", paths(false)),
-        ("writes", paths(true)),
+        ("devices", any_of(devices.iter().map(|it| format!("{}$", path_regex(it))).collect())),
+        ("reads", paths(|open| !open.write, false)),
+        ("writes", paths(|open| open.write, true)),
+        ("owns", paths(|open| open.make_writable, true)),
         ("expires", expires.map(timestamp)),
         ("name", expires.map(|_| quoted(name))),
     ];
@@ -209,10 +216,17 @@ fn record(grant: &Grant, namespace: Option<&str>) -> String {
     let values = namespace_labels
         .iter()
         .map(|(key, values)| (format!("={key}"), strings([names_regex(values)])));
+    let limits = node_sysctls.iter();
+    let limits =
+        limits.map(|(name, most)| (format!("{LIMIT_PREFIX}{name}"), strings([most.to_string()])));
     // An empty list has no type, and working one out is slow in a large literal.
     let words = if words.is_empty() { vec![""] } else { words };
-    let fields =
-        [("allows".into(), strings(words))].into_iter().chain(fields).chain(keys).chain(values);
+    let fields = [("allows".into(), strings(words))]
+        .into_iter()
+        .chain(fields)
+        .chain(keys)
+        .chain(values)
+        .chain(limits);
     let entries = fields.map(|(key, list): (String, _)| format!("{}: {list}", string(key)));
     format!("{{{}}}", Vec::from_iter(entries).join(", "))
 }

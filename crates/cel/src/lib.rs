@@ -3,11 +3,14 @@
 //! A binding either denies or warns, so there are two policies. There are always just these two,
 //! whatever the policy's size or mode, so that a new export replaces all of an old one.
 
+mod check;
 mod checks;
 mod grants;
+mod paths;
 mod program;
 mod request;
 mod screen;
+mod supplies;
 mod syntax;
 
 use anyhow::{Result, ensure};

@@ -5,11 +5,11 @@
 
 use mountwarden_policy::Keyword;
 
-use crate::checks::{self, Check};
+use crate::check::Check;
 use crate::grants::{AUDIT, Tables};
 use crate::request::{self, UNKNOWN_TIME, reported_image};
 use crate::syntax::{first, list, string, strings, with};
-use crate::{Action, Variable};
+use crate::{Action, Variable, checks, supplies};
 
 /// The API server drops a message of over 5 KiB, and cuts warnings short past 4,096 characters.
 const MAX_MESSAGE_CHARS: usize = 3000;
@@ -28,6 +28,7 @@ impl Program<'_> {
     pub fn variables(&self) -> Vec<Variable> {
         let mut variables = request::variables();
         variables.extend(checks::variables());
+        variables.extend(supplies::variables());
         variables.extend(self.tables.variables());
         variables.extend([
             Variable::new(

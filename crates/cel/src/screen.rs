@@ -10,7 +10,7 @@ use mountwarden_policy::{Mode, Policy, Profile, Rule, annotations};
 
 use crate::Action;
 use crate::checks::{probes_with_a_host, rules_of, unusual_volume};
-use crate::syntax::{names_regex, string};
+use crate::syntax::{names_regex, string, strings};
 
 const MAX_NAMESPACES_CHARS: usize = 10_000;
 
@@ -23,6 +23,7 @@ fn any(list: &str, item: &str, condition: &str) -> String {
 fn signs(policy: &Policy) -> (Vec<String>, Vec<String>) {
     // `context` is for the `securityContext` of either, which `$` stands for.
     let (mut pod, mut container, mut context) = (Vec::new(), Vec::new(), Vec::new());
+    let mut keys = Vec::new();
     let is_restricted = policy.profile.value == Profile::Restricted;
     let annotation = |condition: &str| any("object.metadata.annotations", "key", condition);
     let effective =
@@ -50,7 +51,10 @@ fn signs(policy: &Policy) -> (Vec<String>, Vec<String>) {
             Rule::ProbeHost => container.push(probes_with_a_host().map(|it| it.1).join(" || ")),
             Rule::HostPath => pod.push(any("object.spec.volumes", "v", "has(v.hostPath)")),
             Rule::UnmaskedProc => context.push("has($.procMount)"),
-            Rule::Sysctls => context.push("has($.sysctls)"),
+            Rule::Sysctls => {
+                context.push("has($.sysctls)");
+                keys.push(annotations::SYSCTLS);
+            }
             Rule::SecurityModule => {
                 context.push("has($.seLinuxOptions) || has($.appArmorProfile)");
                 pod.push(annotation("key.startsWith('container.apparmor.')"));
@@ -61,7 +65,9 @@ fn signs(policy: &Policy) -> (Vec<String>, Vec<String>) {
             Rule::Propagation => {
                 container.push(any("c.volumeMounts", "m", "has(m.mountPropagation)"))
             }
-            Rule::Fuse => pod.push(annotation(&format!("key == {}", string(annotations::FUSE)))),
+            Rule::Fuse => keys.push(annotations::FUSE),
+            Rule::Devices => keys.push(annotations::DEVICES),
+            Rule::OwnPaths => keys.push(annotations::OWN_PATHS),
             Rule::VolumeTypes => pod.push(any("object.spec.volumes", "v", &unusual_volume())),
             Rule::RunAsRoot => {
                 context.push("$.?runAsUser.orValue(1) == 0 || !$.?runAsNonRoot.orValue(true)");
@@ -71,9 +77,10 @@ fn signs(policy: &Policy) -> (Vec<String>, Vec<String>) {
                 container.push("c.?securityContext.?allowPrivilegeEscalation.orValue(true)".into());
             }
             Rule::Seccomp => container.push(format!("!{}.hasValue()", effective("seccompProfile"))),
-            Rule::Devices | Rule::Restore | Rule::MountLeak => unreachable!("only a node sees it"),
+            Rule::Restore | Rule::MountLeak => unreachable!("only a node sees it"),
         }
     }
+    pod.extend((!keys.is_empty()).then(|| annotation(&format!("key in {}", strings(&keys)))));
     if !context.is_empty() {
         let context = format!("has($) && ({})", context.join(" ||\n"));
         container.push(context.replace('$', "c.securityContext"));

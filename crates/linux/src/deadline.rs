@@ -8,7 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{
+    Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid,
+};
 
 use crate::sys;
 
@@ -18,7 +20,7 @@ pub fn within(timeout: Duration, work: impl FnOnce() -> Result<()>) -> Result<()
     let (mut ours, mut theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(timeout))?;
     let child = sys::fork(move || {
-        let outcome = silence_stdio().map_err(Into::into).and_then(|()| work());
+        let outcome = leave_the_runtime().map_err(Into::into).and_then(|()| work());
         let report = outcome.map_or_else(|error| format!("{error:#}"), |()| DONE.into());
         let _ = theirs.write_all(report.as_bytes());
     })?;
@@ -31,12 +33,14 @@ pub fn within(timeout: Duration, work: impl FnOnce() -> Result<()>) -> Result<()
     waitpid(Some(child), WaitOptions::empty())?;
     match report.as_str() {
         DONE => Ok(()),
-        "" => bail!("the copy was killed"),
+        "" => bail!("its process was killed"),
         _ => Err(anyhow!(report)),
     }
 }
 
-fn silence_stdio() -> std::io::Result<()> {
+/// A child that outlived a killed hook would keep its pod locked.
+fn leave_the_runtime() -> std::io::Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;

@@ -52,6 +52,14 @@ pub fn open_beneath(dir: impl AsFd, path: impl AsRef<Path>, flags: OFlags) -> io
     open(dir, path.as_ref(), flags, how)
 }
 
+/// A path below `dir` on the same mount, through the symlinks that stay there.
+pub fn open_through_links(dir: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    const ATTEMPTS: u32 = 128;
+    let how = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS | ResolveFlags::NO_XDEV;
+    let settled = (0..ATTEMPTS).map(|_| open(&dir, path, flags, how)).find(|it| !gave_up(it));
+    settled.unwrap_or(Err(Errno::AGAIN.into()))
+}
+
 /// The directory above a path below `dir`, as [`open_beneath`] finds it, and the path's last name.
 pub fn open_parent(dir: impl AsFd, path: &Path) -> io::Result<(OwnedFd, &Path)> {
     let (above, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;

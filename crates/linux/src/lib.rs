@@ -8,6 +8,7 @@ mod host_mounts;
 pub mod links;
 mod mount_table;
 pub mod mounts;
+pub mod owners;
 mod process;
 pub mod selinux;
 pub mod statmount;

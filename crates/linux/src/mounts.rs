@@ -109,6 +109,13 @@ pub fn clone_alone(source: impl AsFd) -> Result<OwnedFd> {
     clone(source, Depth::Alone, Propagation::PRIVATE)
 }
 
+/// A private copy of one mount that allows no write, program or device, but for what is `lifted`.
+pub fn clone_read_only(path: &Path, lifted: Flags) -> Result<OwnedFd> {
+    let copy = clone_alone(fd::open_exact(path, fd::HANDLE)?)?;
+    change_flags(&copy, (READ_ONLY | HARMLESS | NO_EXEC) - lifted, lifted, Depth::Alone)?;
+    Ok(copy)
+}
+
 /// A private copy of one mount, in which two users have changed places, and so have two groups.
 pub fn clone_swapping(source: impl AsFd, uids: [u32; 2], gids: [u32; 2]) -> Result<OwnedFd> {
     let namespace = sys::with_user_namespace(|child| {

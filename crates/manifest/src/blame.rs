@@ -1,7 +1,9 @@
 //! The field that a developer has to change.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use mountwarden_policy::sysctl::is_beyond_pods;
 use mountwarden_policy::{
     Allowance, Propagation, RESTRICTED_VOLUME_TYPES, Rule, annotations, capability, clean, dotted,
 };
@@ -38,7 +40,12 @@ pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Position {
         Rule::ProbeHost => container.and_then(|it| at(it.probe_hosts.first())),
         Rule::HostPath => host_path(subject, needs),
         Rule::UnmaskedProc => container.and_then(|it| at(it.unmasks_proc.as_ref())),
-        Rule::Sysctls => at(pod.sysctls.iter().find(|it| needs.sysctls.contains(&dotted(&it.value)))),
+        Rule::Sysctls => {
+            let mut own = pod.sysctls.iter().filter(|_| container.is_none());
+            let is_blamed = |name: &String| needs.sysctls.contains(name) || is_beyond_pods(name);
+            at(own.find(|it| is_blamed(&dotted(&it.value))))
+                .or_else(|| at(pod.annotations.get(annotations::SYSCTLS)))
+        }
         Rule::SecurityModule => {
             let selinux = subject.effective(|it| &it.selinux);
             at(selinux.filter(|it| it.value.unusual_parts().next().is_some()))
@@ -54,6 +61,8 @@ pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Position {
             at(widest).map(|it| child(&it, "mountPropagation"))
         }
         Rule::Fuse => at(pod.annotations.get(annotations::FUSE)),
+        Rule::Devices => at(pod.annotations.get(annotations::DEVICES)),
+        Rule::OwnPaths => at(pod.annotations.get(annotations::OWN_PATHS)),
         Rule::VolumeTypes => at(pod.volumes.values().find(|volume| {
             matches!(&volume.value, Source::Other(it) if !RESTRICTED_VOLUME_TYPES.contains(&&**it))
         })),
@@ -63,13 +72,14 @@ pub fn place(subject: Subject, rule: Rule, needs: &Allowance) -> Position {
         Rule::PrivilegeEscalation => container
             .and_then(|it| at(it.may_escalate.as_ref()))
             .or_else(|| missing("allowPrivilegeEscalation")),
-        Rule::Devices | Rule::Restore => None,
+        Rule::Restore => None,
     };
     place.unwrap_or_else(|| around.clone())
 }
 
 fn host_path(subject: Subject, needs: &Allowance) -> Option<Position> {
-    let is_needed = |path: &Path| needs.host_paths.iter().any(|it| Path::new(&it.path) == path);
+    let needed = BTreeSet::from_iter(needs.host_paths.iter().map(|it| Path::new(&it.path)));
+    let is_needed = |path: &Path| needed.contains(path);
     if subject.container.is_none() {
         let mut unmounted = subject.unmounted_host_paths();
         return at(unmounted.find(|(_, it)| is_needed(&clean(it))).map(|it| it.0));

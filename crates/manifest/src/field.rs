@@ -50,6 +50,10 @@ impl<'a> Field<'a> {
         Self { node, line, parent: Some(self), step }
     }
 
+    pub fn node(&self) -> Option<&'a Node<'a>> {
+        self.node
+    }
+
     pub fn is_set(&self) -> bool {
         self.node.is_some()
     }

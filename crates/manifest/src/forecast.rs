@@ -15,8 +15,6 @@ use crate::pod::{Container, Mount, Pod, Security, Source};
 /// Stands for the uid that the pod will get.
 pub const UID: &str = "UID";
 const POD_DIR: &str = "/var/lib/kubelet/pods/UID";
-/// The kubelet mounts these read-only, whatever the pod asks.
-const ALWAYS_READ_ONLY: [&str; 5] = ["configMap", "downwardAPI", "image", "projected", "secret"];
 const UNMOUNTED: Mount = Mount {
     volume: String::new(),
     path: String::new(),
@@ -197,18 +195,15 @@ pub fn host_bind(path: &str, mount: &Mount) -> Bind {
 }
 
 fn own_bind(source: Option<&Source>, mount: &Mount) -> Bind {
-    let (kind, plugin, read_only) = match source {
-        Some(Source::EmptyDir { .. }) => (VolumeKind::EmptyDir, "kubernetes.io~empty-dir", false),
-        Some(Source::Claim { read_only, .. }) => (VolumeKind::Other, "PLUGIN", *read_only),
-        Some(Source::Other(kind)) => {
-            (VolumeKind::Other, "PLUGIN", ALWAYS_READ_ONLY.contains(&&**kind))
-        }
-        _ => (VolumeKind::Other, "PLUGIN", false),
+    let (kind, plugin) = match source {
+        Some(Source::EmptyDir { .. }) => (VolumeKind::EmptyDir, "kubernetes.io~empty-dir"),
+        _ => (VolumeKind::Other, "PLUGIN"),
     };
+    let read_only = mount.read_only || source.is_some_and(Source::is_read_only);
     let root = Path::new(POD_DIR).join("volumes").join(plugin).join(file_name(&mount.volume));
     let sub_path = mount.sub_path.as_ref().map(|path| clean(path).iter().skip(1).collect());
     let volume = Volume { kind, root: root.clone(), sub_path };
-    Bind { read_only: read_only || mount.read_only, ..bind(mount, root, Class::Volume(volume)) }
+    Bind { read_only, ..bind(mount, root, Class::Volume(volume)) }
 }
 
 fn in_spec(bind: &Bind, mount: &Mount) -> spec::Mount {

@@ -7,9 +7,12 @@ use derive_more::Display;
 use mountwarden_policy::{Labels, NAME_LABEL, printable, quoted, shortened};
 use mountwarden_yaml::{Error, Node, Value};
 
-use crate::field::{Field, Read};
+use crate::custom::{Found, Search, is_custom};
+use crate::field::{Field, Position, Read};
+use crate::names::Naming;
+use crate::pod::Pod;
 use crate::storage::Storage;
-use crate::workload::{Kind, Workload};
+use crate::workload::{Kind, Place, Workload, naming_of_custom};
 use crate::{MAX_BYTES, text};
 
 #[derive(Default)]
@@ -19,8 +22,7 @@ pub struct Inventory {
     pub workloads: Vec<Workload>,
     /// What could not be read, and so is not judged.
     pub errors: Vec<Remark>,
-    /// Objects of unknown kinds that seem to hold a pod.
-    pub unjudged: Vec<Remark>,
+    pub unjudged: Vec<Unjudged>,
     /// How many objects were no workload.
     pub skipped: usize,
     pub(crate) storage: Storage,
@@ -32,6 +34,20 @@ pub struct Inventory {
 pub struct Remark {
     pub file: Rc<str>,
     pub line: usize,
+    pub message: String,
+}
+
+/// An object that has pieces of a pod, of which something else will make the whole.
+#[derive(Display)]
+#[display("{kind} {}", quoted(format!("{namespace}/{name}")))]
+pub struct Unjudged {
+    pub file: Rc<str>,
+    pub line: usize,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// The first piece.
+    pub place: Position,
     pub message: String,
 }
 
@@ -90,28 +106,49 @@ impl Inventory {
             Ok(if own.is_empty() { self.namespace.clone() } else { own })
         };
         if let Some(kind) = Kind::named(group, kind) {
-            self.workloads.push(Workload::read(kind, &object, file.clone(), namespace()?)?);
+            self.workloads.push(Workload::read(kind, &object, (file.clone(), namespace()?))?);
             return Ok(());
         }
-        self.skipped += usize::from(!kind.is_empty());
-        match (group, kind) {
+        let workloads = self.workloads.len();
+        let added = match (group, kind) {
             ("", "Namespace") => self.add_namespace(&object.get("metadata")?),
             ("", "PersistentVolume") => self.storage.add_volume(&object),
             ("", "PersistentVolumeClaim") => self.storage.add_claim(&object, namespace()?),
-            _ if holds_a_pod(node) => {
-                let name = node.get("metadata").and_then(|it| it.get("name")?.text());
-                let version = node.get("apiVersion").and_then(Node::text);
-                let [kind, name, version] =
-                    [Some(kind), name, version].map(|it| quoted(it.unwrap_or("")));
-                let message = format!(
-                    "{name} seems to hold a pod, and is not judged: kind {kind} of apiVersion \
-                     {version} is no known workload"
-                );
-                self.unjudged.push(Remark { file: file.clone(), line: node.line, message });
-                Ok(())
-            }
-            _ => Ok(()),
-        }
+            _ => self.add_other(
+                &object,
+                (group, kind),
+                (file.clone(), namespace().unwrap_or_default()),
+            ),
+        };
+        self.skipped += usize::from(!kind.is_empty() && self.workloads.len() == workloads);
+        added
+    }
+
+    fn add_other(&mut self, object: &Field, (group, kind): Type, place: Place) -> Read<()> {
+        let naming = naming_of_custom(group, kind);
+        let read = |template: &Field| {
+            let naming = naming.clone().unwrap_or(Naming::Random);
+            Workload::with_pod(kind, object, place.clone(), naming, Pod::read(template)?)
+        };
+        let read_template = is_custom(group).then_some(&read as &dyn Fn(&Field) -> _);
+        let Found { templates, piece } =
+            Search { read_template, is_known: naming.is_some() }.of(object)?;
+        self.workloads.extend(templates);
+        self.unjudged.extend(piece.map(|piece| {
+            let text = |keys| object.at(keys, &mut |field| field.text()).unwrap_or_default();
+            let (name, version) = (text(&["metadata", "name"]), text(&["apiVersion"]));
+            let message = format!(
+                "{} seems to hold a pod, and is not judged: kind {} of apiVersion {} has only pieces \
+                 of one, such as {}. Check the pods that it makes",
+                quoted(&name),
+                quoted(kind),
+                quoted(version),
+                piece.field
+            );
+            let (file, namespace) = place;
+            Unjudged { file, line: object.line, kind: kind.into(), namespace, name, place: piece, message }
+        }));
+        Ok(())
     }
 
     /// As `kubectl apply` would leave it, the last of two Namespaces of one name counts.
@@ -124,16 +161,4 @@ impl Inventory {
         self.namespaces.insert(name, labels);
         Ok(())
     }
-}
-
-/// Most kinds have a list of `containers`. Others have steps or templates with an image each.
-fn holds_a_pod(node: &Node) -> bool {
-    let is_container = |it: &Node| it.get("image").and_then(Node::text).is_some();
-    node.items().iter().any(holds_a_pod)
-        || node.entries().iter().any(|(key, value)| match &**key {
-            "containers" => value.items().iter().any(|it| !it.entries().is_empty()),
-            "container" | "script" if is_container(value) => true,
-            "steps" if value.items().iter().any(is_container) => true,
-            _ => holds_a_pod(value),
-        })
 }

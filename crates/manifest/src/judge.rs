@@ -11,13 +11,14 @@ use mountwarden_policy::{
 
 use crate::any_node::AnyNode;
 use crate::forecast::{Subject, UID, host_bind, value};
+use crate::grant_index::GrantIndex;
 use crate::judgement::{Judgement, fits_pod};
 use crate::pod::Source;
 use crate::{Inventory, Workload};
 
 pub struct Judge<'a> {
     inventory: &'a Inventory,
-    policy: &'a Policy,
+    grants: GrantIndex<'a>,
     /// The policy without its grants.
     defaults: Policy,
     settings: &'a Settings,
@@ -36,10 +37,11 @@ impl<'a> Judge<'a> {
     ) -> Self {
         let controllers = inventory.workloads.iter().filter(|it| it.kind != "Pod");
         let controllers =
-            controllers.map(|it| ([it.kind, &*it.namespace, &*it.name], (it, OnceCell::new())));
+            controllers.map(|it| ([&*it.kind, &*it.namespace, &*it.name], (it, OnceCell::new())));
         let node = AnyNode { now, namespaces: &inventory.namespaces };
         let defaults = Policy { grants: Vec::new(), ..policy.clone() };
-        Self { inventory, policy, defaults, settings, node, controllers: controllers.collect() }
+        let grants = GrantIndex::of(&policy.grants);
+        Self { inventory, grants, defaults, settings, node, controllers: controllers.collect() }
     }
 
     pub fn all(&self) -> impl Iterator<Item = Judgement<'a>> {
@@ -50,7 +52,7 @@ impl<'a> Judge<'a> {
     /// container or an older revision can make a pod differ.
     pub fn repeats_its_owner(&self, own: &Judgement) -> bool {
         let owner =
-            own.owner.and_then(|it| self.controllers.get(&[it.kind, &it.namespace, &it.name]));
+            own.owner.and_then(|it| self.controllers.get(&[&*it.kind, &it.namespace, &it.name]));
         owner.map(|(owner, judged)| judged.get_or_init(|| self.judge(owner))).is_some_and(|owner| {
             own.findings.iter().all(|it| owner.findings.iter().any(|other| other.says(it)))
                 && (own.warnings.iter())
@@ -59,7 +61,13 @@ impl<'a> Judge<'a> {
     }
 
     pub fn judge(&self, workload: &'a Workload) -> Judgement<'a> {
-        self.under(self.policy.grants.iter(), workload)
+        self.with(&[], workload)
+    }
+
+    /// Judges with these grants besides the policy's.
+    pub fn with(&self, more: &[Sourced<Grant>], workload: &'a Workload) -> Judgement<'a> {
+        let near = self.grants.near(&workload.namespace, &workload.naming.pods_of(&workload.name));
+        self.under(near.into_iter().chain(more), workload)
     }
 
     /// Judges with these grants in place of the policy's.
@@ -77,6 +85,7 @@ impl<'a> Judge<'a> {
             verdict: Verdict::Allow,
             findings: Vec::new(),
             warnings: Vec::new(),
+            advice: Vec::new(),
             depends: Vec::new(),
             plan: Vec::new(),
         };
@@ -116,6 +125,7 @@ impl<'a> Judge<'a> {
             self.note_claims(&mut judgement, subject, &mut forecast, &identities, &policy);
         }
         judgement.note_idle_annotations(idle);
+        judgement.advise();
         if !judgement.findings.is_empty() {
             judgement.note_partial_grants(&by_name, &all_names);
         }

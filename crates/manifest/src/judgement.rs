@@ -19,6 +19,8 @@ pub struct Judgement<'a> {
     pub verdict: Verdict,
     pub findings: Vec<Finding<'a>>,
     pub warnings: Vec<Note<'a>>,
+    /// What to write instead.
+    pub advice: Vec<Note<'a>>,
     /// What only the node or the image can settle.
     pub depends: Vec<Note<'a>>,
     /// Each step with its container.
@@ -113,6 +115,12 @@ impl<'a> Judgement<'a> {
         }
     }
 
+    /// The advice for one of its containers in one text, if there is any.
+    pub fn advice_for(&self, container: Option<&str>) -> Option<String> {
+        let own = self.advice.iter().filter(|it| it.container == container);
+        own.map(|it| it.message.clone()).reduce(|so_far, next| format!("{so_far}. Also, {next}"))
+    }
+
     /// Whether both break the same rules to the same effect, and are supplied the same.
     pub fn fares_as(&self, other: &Self) -> bool {
         let steps = |it: &Self| Vec::from_iter(it.plan.iter().map(|it| (it.0, it.1.to_string())));
@@ -127,7 +135,12 @@ impl<'a> Judgement<'a> {
     pub fn grant(&self, container: Option<&str>, needs: &Allowance) -> Option<Grant> {
         let Workload { namespace, name, owners, .. } = self.workload;
         let own = [namespace, name].into_iter().chain(owners.iter().map(|(_, name)| name));
-        let asked = needs.host_paths.iter().map(|open| &open.path).chain(&needs.sysctls);
+        let asked = needs
+            .host_paths
+            .iter()
+            .map(|open| &open.path)
+            .chain(&needs.sysctls)
+            .chain(&needs.devices);
         let mut texts = own.chain(asked).map(String::as_str).chain(container);
         let is_literal = !texts.any(|it| it.contains('*') || it.contains(NAMESPACE_PLACEHOLDER));
         (is_literal && *needs != Allowance::default()).then(|| {

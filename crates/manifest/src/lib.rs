@@ -3,10 +3,14 @@
 //! An [`Inventory`] reads the objects of every input. A [`Judge`] then turns each workload's pod
 //! into the containers that a node would see, and has `decide` judge those.
 
+mod advice;
 mod any_node;
 mod blame;
+mod chores;
+mod custom;
 mod field;
 mod forecast;
+mod grant_index;
 pub mod image;
 mod inventory;
 mod judge;
@@ -18,7 +22,7 @@ mod text;
 mod workload;
 
 pub use field::Position;
-pub use inventory::{Inventory, Remark};
+pub use inventory::{Inventory, Remark, Unjudged};
 pub use judge::Judge;
 pub use judgement::{Finding, Judgement, Note};
 pub use text::read_objects;

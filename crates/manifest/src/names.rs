@@ -85,6 +85,11 @@ impl Naming {
     }
 }
 
+/// What a name has before its first unknown part.
+pub(crate) fn known_start(name: &str) -> &str {
+    name.split(UNKNOWN).next().unwrap_or_default()
+}
+
 /// With a `*` for each unknown part.
 pub fn shown(name: &str) -> String {
     let mut characters = Vec::from_iter(name.chars());

@@ -1,15 +1,26 @@
-//! The parts of a pod that bear on a verdict. Commands and variables are never read.
+//! The parts of a pod that bear on a verdict, and its init containers' chores. Variables are never read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use mountwarden_policy::manifest::SeLinux;
+use mountwarden_policy::manifest::{ALWAYS_READ_ONLY, SeLinux};
 use mountwarden_policy::spec::MAX_MOUNTS;
-use mountwarden_policy::{HostNamespace, Propagation, annotations, quoted};
+use mountwarden_policy::{HostNamespace, Propagation, annotations, clean, names, quoted};
 
+use crate::chores::{self, Chore};
 use crate::field::{Field, Position, Read, Set};
 use crate::{MAX_CONTAINERS, image};
 
 const APPARMOR_PREFIX: &str = "container.apparmor.security.beta.kubernetes.io/";
+
+/// Host paths that are character devices wherever they exist.
+#[rustfmt::skip]
+const DEVICES: &[&str] = &[
+    "/dev/bus/usb/*/*", "/dev/dri/card*", "/dev/dri/render*", "/dev/fuse", "/dev/gpio*", "/dev/hidraw*",
+    "/dev/i2c-*", "/dev/input/event*", "/dev/kvm", "/dev/net/tun", "/dev/serial/*/*", "/dev/ttyACM*",
+    "/dev/ttyAMA*", "/dev/ttyS*", "/dev/ttyUSB*", "/dev/video*",
+];
+/// Every container can open these.
+const OPEN_DEVICES: &[&str] = &["/dev/full", "/dev/null", "/dev/*random", "/dev/tty", "/dev/zero"];
 
 pub struct Pod {
     pub place: Position,
@@ -23,6 +34,8 @@ pub struct Pod {
     pub sysctls: Vec<Set<String>>,
     pub security: Security,
     pub volumes: BTreeMap<String, Set<Source>>,
+    /// The names of its hostPath volumes that are character devices.
+    pub device_volumes: BTreeSet<String>,
     pub containers: Vec<Container>,
 }
 
@@ -52,6 +65,16 @@ pub enum Source {
     Other(String),
 }
 
+impl Source {
+    pub fn is_read_only(&self) -> bool {
+        match self {
+            Self::Claim { read_only, .. } => *read_only,
+            Self::Other(kind) => ALWAYS_READ_ONLY.contains(&kind.as_str()),
+            Self::EmptyDir { .. } | Self::HostPath(_) | Self::ClaimTemplate(_) => false,
+        }
+    }
+}
+
 pub struct Container {
     pub name: String,
     pub image: Option<String>,
@@ -68,6 +91,7 @@ pub struct Container {
     pub mounts: Vec<Set<Mount>>,
     /// Where it asks for a device plugin's resource, or for a claimed device.
     pub devices: Option<Position>,
+    pub chores: Option<Set<Vec<Chore>>>,
 }
 
 pub struct Mount {
@@ -115,6 +139,11 @@ impl Pod {
             sysctls: each(&security.get("sysctls")?, |sysctl| sysctl.get("name")?.text())?,
             security: Security::read(&security)?,
             volumes: volumes(&spec.get("volumes")?)?,
+            device_volumes: spec
+                .get("volumes")?
+                .items()?
+                .filter_map(|it| name_if_device(&it))
+                .collect(),
             containers: containers(&spec)?,
         })
     }
@@ -132,12 +161,13 @@ fn containers(spec: &Field) -> Read<Vec<Container>> {
         );
     }
     let mut containers = Vec::new();
-    for list in [spec.get("initContainers")?, main, spec.get("ephemeralContainers")?] {
+    let lists = [spec.get("initContainers")?, main, spec.get("ephemeralContainers")?];
+    for (list, is_init) in lists.iter().zip([true, false, false]) {
         for container in list.items()? {
             if containers.len() == MAX_CONTAINERS {
                 return list.wrong(format!("it is past the limit of {MAX_CONTAINERS} containers"));
             }
-            containers.push(Container::read(&container)?);
+            containers.push(Container::read(&container, is_init)?);
         }
     }
     containers.shrink_to_fit();
@@ -173,6 +203,14 @@ fn volumes(list: &Field) -> Read<BTreeMap<String, Set<Source>>> {
     Ok(volumes)
 }
 
+fn name_if_device(volume: &Field) -> Option<String> {
+    let text = |keys| volume.at(keys, &mut |field| field.text()).ok();
+    let path = clean(text(&["hostPath", "path"])?);
+    let is_among = |patterns: &[&str]| patterns.iter().any(|it| names(it.as_ref(), &path));
+    let is_declared = text(&["hostPath", "type"])? == "CharDevice" && path.starts_with("/dev");
+    text(&["name"]).filter(|_| is_among(DEVICES) || is_declared && !is_among(OPEN_DEVICES))
+}
+
 impl Security {
     fn read(context: &Field) -> Read<Self> {
         let is_unconfined = |profile: &Field| {
@@ -195,7 +233,7 @@ impl Security {
 }
 
 impl Container {
-    fn read(container: &Field) -> Read<Self> {
+    fn read(container: &Field, is_init: bool) -> Read<Self> {
         let context = container.get("securityContext")?;
         let capabilities = context.get("capabilities")?;
         let dropped = each(&capabilities.get("drop")?, |name| name.text())?;
@@ -225,6 +263,7 @@ impl Container {
             probe_hosts: probe_hosts(container)?,
             mounts: each(&mounts, Mount::read)?,
             devices: devices(&container.get("resources")?)?,
+            chores: is_init.then(|| chores::of(container)).flatten(),
         })
     }
 }

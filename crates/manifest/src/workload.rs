@@ -17,7 +17,7 @@ const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 pub struct Workload {
     pub file: Rc<str>,
     pub line: usize,
-    pub kind: &'static str,
+    pub kind: String,
     pub namespace: String,
     /// It may have [unknown parts](names::shown).
     pub(crate) name: String,
@@ -31,6 +31,9 @@ pub struct Workload {
     pub(crate) misplaced: Vec<Set<String>>,
 }
 
+/// An object's file and namespace.
+pub type Place = (Rc<str>, String);
+
 pub struct Kind {
     name: &'static str,
     groups: &'static [&'static str],
@@ -42,13 +45,14 @@ pub struct Kind {
 
 const TEMPLATE: &[&str] = &["spec", "template"];
 const APPS: &[&str] = &["apps", "extensions"];
+const KRUISE: &str = "apps.kruise.io";
 const KNATIVE: &[&str] = &["serving.knative.dev"];
 
 #[rustfmt::skip]
 static KINDS: [Kind; 10] = [
     Kind { name: "Pod", groups: &[""], template: &[], naming: |_| Ok(Naming::Same) },
     Kind { name: "Deployment", groups: APPS, template: TEMPLATE, naming: |_| Ok(Naming::Deployment) },
-    Kind { name: "StatefulSet", groups: APPS, template: TEMPLATE, naming: stateful_set },
+    Kind { name: "StatefulSet", groups: &["apps", "extensions", KRUISE], template: TEMPLATE, naming: stateful_set },
     Kind { name: "DaemonSet", groups: APPS, template: TEMPLATE, naming: |_| Ok(Naming::Random) },
     Kind { name: "ReplicaSet", groups: APPS, template: TEMPLATE, naming: |_| Ok(Naming::Random) },
     Kind { name: "ReplicationController", groups: &[""], template: TEMPLATE, naming: |_| Ok(Naming::Random) },
@@ -57,6 +61,18 @@ static KINDS: [Kind; 10] = [
     Kind { name: "Service", groups: KNATIVE, template: TEMPLATE, naming: knative },
     Kind { name: "Configuration", groups: KNATIVE, template: TEMPLATE, naming: knative },
 ];
+
+/// How the pods of an add-on's kind are named, if it is one that is known to make them.
+pub fn naming_of_custom(group: &str, kind: &str) -> Option<Naming> {
+    match (group, kind) {
+        ("argoproj.io", "Rollout") => Some(Naming::Deployment),
+        ("apps.openshift.io", "DeploymentConfig") | ("keda.sh", "ScaledJob") => {
+            Some(Naming::CronJob)
+        }
+        (KRUISE, "CloneSet" | "DaemonSet" | "BroadcastJob") => Some(Naming::Random),
+        _ => None,
+    }
+}
 
 fn stateful_set(spec: &Field) -> Read<Naming> {
     let start = spec.get("ordinals")?.get("start")?.integer()?.unwrap_or(0);
@@ -83,11 +99,17 @@ impl Kind {
 }
 
 impl Workload {
-    pub(crate) fn read(
-        kind: &Kind,
+    pub(crate) fn read(kind: &Kind, object: &Field, place: Place) -> Read<Self> {
+        let naming = (kind.naming)(&object.get("spec")?)?;
+        Self::with_pod(kind.name, object, place, naming, object.at(kind.template, &mut Pod::read)?)
+    }
+
+    pub(crate) fn with_pod(
+        kind: &str,
         object: &Field,
-        file: Rc<str>,
-        namespace: String,
+        (file, namespace): Place,
+        naming: Naming,
+        mut pod: Pod,
     ) -> Read<Self> {
         let (metadata, spec) = (object.get("metadata")?, object.get("spec")?);
         let name = match (metadata.get("name")?.text()?, metadata.get("generateName")?.text()?) {
@@ -95,8 +117,6 @@ impl Workload {
             (_, prefix) if !prefix.is_empty() => names::generated(&prefix),
             _ => return metadata.wrong("it has no name"),
         };
-        let naming = (kind.naming)(&spec)?;
-        let mut pod = object.at(kind.template, &mut Pod::read)?;
         match naming {
             Naming::StatefulSet(_) => {
                 for template in spec.get("volumeClaimTemplates")?.items()? {
@@ -120,7 +140,7 @@ impl Workload {
         Ok(Self {
             file,
             line: object.line,
-            kind: kind.name,
+            kind: kind.into(),
             namespace,
             static_name: static_name.map(str::to_owned),
             owners: owners(&metadata)?,

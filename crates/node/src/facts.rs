@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -12,7 +13,7 @@ use mountwarden_policy::{
     Declared, Host, HostNamespace, ImageLinks, Injector, Labels, NodeFacts, Pod, Settings, Stage,
     quoted,
 };
-use rustix::fs::{major, minor};
+use rustix::fs::{FileType, major, minor};
 
 use crate::cluster::link::{self, Message};
 use crate::cluster::records::{Cached, Claims, Namespace};
@@ -147,6 +148,31 @@ impl NodeFacts for Facts {
         let (block, number) = (file.file_type().is_block_device(), file.rdev());
         let (major, minor) = (major(number).into(), minor(number).into());
         (block || file.file_type().is_char_device()).then_some(DeviceNumber { block, major, minor })
+    }
+
+    /// It stays on `/dev`'s own mount: others can write `/dev/shm`, and `/dev/pts` has their terminals.
+    fn character_device(&self, path: &Path) -> Result<DeviceNumber, String> {
+        let stat = || {
+            let dev = fd::open_exact("/dev".as_ref(), fd::HANDLE)?;
+            let name = path.strip_prefix("/dev").map_err(std::io::Error::other)?;
+            std::io::Result::Ok(rustix::fs::fstat(fd::open_through_links(dev, name, fd::HANDLE)?)?)
+        };
+        let stat = stat().map_err(|error| match error.kind() {
+            ErrorKind::NotFound => "this node has no such device".into(),
+            ErrorKind::CrossesDevices => {
+                "it leads out of the node's /dev, or by an absolute link".into()
+            }
+            _ => error.to_string(),
+        })?;
+        let (major, minor) = (major(stat.st_rdev).into(), minor(stat.st_rdev).into());
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::CharacterDevice => Ok(DeviceNumber { block: false, major, minor }),
+            FileType::BlockDevice => {
+                Err("it is a block device: claim it with volumeMode: Block".into())
+            }
+            FileType::Directory => Err("it is a directory: name each device in it".into()),
+            _ => Err("it is no device".into()),
+        }
     }
 
     fn is_block_volume(&self, pod_dir: &Path, number: DeviceNumber) -> bool {

@@ -54,6 +54,13 @@ impl Event {
     pub const PRUNED: Self = Self::new("pruned", "8b0853b883b24d6eb04fd3c98b1a9078", NOTICE);
     pub const MADE_WRITABLE: Self =
         Self::new("made-writable", "e8fb1489f6cf4362901ea190939e2530", INFO);
+    pub const VOLUME_OWNED: Self =
+        Self::new("volume-owned", "3a9d61c07f5e4b8e92c4d1f6b0a87e35", INFO);
+    pub const SYSCTL_SET: Self = Self::new("sysctl-set", "c58e2f7a14b04d6390ae7b3c5d91f248", INFO);
+    pub const LIMIT_RAISED: Self =
+        Self::new("limit-raised", "71b4e9d3a6c24f05b8d7205e9c3fa164", NOTICE);
+    pub const DEVICE_GIVEN: Self =
+        Self::new("device-given", "f2067c5b8e3a49d1a5b96c48d07e13fb", INFO);
     pub const FUSE_MOUNTED: Self =
         Self::new("fuse-mounted", "8669637fbb774cd894ceba3a56ce0f8a", INFO);
     pub const FUSE_REFUSED: Self =
@@ -75,12 +82,16 @@ impl Event {
             .with(Verdict::Audit);
 
     /// What a pod's owner should see, with the reason of its Event.
-    const FOR_OWNERS: [(Self, &str); 12] = [
+    const FOR_OWNERS: [(Self, &str); 16] = [
         (Self::DENIED, link::REFUSED),
         (Self::FAILED, link::REFUSED),
         (Self::OVERLAID.asked_for(true), "UnionSupplied"),
         (Self::SEEDED.asked_for(true), "UnionSupplied"),
         (Self::FUSE_MOUNTED, "FuseMounted"),
+        (Self::VOLUME_OWNED, "VolumeOwned"),
+        (Self::SYSCTL_SET, "SysctlSet"),
+        (Self::LIMIT_RAISED, "SysctlSet"),
+        (Self::DEVICE_GIVEN, "DeviceSupplied"),
         (Self::AUDITED, "PolicyViolation"),
         (Self::MISSED_VIOLATION, "PolicyViolation"),
         (Self::WARNED, "MountWarning"),

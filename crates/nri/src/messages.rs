@@ -138,6 +138,9 @@ pub struct Device {
     pub major: i64,
     #[prost(int64, tag = "4")]
     pub minor: i64,
+    #[prost(message, optional, tag = "5")]
+    #[serde(skip)]
+    pub file_mode: Option<u32>,
 }
 
 #[derive(Message, Serialize)]
@@ -174,4 +177,13 @@ pub struct Adjustment {
     pub annotations: BTreeMap<String, String>,
     #[prost(message, required, tag = "5")]
     pub hooks: Hooks,
+    #[prost(message, optional, tag = "6")]
+    pub linux: Option<LinuxAdjustment>,
+}
+
+#[derive(Message)]
+pub struct LinuxAdjustment {
+    /// The engine adds a cgroup rule for each.
+    #[prost(message, repeated, tag = "1")]
+    pub devices: Vec<Device>,
 }

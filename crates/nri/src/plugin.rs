@@ -14,11 +14,12 @@ use mountwarden_node::paths::{
 };
 use mountwarden_node::runtime::Edits;
 use mountwarden_node::{Event, Subject};
+use mountwarden_policy::plan::Device;
 use mountwarden_policy::spec::Spec;
 use mountwarden_policy::{Engine, Keyword, Settings, ShimNote, annotations};
 
 use crate::announced;
-use crate::messages::{self, Adjustment, CreateContainer, Hook, Hooks};
+use crate::messages::{self, Adjustment, CreateContainer, Hook, Hooks, LinuxAdjustment};
 
 /// The engine announces one container at a time, so each waits for all before it.
 const MAX_JUDGING: Duration = Duration::from_millis(500);
@@ -129,14 +130,15 @@ impl Plugin {
         let spec = announced::spec(self.engine, &container, &annotations).map(|it| it.to_string());
         let timeout = MAX_JUDGING.min(timeout / 4);
         // Any failure leaves it all to the hook.
-        let needs_poststop =
+        let (needs_poststop, linux) =
             match spec.as_ref().and_then(|it| self.judge(&container.id, it.as_bytes(), timeout)) {
                 Some((EXIT_REFUSED, reason)) => return Err(reason),
-                Some((EXIT_NOTHING_TO_UNDO, _)) => false,
-                _ => true,
+                Some((EXIT_NOTHING_TO_UNDO, _)) => (false, None),
+                Some((0, json)) => (true, with_devices(&json)),
+                _ => (true, None),
             };
         if container.hooks.create_runtime.iter().any(|it| Path::new(&it.path).ends_with(HOOK)) {
-            return Ok(Adjustment { annotations, hooks: Hooks::default() });
+            return Ok(Adjustment { annotations, hooks: Hooks::default(), linux });
         }
         // As the shim would, so that the hook can tell what a runtime such as NVIDIA's has added.
         let edits = handler.is_some_and(|it| Edits::of(&it.configured) != Edits::No);
@@ -146,8 +148,22 @@ impl Plugin {
             poststop: self.hook(&["poststop"], spec.and_then(|it| ShimNote::of(&it).to_variable())),
         };
         hooks.poststop.retain(|_| needs_poststop || edits);
-        Ok(Adjustment { annotations, hooks })
+        Ok(Adjustment { annotations, hooks, linux })
     }
+}
+
+/// Adds the devices that the hook has printed.
+fn with_devices(json: &str) -> Option<LinuxAdjustment> {
+    let device = |(path, major, minor)| messages::Device {
+        path,
+        kind: "c".into(),
+        major,
+        minor,
+        file_mode: Some(Device::MODE),
+    };
+    let devices =
+        Vec::from_iter(serde_json::from_str::<Vec<_>>(json).ok()?.into_iter().map(device));
+    (!devices.is_empty()).then_some(LinuxAdjustment { devices })
 }
 
 /// The handlers as the engine's files have them now, and as they would be without a shim.

@@ -25,7 +25,8 @@ impl Args {
         self.scope.walk(kubectl, [&policy].into_iter(), |batch| {
             let judge = batch.judge(&policy);
             let all = batch.workloads.iter().map(|workload| judge.judge(workload));
-            all.filter(|it| !judge.repeats_its_owner(it)).for_each(|it| wanted.add_workload(&it));
+            all.filter(|it| !judge.repeats_its_owner(it))
+                .for_each(|it| wanted.add_workload(&judge, &it));
             Ok(())
         })?;
         self.output.print(wanted, &policy, &[])

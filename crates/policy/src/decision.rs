@@ -1,5 +1,6 @@
 //! The one function that decides, and what it returns.
 
+use crate::idle_annotations::Outcome;
 use crate::plan::{Plan, Step};
 use crate::rules::leak_warning;
 use crate::union_paths::Choice;
@@ -37,10 +38,8 @@ pub fn decide(container: &Container, policy: &Policy) -> Decision {
         decision.plan =
             Plan::for_admitted(container, policy, &allowance, &choice, &mut decision.warnings);
     }
-    let Decision { verdict, mode, plan, warnings, .. } = &mut decision;
-    let lacks_union =
-        *verdict != Verdict::Deny && !plan.steps.iter().any(|it| matches!(it, Step::Union(_)));
-    warnings.extend(idle_annotations::warnings(container, policy, *mode, &choice, lacks_union));
+    let idle = idle_annotations::warnings(container, policy, &choice, &decision.outcome());
+    decision.warnings.extend(idle);
     decision
 }
 
@@ -63,6 +62,15 @@ impl Decision {
             Mode::Enforce => Verdict::Deny,
         };
         Self { verdict, mode, violations, warnings: Vec::new(), plan: Plan::default() }
+    }
+
+    fn outcome(&self) -> Outcome {
+        let has_union = self.plan.steps.iter().any(|it| matches!(it, Step::Union(_)));
+        Outcome {
+            mode: self.mode,
+            lacks_union: self.verdict != Verdict::Deny && !has_union,
+            breaks_sysctls: self.violations.iter().any(|it| it.rule == Rule::Sysctls),
+        }
     }
 
     pub fn has_plan(&self) -> bool {

@@ -64,7 +64,7 @@ impl Evidence<'_> {
     }
 
     /// Whether the pod has claimed it. As in a grant, only the system's links are followed.
-    fn is_claimed(&self, bind: &Bind) -> bool {
+    pub fn is_claimed(&self, bind: &Bind) -> bool {
         let Some(Ok(volumes)) = self.claimed() else { return false };
         volumes.iter().filter(|volume| volume.is_absolute()).any(|volume| {
             let volume = clean(self.node.follow_system_links(volume));

@@ -90,6 +90,9 @@ pub trait NodeFacts: Host {
     /// The device that `path` leads to.
     fn device_at(&self, path: &Path) -> Option<DeviceNumber>;
 
+    /// The character device that a name in `/dev` leads to, or why it cannot be given to a container.
+    fn character_device(&self, path: &Path) -> Result<DeviceNumber, String>;
+
     /// Whether the kubelet attached this device as a block volume of the pod in `pod_dir`.
     fn is_block_volume(&self, pod_dir: &Path, number: DeviceNumber) -> bool;
 

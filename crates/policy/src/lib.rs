@@ -24,6 +24,7 @@ mod labels;
 pub mod language;
 pub mod manifest;
 mod model;
+mod own_paths;
 mod pattern;
 pub mod plan;
 mod reader;
@@ -32,6 +33,7 @@ mod seccomp;
 pub mod settings;
 mod shim_note;
 pub mod spec;
+pub mod sysctl;
 mod text;
 mod union_paths;
 mod words;
@@ -51,7 +53,9 @@ pub use model::{Allowance, Grant, HostPath, Match, Origin, Policy, Sourced, Unio
 use pattern::components;
 pub use pattern::{NAMESPACE_PLACEHOLDER, beneath, clean, dotted, fits, for_namespace, names};
 pub use reader::{MAX_FILE_BYTES, Problem, Source};
-pub use rules::{Exemption, RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, Scope, Violation, Warning};
+pub use rules::{
+    Exemption, RESTRICTED_VOLUME_TYPES, SAFE_SYSCTLS, Scope, Violation, Warning, why_no_pod_sets,
+};
 pub use settings::Settings;
 pub use shim_note::ShimNote;
 pub use text::{ascii_json, file_name, listed, printable, quoted, shortened};

@@ -9,6 +9,10 @@ use crate::{Bind, HostNamespace};
 pub const SELINUX_TYPES: &[&str] =
     &["container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
+/// The kubelet mounts volumes of these types read-only, whatever the pod asks.
+pub const ALWAYS_READ_ONLY: [&str; 5] =
+    ["configMap", "downwardAPI", "image", "projected", "secret"];
+
 /// The links that today's distributions share, and where they lead.
 pub const SYSTEM_LINKS: [(&str, &str); 3] =
     [("/var/run", "/run"), ("/lib", "/usr/lib"), ("/dev/log", "/run/systemd/journal/dev-log")];

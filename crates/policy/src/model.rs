@@ -66,7 +66,10 @@ pub struct Allowance {
     pub host_paths: BTreeSet<HostPath>,
     pub devices: BTreeSet<String>,
     pub sysctls: BTreeSet<String>,
+    /// The most that each of the node's limits may be raised to.
+    pub node_sysctls: BTreeMap<String, u64>,
     pub fuse: bool,
+    pub own_volumes: bool,
     pub make_writable: BTreeSet<String>,
     pub waive: BTreeSet<Rule>,
 }
@@ -133,7 +136,11 @@ impl Allowance {
             own.extend(other.iter().cloned());
             own
         }
-        let own = std::mem::take(self);
+        let mut own = std::mem::take(self);
+        for (name, &most) in &other.node_sysctls {
+            let own = own.node_sysctls.entry(name.clone()).or_default();
+            *own = most.max(*own);
+        }
         *self = Self {
             mode: own.mode.max(other.mode),
             profile: own.profile.max(other.profile),
@@ -144,7 +151,9 @@ impl Allowance {
             host_paths: both(own.host_paths, &other.host_paths),
             devices: both(own.devices, &other.devices),
             sysctls: both(own.sysctls, &other.sysctls),
+            node_sysctls: own.node_sysctls,
             fuse: own.fuse || other.fuse,
+            own_volumes: own.own_volumes || other.own_volumes,
             make_writable: both(own.make_writable, &other.make_writable),
             waive: both(own.waive, &other.waive),
         };

@@ -39,6 +39,7 @@ keywords! {
         Propagation = "propagation",
         MountLeak = "mount-leak",
         Fuse = "fuse",
+        OwnPaths = "own-paths",
         VolumeTypes = "volume-types",
         RunAsRoot = "run-as-root",
         PrivilegeEscalation = "privilege-escalation",

@@ -16,6 +16,7 @@ fn main() -> ExitCode {
         hardened(node, &engine);
         collection(node, &engine);
         refusal_and_grant(node, &engine);
+        owner(node, &engine);
         fuse(node, &engine);
         healing(&engine);
         println!("\nThe node is gone, and this machine's engines and mounts are as they were.");
@@ -132,6 +133,25 @@ fn refusal_and_grant(node: &Node, engine: &Containerd) {
     for (name, bidirectional) in [("debug", false), ("mounter", true)] {
         println!("tenant/{name} is {}.", start(name, bidirectional).unwrap());
     }
+}
+
+fn owner(node: &Node, engine: &Containerd) {
+    step("A claim that holds root's files, with no init container to chown it");
+    node.grant("own_volumes = true");
+    let append = |pod: Pod| {
+        let pod = engine.pod(pod);
+        let claim = format!("{}/volumes/kubernetes.io~local-volume/data", pod.dir);
+        write(format!("{claim}/db/table"), "");
+        let app = pod.start(&Container::hardened().with(mount(&claim, "/data")));
+        let outcome = app.try_sh("echo row >>/data/db/table; stat -c '%U %n' /data /data/db/table");
+        pod.delete();
+        outcome
+    };
+    show("Its user cannot write:", append(guarded("db")).unwrap_err().lines().next().unwrap());
+    show(
+        "With the annotation mountwarden/own-paths: /data, and a grant of own_volumes, it can:",
+        &append(guarded("db").annotated("mountwarden/own-paths", "/data")).unwrap(),
+    );
 }
 
 fn fuse(node: &Node, engine: &Containerd) {

@@ -106,5 +106,5 @@ fn compare(node: &Node) {
     }
     assert_eq!(verdicts.len(), 3);
     let unseen = Rule::ALL.iter().filter(|rule| !broken.contains(rule.word()));
-    assert_eq!(Vec::from_iter(unseen), [&Rule::Devices, &Rule::Restore, &Rule::MountLeak]);
+    assert_eq!(Vec::from_iter(unseen), [&Rule::Restore, &Rule::MountLeak]);
 }

@@ -82,6 +82,9 @@ impl Draw {
             "make_writable": ["/srv/shop/logs", "/run/app/*.log"],
             "sysctls": ["net.core.*", "kernel.msgmax", "net/ipv4/*"],
             "fuse": [true],
+            "own_volumes": [true],
+            "devices": ["/dev/net/tun", "/dev/tty*", ["/dev/*", "/dev/{namespace}/*"]],
+            "node_sysctls.'vm.max_map_count'": [9, 10, 1000],
             "waive": [
                 "host-ports", "probe-host", "unmasked-proc", "security-module", "unconfined-seccomp",
                 "volume-types", "run-as-root", "privilege-escalation", "seccomp",
@@ -112,6 +115,15 @@ impl Draw {
         let apparmor = "container.apparmor.security.beta.kubernetes.io/app";
         let mut annotations = self.fields(json!({
             "mountwarden/fuse": ["*", "app", "x,\u{a0}side , y", "ap p,,apps", ""],
+            "mountwarden/own-paths": ["/data", "app:/data/", "side : //data, /dev/shm", "/x/../data,data", ":/dev/shm"],
+            "mountwarden/devices": [
+                "/dev/net/tun", "app:/dev/ttyUSB0,\u{a0}/dev/./shop/a:b", "side:/dev/kvm", "/dev/,/dev/../dev/a,/etc,tun",
+                "/dev/kvm,".repeat(250),
+            ],
+            "mountwarden/sysctls": [
+                "net.core.somaxconn=9", "net/ipv4/tcp_rmem = 1 2 3", "kernel.msgmax=9,vm.max_map_count=010",
+                "vm.max_map_count=9", "kernel.core_pattern=|a=b", "net.core.rmem_max=9", "vm.max_map_count=-1,a,net..b=1,net.c=",
+            ],
             apparmor: ["unconfined", "runtime/default", "localhost/x", ""],
         }));
         // The API server wants the two to agree.
@@ -192,7 +204,7 @@ impl Draw {
 
         let mut source = self.pick(json!([
             {"emptyDir": {}}, {}, {"secret": {"secretName": "s"}}, {"nfs": {"server": "s", "path": "/"}},
-            {"persistentVolumeClaim": {"claimName": "c"}},
+            {"persistentVolumeClaim": {"claimName": "c"}}, {"persistentVolumeClaim": {"claimName": "c", "readOnly": true}},
         ]));
         if self.one_in(3) {
             source = json!({"hostPath": {"path": self.pick(json!([

@@ -7,9 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use mountwarden_linux::fd::{self, HANDLE};
-use mountwarden_linux::mounts::{self, Depth, Flags, HARMLESS, NO_DEVICES, NO_EXEC, READ_ONLY};
-use mountwarden_linux::{files, sys};
+use mountwarden_linux::mounts::{self, Flags, NO_DEVICES, NO_EXEC};
+use mountwarden_linux::{fd, files, sys};
 use mountwarden_node::{Fuse, paths};
 use rustix::fs::{CWD, FileType, Mode, makedev, mkdirat, mknodat};
 use rustix::io::Errno;
@@ -37,12 +36,13 @@ pub fn provide(start: &mut Start) -> Result<()> {
     }
 
     let (socket_dir, device) = targets_in_dev(start, root)?;
-    let mut attachments = vec![
-        (read_only_copy(&dir, Flags::empty())?, socket_dir),
-        (read_only_copy(&dir.join(NULL_DEVICE), NO_DEVICES)?, device),
-    ];
+    let mut attachments = vec![(mounts::clone_read_only(&dir, Flags::empty())?, socket_dir)];
+    // The real device serves as well, and the container has other uses for it.
+    if !start.container.spec.linux.devices.iter().any(|it| it.path == Path::new("/dev/fuse")) {
+        attachments.push((mounts::clone_read_only(&dir.join(NULL_DEVICE), NO_DEVICES)?, device));
+    }
     for target in program_targets(start)? {
-        attachments.push((read_only_copy(&dir.join(STAND_IN), NO_EXEC)?, target));
+        attachments.push((mounts::clone_read_only(&dir.join(STAND_IN), NO_EXEC)?, target));
     }
     let view = start.view()?;
     attachments.iter().try_for_each(|(_, target)| view.ensure_contained(target))?;
@@ -62,12 +62,6 @@ fn stock(dir: &Path, mount_label: &str) -> Result<()> {
         files::label(path, mount_label)?;
     }
     Ok(())
-}
-
-fn read_only_copy(path: &Path, lifted: Flags) -> Result<OwnedFd> {
-    let copy = mounts::clone_alone(fd::open_exact(path, HANDLE)?)?;
-    mounts::change_flags(&copy, (READ_ONLY | HARMLESS | NO_EXEC) - lifted, lifted, Depth::Alone)?;
-    Ok(copy)
 }
 
 /// What is at `name`, even a symlink, or else a new empty file or directory.

@@ -84,7 +84,7 @@ fn other_kinds_are_skipped_and_one_that_seems_to_hold_a_pod_is_named() {
     desk.write("service.yaml", SERVICE);
     desk.write(
         "job.json",
-        with(workload("Job", "train", privileged()), "apiVersion", json!("batch.test/v1")),
+        with(workload("Job", "train", privileged()), "apiVersion", json!("batches/v1")),
     );
     desk.write("pod.json", pod(ordinary()));
     assert_contains(&desk.check("service.yaml", 2).stderr, &["holds no workload"]);

@@ -198,6 +198,12 @@ impl<'a> Container<'a> {
             && (!matches!(self.basis, Basis::Announcement(_)) || has_all_devices(self.spec))
     }
 
+    /// A host path as a grant should name it. A manifest's own spelling fits every node, wherever
+    /// its links lead there.
+    pub(crate) fn path_to_grant(&self, bind: &Bind) -> PathBuf {
+        self.manifest().map_or_else(|| bind.host_path(), |_| bind.requested.clone())
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&'a str> {
         self.spec.annotations.get(key).map(|value| value.trim())
     }

@@ -7,6 +7,7 @@ use toml::de::DeValue;
 use toml_datetime::{Datetime, Offset};
 
 use crate::reader::{Document, Read, Source, Table, Value};
+use crate::sysctl::NODE_LIMITS;
 use crate::{
     Allowance, Grant, HostPath, Match, Mode, NAMESPACE_PLACEHOLDER, Profile, Propagation, Rule,
     Sourced, Strategy, Union, capability, dotted, listed, quoted,
@@ -21,7 +22,8 @@ pub const UNION_KEYS: &[&str] = &["path", "match", "strategy", "collect"];
 #[rustfmt::skip]
 pub const GRANT_KEYS: &[&str] = &[
     "name", "match", "expires", "mode", "profile", "propagation", "privileged", "capabilities",
-    "host_namespaces", "host_paths", "devices", "sysctls", "fuse", "make_writable", "waive",
+    "host_namespaces", "host_paths", "devices", "sysctls", "node_sysctls", "fuse", "own_volumes",
+    "make_writable", "waive",
 ];
 
 #[derive(Default)]
@@ -81,7 +83,9 @@ fn grant(value: Value) -> Read<Grant> {
         host_paths: table.set("host_paths", host_path)?,
         devices: table.set("devices", file_pattern)?,
         sysctls: table.set("sysctls", |name| Ok(dotted(&name_pattern(name)?)))?,
+        node_sysctls: table.or("node_sysctls", |it| node_limits(it, ""), BTreeMap::new())?,
         fuse: table.flag("fuse")?,
+        own_volumes: table.flag("own_volumes")?,
         make_writable: table.set("make_writable", file_pattern)?,
         waive: table.set("waive", waivable_rule)?,
     };
@@ -174,6 +178,26 @@ fn capability_name(value: Value) -> Read<String> {
         return Ok(name);
     }
     value.unknown(&name, &capability::KNOWN)
+}
+
+/// A name with no quotes around it is a table within a table, so `start` has the parts so far.
+fn node_limits(table: Value, start: &str) -> Read<BTreeMap<String, u64>> {
+    if !matches!(table.raw(), DeValue::Table(_)) {
+        return table.expected("each limit with its most, as { \"vm.max_map_count\" = 1048576 }");
+    }
+    let mut limits = BTreeMap::new();
+    for (key, _, value) in table.entries()? {
+        let name = format!("{start}{}", dotted(key.trim()));
+        match value.raw() {
+            DeValue::Table(_) => limits.extend(node_limits(value, &format!("{name}."))?),
+            _ if !NODE_LIMITS.contains(&&*name) => {
+                let (name, known) = (quoted(&name), listed(NODE_LIMITS));
+                return value.problem(format!("{name} cannot be granted; only these can: {known}"));
+            }
+            _ => drop(limits.insert(name, value.count()?.min(i64::MAX as u64))),
+        }
+    }
+    Ok(limits)
 }
 
 fn path_pattern(value: Value) -> Read<String> {

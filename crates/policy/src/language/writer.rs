@@ -38,8 +38,12 @@ fn value(json: &Value) -> Option<String> {
         Value::Number(number) => Some(number.to_string()),
         Value::String(text) => Some(string(text)),
         Value::Array(items) => array(items.iter().filter_map(value)),
+        Value::Object(limits) if !limits.contains_key("path") => {
+            let parts = limits.iter().map(|(name, most)| format!("{} = {most}", string(name)));
+            (!limits.is_empty()).then(|| format!("{{ {} }}", Vec::from_iter(parts).join(", ")))
+        }
         Value::Object(_) => {
-            // Only a host path is a table, and its `make_writable` implies `write`.
+            // A host path's `make_writable` implies `write`.
             let access = if json["make_writable"] == true { "make_writable" } else { "write" };
             let parts = assignments(["path", access].map(|key| (key, value(&json[key]))));
             Some(format!("{{ {} }}", parts.join(", ")))

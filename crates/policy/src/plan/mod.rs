@@ -1,12 +1,16 @@
 //! What the hook is to do for a container.
 
 mod steps;
+mod supplies;
 mod unions;
 mod writable;
+
+use std::path::Path;
 
 use serde::{Serialize, Serializer};
 pub use steps::*;
 
+use crate::spec::DeviceNumber;
 use crate::union_paths::Choice;
 use crate::{Allowance, Container, Policy, Propagation, VolumeKind, Warning, annotations};
 
@@ -38,8 +42,10 @@ impl Plan {
         steps.extend(verifies.then_some(Step::Verify(binds)));
         steps.extend(has(VolumeKind::Csi).then_some(Step::CheckVolumes));
 
-        steps.extend(writable::steps(container, allowance, warnings));
-        steps.extend(unions::steps(container, policy, choice, warnings));
+        let writable = writable::steps(container, allowance, warnings);
+        let unions = unions::steps(container, policy, choice, warnings);
+        steps.extend(supplies::steps(container, allowance, &unions));
+        steps.extend(writable.into_iter().chain(unions));
         steps.extend(unions::join(container, policy).map(Step::JoinUnions));
         // A privileged container has the real device, and mounts by itself.
         if annotations::asks_for_fuse(container) && allowance.allows_fuse() && !container.privileged
@@ -54,6 +60,14 @@ impl Plan {
 
     pub fn supplies(&self) -> impl Iterator<Item = &Step> {
         self.steps.iter().filter(|step| step.supplies())
+    }
+
+    /// The devices that must be in the spec before the runtime has it.
+    pub fn devices(&self) -> impl Iterator<Item = (&Path, DeviceNumber)> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Device(Device { path, found: Ok(number) }) => Some((&**path, *number)),
+            _ => None,
+        })
     }
 
     /// Whether the container is refused if the hook cannot even begin. Nearly every pod has

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use derive_more::Display;
 use serde::{Serialize, Serializer};
 
+use crate::spec::DeviceNumber;
+use crate::sysctl::Setting;
 use crate::{Bind, Strategy, quoted};
 
 /// In the order in which they are carried out.
@@ -20,6 +22,11 @@ pub enum Step {
     /// Warn of a CSI volume that is not mounted.
     #[display("check its CSI volumes")]
     CheckVolumes,
+    Device(Device),
+    #[display("set {} to {}", _0.name, quoted(&_0.value))]
+    Sysctl(Setting),
+    /// Before `MakeWritable`, which adds nothing for an owner.
+    OwnPath(OwnPath),
     /// Before a union, which copies only to where the user can write.
     MakeWritable(MakeWritable),
     Union(Union),
@@ -30,6 +37,35 @@ pub enum Step {
     /// Show it its pod's FUSE mounts. Last, so that no other step can wait on their daemons.
     #[display("share its pod's FUSE mounts")]
     ShareFuse,
+}
+
+/// Let the container open one of the node's character devices.
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("give it the device {}", quoted(path))]
+pub struct Device {
+    pub path: PathBuf,
+    /// Or why it cannot have it.
+    #[serde(skip)]
+    pub found: Result<DeviceNumber, String>,
+}
+
+impl Device {
+    /// Of its node in the container, whose command may go on to become another user.
+    pub const MODE: u32 = 0o666;
+}
+
+/// Give the volume at `path`, and all in it, to the container's user and group.
+#[derive(Clone, Debug, Display, Serialize)]
+#[display("give {} to its user{}", quoted(path), if *is_named { "" } else { ", if it is the first" })]
+pub struct OwnPath {
+    pub path: PathBuf,
+    #[serde(rename = "volume", serialize_with = "as_host_path")]
+    pub bind: Bind,
+    /// Whether it is for this container, and not for the first that comes.
+    #[serde(skip)]
+    pub is_named: bool,
+    #[serde(skip)]
+    pub is_union: bool,
 }
 
 /// Give the container the unions that its pod has in its volumes.
@@ -104,6 +140,7 @@ impl Step {
         match self {
             Self::Union(union) => union.demand != Demand::Policy,
             Self::MakeWritable(_) | Self::Fuse | Self::ShareFuse => true,
+            Self::Device(_) | Self::Sysctl(_) | Self::OwnPath(_) => true,
             Self::Verify(_) | Self::JoinUnions(_) => true,
             Self::Collect(_) | Self::RemoveLeaks | Self::CheckVolumes => false,
         }
@@ -115,6 +152,7 @@ impl Step {
             Self::Union(union) => union.strategy == Strategy::Overlay,
             Self::CheckVolumes | Self::JoinUnions(_) => false,
             Self::RemoveLeaks | Self::Verify(_) | Self::MakeWritable(_) => true,
+            Self::Device(_) | Self::Sysctl(_) | Self::OwnPath(_) => true,
             Self::Collect(_) | Self::Fuse | Self::ShareFuse => true,
         }
     }
@@ -132,6 +170,7 @@ impl Step {
     pub fn supplies(&self) -> bool {
         match self {
             Self::Union(_) | Self::Collect(_) | Self::MakeWritable(_) | Self::Fuse => true,
+            Self::Device(_) | Self::Sysctl(_) | Self::OwnPath(_) => true,
             Self::RemoveLeaks | Self::Verify(_) | Self::CheckVolumes => false,
             Self::JoinUnions(_) | Self::ShareFuse => false,
         }

@@ -9,7 +9,7 @@ pub(super) fn steps(
     allowance: &Allowance,
     warnings: &mut Vec<Warning>,
 ) -> Vec<Step> {
-    let directories = allowance.host_paths.iter().filter(|open| open.make_writable);
+    let directories = allowance.made_writable();
     let mut steps = Vec::new();
     for bind in container.binds.iter().filter(|bind| !bind.read_only) {
         let is_directory = match listed_log(container, allowance, bind) {

@@ -23,6 +23,14 @@ pub enum Check {
 /// A violation's message, and what a grant would have to add.
 pub type Finding = Option<(String, Allowance)>;
 
+/// One finding for a rule that has several parts.
+pub fn joined(findings: impl IntoIterator<Item = Finding>) -> Finding {
+    findings.into_iter().flatten().reduce(|(message, mut needs), (more, also)| {
+        needs.absorb(&also);
+        (format!("{message}. Also, {more}"), needs)
+    })
+}
+
 pub const FUSE_HINT: &str = "FUSE needs only the pod annotation mountwarden/fuse and a fuse grant";
 
 /// When a rule applies: on a node, in `check`, and in the API server.

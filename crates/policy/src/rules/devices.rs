@@ -3,15 +3,17 @@ use std::path::{Path, PathBuf};
 
 use super::prelude::*;
 use crate::spec::{DeviceNumber, DeviceRule};
-use crate::{kubelet, names};
+use crate::{Rule, annotations, kubelet, names};
 
 pub const RULE: Definition = Definition {
     guards: "A host disk, one of its network interfaces, or a device such as /dev/mem or \
              /dev/kmsg, opens the node. GPUs, the pod's own block volumes, and what a device \
-             plugin, a CDI spec or the runtime is on record as adding to this container pass.",
-    instead: "Claim a disk as a persistent volume with volumeMode: Block.",
+             plugin, a CDI spec or the runtime is on record as adding to this container pass. \
+             Each device in the pod annotation mountwarden/devices needs a grant.",
+    instead: "Claim a disk as a persistent volume with volumeMode: Block. Get a device that pods \
+              must not share from a device plugin.",
     grant: "devices = [\"/dev/sdb\"]",
-    reach: Reach::up_to(Profile::Baseline, &[Specs, Announcements]).unless(Privileged),
+    reach: Reach::up_to(Profile::Baseline, &[Specs, Announcements, Manifests]).unless(Privileged),
     check: Check::Grantable(check),
 };
 
@@ -33,7 +35,35 @@ fn opens_host(DeviceNumber { block, major, minor }: DeviceNumber) -> bool {
         }
 }
 
+/// Whether it may have a device that it asks for. A node also knows the kernel's name behind a link.
+pub fn may_open(container: &Container, allowance: &Allowance, path: &Path) -> bool {
+    let covers = |name: &Path| allowance.covers_device(name, container.identity.namespace());
+    let kernels_names = || {
+        let node = container.node()?;
+        Some(node.device_paths(node.character_device(path).ok()?, None))
+    };
+    allowance.lifts(Rule::Devices)
+        || covers(path)
+        || kernels_names().is_some_and(|names| names.iter().any(|name| covers(name)))
+}
+
 fn check(container: &Container, allowance: &Allowance) -> Finding {
+    joined([in_spec(container, allowance), in_annotation(container, allowance)])
+}
+
+fn in_annotation(container: &Container, allowance: &Allowance) -> Finding {
+    let mut asked = annotations::devices(container);
+    asked.retain(|path| !may_open(container, allowance, path));
+    (!asked.is_empty()).then(|| {
+        let (key, paths) = (annotations::DEVICES, listed(asked.iter().map(quoted)));
+        let devices = asked.iter().map(|path| path.to_string_lossy().into_owned()).collect();
+        let message =
+            format!("it asks for {paths} by {key}: remove that, or ask for a grant of devices");
+        (message, Allowance { devices, ..Allowance::default() })
+    })
+}
+
+fn in_spec(container: &Container, allowance: &Allowance) -> Finding {
     let (linux, evidence) = (&container.spec.linux, container.evidence()?);
     let (mut asked, mut needs) = (Vec::new(), Allowance::default());
 

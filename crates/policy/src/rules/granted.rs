@@ -28,6 +28,10 @@ impl Allowance {
         self.sysctls.iter().any(|pattern| fits(pattern, name))
     }
 
+    pub(super) fn covers_limit(&self, name: &str, value: u64) -> bool {
+        self.node_sysctls.get(name).is_some_and(|&most| value <= most)
+    }
+
     pub(super) fn covers_device(&self, path: &Path, namespace: Option<&str>) -> bool {
         let mut patterns = self.devices.iter().filter_map(|it| for_namespace(it, namespace));
         patterns.any(|pattern| names(&pattern, path))
@@ -36,6 +40,19 @@ impl Allowance {
     /// The host paths that it opens for writing, or for reading at least.
     pub(super) fn opened(&self, write: bool) -> impl Iterator<Item = &HostPath> + Clone {
         self.host_paths.iter().filter(move |open| open.write >= write)
+    }
+
+    pub(crate) fn made_writable(&self) -> impl Iterator<Item = &HostPath> + Clone {
+        self.host_paths.iter().filter(|open| open.make_writable)
+    }
+
+    /// Whether another of its host paths gives all that `own` does.
+    fn repeats(&self, own: &HostPath) -> bool {
+        Path::new(&own.path).ancestors().filter_map(Path::to_str).any(|above| {
+            let least = HostPath { path: above.into(), write: false, make_writable: false };
+            let mut there = self.host_paths.range(least..).take_while(|it| it.path == above);
+            there.any(|other| other != own && other.is_as_wide_as(own))
+        })
     }
 
     /// The patterns of `make_writable`, past the system's links.
@@ -52,10 +69,11 @@ impl Allowance {
         let logs = given.logs(namespace, links);
         let lacks_path = |need: &&HostPath| {
             let path = PathBuf::from(&need.path);
+            let wide_enough = given.host_paths.iter().filter(|it| it.is_as_wide_as(need));
             !given.lifts(Rule::HostPath)
-                && !self.opened(need.write).any(|it| it != *need && path.starts_with(&it.path))
+                && !self.repeats(need)
                 && !logs.iter().any(|log| names(log, &path))
-                && !any_beneath(&[path], given.opened(need.write), namespace, links)
+                && !any_beneath(&[path], wide_enough, namespace, links)
         };
         let shared = self.host_namespaces.difference(&given.host_namespaces);
         // Every key is named, so that a new one cannot be missed.
@@ -76,10 +94,22 @@ impl Allowance {
                 given.covers_device(path.as_ref(), namespace)
             }),
             sysctls: left(Rule::Sysctls, &self.sysctls, &|name| given.covers_sysctl(name)),
+            node_sysctls: (self.node_sysctls.clone().into_iter())
+                .filter(|(name, value)| {
+                    !given.lifts(Rule::Sysctls) && !given.covers_limit(name, *value)
+                })
+                .collect(),
             fuse: self.fuse && !given.allows_fuse(),
+            own_volumes: self.own_volumes && !given.own_volumes && !given.lifts(Rule::OwnPaths),
             make_writable: &self.make_writable - &given.make_writable,
             waive: self.waive.iter().copied().filter(|&rule| !given.lifts(rule)).collect(),
         }
+    }
+}
+
+impl HostPath {
+    fn is_as_wide_as(&self, other: &Self) -> bool {
+        self.write >= other.write && self.make_writable >= other.make_writable
     }
 }
 

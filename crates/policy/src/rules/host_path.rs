@@ -15,7 +15,8 @@ pub const RULE: Definition = Definition {
              pass, and so does what the engine, a device plugin, a CDI spec or the runtime is on \
              record as adding to this container.",
     instead: "Use an emptyDir or a persistent volume. For one log file, grant make_writable. For \
-              /dev/fuse, set the pod annotation mountwarden/fuse and grant fuse = true.",
+              /dev/fuse, set the pod annotation mountwarden/fuse and grant fuse = true. For any \
+              other device, set mountwarden/devices and grant devices.",
     grant: "host_paths = [{ path = \"/etc/ssl/certs\" }]",
     reach: Reach::up_to(Profile::Baseline, &[Specs, Announcements, Manifests, PodFields]),
     check: Check::Grantable(check),
@@ -42,9 +43,7 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         if log == Some(Ok(())) || evidence.is_some_and(|it| it.vouches_for_bind(bind)) {
             continue;
         }
-        // A manifest's own spelling fits every node, wherever its links lead there.
-        let path =
-            container.manifest().map_or_else(|| bind.host_path(), |_| bind.requested.clone());
+        let path = container.path_to_grant(bind);
         // A setting is the cure for these, so no grant is suggested.
         if let Some(root) = container.unknown_kubelet_root(&path) {
             advice.insert(Advice::KubeletRoot(root));

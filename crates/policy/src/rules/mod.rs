@@ -13,6 +13,7 @@ mod host_path;
 mod host_ports;
 mod host_process;
 mod mount_leak;
+mod own_paths;
 mod privilege_escalation;
 mod privileged;
 mod probe_host;
@@ -29,10 +30,13 @@ mod volume_types;
 use definition::Check;
 pub use definition::{Definition, Exemption, Scope};
 use derive_more::Display;
+pub(crate) use devices::may_open;
 pub(crate) use granted::{is_beneath_any, listed_log};
 pub(crate) use mount_leak::leak_warning;
+pub(crate) use own_paths::may_own;
 use serde::Serialize;
-pub use sysctls::SAFE_SYSCTLS;
+pub(crate) use sysctls::may_set;
+pub use sysctls::{SAFE_SYSCTLS, why_no_pod_sets};
 pub use volume_types::RESTRICTED_VOLUME_TYPES;
 
 use crate::spec::Process;
@@ -84,6 +88,7 @@ impl Rule {
             Self::Propagation => &propagation::RULE,
             Self::MountLeak => &mount_leak::RULE,
             Self::Fuse => &fuse::RULE,
+            Self::OwnPaths => &own_paths::RULE,
             Self::VolumeTypes => &volume_types::RULE,
             Self::RunAsRoot => &run_as_root::RULE,
             Self::PrivilegeEscalation => &privilege_escalation::RULE,

@@ -3,8 +3,9 @@ use super::prelude::*;
 pub const RULE: Definition = Definition {
     guards: "A privileged container has every capability and device, and an open /proc and /sys. \
              It is root on the node.",
-    instead: "Ask for the one capability or device that it uses. For FUSE, set the pod annotation \
-              mountwarden/fuse and grant fuse = true. For a host log, grant make_writable.",
+    instead: "Ask for the one capability that it uses. The pod annotations mountwarden/fuse, \
+              mountwarden/devices and mountwarden/sysctls supply those with no privilege. For a \
+              host log, grant make_writable.",
     grant: "privileged = true",
     reach: Reach::up_to(Profile::Baseline, &[Specs, Announcements, Manifests])
         .unless(GrantedPrivileged),

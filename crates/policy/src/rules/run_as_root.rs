@@ -2,7 +2,8 @@ use super::prelude::*;
 
 pub const RULE: Definition = Definition {
     guards: "Restricted profile only. Root in a container is one kernel bug from root on the node.",
-    instead: "Set runAsNonRoot and runAsUser, or hostUsers: false. To write a host log, grant \
+    instead: "Set runAsNonRoot and runAsUser, or hostUsers: false. In place of chown, set \
+              fsGroup or the pod annotation mountwarden/own-paths. To write a host log, grant \
               make_writable.",
     grant: "waive = [\"run-as-root\"]",
     reach: Reach::up_to(Profile::Restricted, &[Specs, Manifests, PodFields])

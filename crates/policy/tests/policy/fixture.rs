@@ -105,6 +105,10 @@ impl NodeFacts for Facts {
         self.devices.get(path).copied()
     }
 
+    fn character_device(&self, path: &Path) -> Result<DeviceNumber, String> {
+        self.device_at(path).ok_or("this node has no such device".into())
+    }
+
     fn mounted_from(&self, path: &Path, _: &[PathBuf]) -> Option<Vec<PathBuf>> {
         self.mounted_from.get(path).cloned()
     }

@@ -20,3 +20,4 @@ mod properties;
 mod rules;
 mod schema;
 mod settings;
+mod supplies;

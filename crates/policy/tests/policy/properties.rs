@@ -29,7 +29,7 @@ fn any_case(random: &mut Rng) -> Case {
     for _ in 0..random.usize(..6) {
         let options = pick(random, &["rw", "ro", "rslave", "rshared", "rro,rslave"]);
         let (source, destination) = (pick(random, PATHS), pick(random, PATHS));
-        case = match random.usize(..16) {
+        case = match random.usize(..19) {
             0 => case.privileged(),
             1 => case.capability(pick(random, &["NET_ADMIN", "SYS_ADMIN", "CHOWN"])),
             2 => case.without_namespace(pick(random, &["network", "pid", "ipc"])),
@@ -43,6 +43,9 @@ fn any_case(random: &mut Rng) -> Case {
             10 => Case { restoring: true, ..case },
             11 => case.bind(&empty_dir("a"), destination, options),
             12 => case.bind("/etc", "/a", "rshared").bind(source, "/a/ssl", options),
+            13 => case.annotate("mountwarden/devices", "/dev/net/tun, app:/dev/sdb"),
+            14 => case.annotate("mountwarden/sysctls", "net.core.somaxconn=9, vm.max_map_count=9"),
+            15 => case.annotate("mountwarden/own-paths", "app:/data").bind(source, "/data", "rw"),
             _ => case.bind(source, destination, options),
         };
     }
@@ -74,6 +77,8 @@ fn any_grant(random: &mut Rng, name: usize) -> String {
         format!("waive = '{}'", pick(random, &Rule::waivable())),
         "devices = '/dev/sd*'".to_owned(),
         "sysctls = 'net.*'".to_owned(),
+        format!("node_sysctls.'vm.max_map_count' = {}", random.u8(..20)),
+        format!("own_volumes = {}", random.bool()),
     ];
     let lines: Vec<_> = lines.into_iter().filter(|_| random.usize(..4) == 0).collect();
     let keys = ["namespace = '*'", "namespace = 'shop', pod = 'web-*'", "standalone = true"];
@@ -143,8 +148,9 @@ fn granting_what_a_violation_needs_cures_all_that_a_grant_can() {
             let allows = writer::allowance(&violation.needs).join("\n");
             let cured = format!("{text}[[grant]]\nname = 'cure'\nmatch.{keys}\n{allows}");
             for left in case.under(&cured).violations.iter().filter(|v| v.rule == violation.rule) {
-                let is_beyond_grants = matches!(left.rule, Rule::Propagation | Rule::MountLeak)
-                    && left.needs == Allowance::default();
+                let is_beyond_grants =
+                    matches!(left.rule, Rule::Propagation | Rule::MountLeak | Rule::Sysctls)
+                        && left.needs == Allowance::default();
                 assert!(is_beyond_grants, "{cured}\n{left}");
             }
         }

@@ -4,19 +4,19 @@ use std::path::Path;
 
 use anyhow::Result;
 use mountwarden_console::output;
-use mountwarden_manifest::{Judge, Judgement, Note, Position};
+use mountwarden_manifest::{Judge, Judgement, Note, Position, Unjudged};
 use mountwarden_policy::language::writer;
 use mountwarden_policy::plan::Step;
-use mountwarden_policy::{Decision, Identity, Rule, Verdict};
+use mountwarden_policy::{Decision, Identity, Keyword, Rule};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Report;
+use super::{Report, UNJUDGED};
 use crate::inputs::Read;
 
 pub(super) struct Json;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Line<'a> {
     spec: &'a str,
     line: usize,
@@ -24,14 +24,15 @@ pub struct Line<'a> {
     namespace: &'a str,
     name: String,
     owner: Option<String>,
-    verdict: Verdict,
+    verdict: &'static str,
     violations: Vec<Entry<'a>>,
+    advice: Vec<Entry<'a>>,
     warnings: Vec<Entry<'a>>,
     depends: Vec<Entry<'a>>,
     plan: Vec<Planned<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Entry<'a> {
     rule: Option<Rule>,
     message: &'a str,
@@ -39,7 +40,7 @@ struct Entry<'a> {
     line: usize,
     container: Option<&'a str>,
     field: &'a str,
-    instead: Option<&'a str>,
+    instead: Option<String>,
     grant: Option<String>,
 }
 
@@ -66,14 +67,31 @@ impl Report for Json {
         output::json_line(&Line::of(judgement))
     }
 
-    fn finish(&mut self, _: &Read) -> Result<()> {
-        Ok(())
+    fn finish(&mut self, read: &Read) -> Result<()> {
+        read.inventory.unjudged.iter().try_for_each(|unjudged| {
+            let Unjudged { file, line, kind, namespace, name, place, message } = unjudged;
+            let (field, name) = (&*place.field, name.clone());
+            let warnings =
+                vec![Entry { message, file, line: place.line, field, ..Entry::default() }];
+            let (spec, line, verdict) = (&**file, *line, UNJUDGED);
+            output::json_line(&Line {
+                spec,
+                line,
+                kind,
+                namespace,
+                name,
+                verdict,
+                warnings,
+                ..Line::default()
+            })
+        })
     }
 }
 
 impl<'a> Line<'a> {
     pub fn of(judgement: &'a Judgement) -> Self {
-        let Judgement { workload, owner, verdict, findings, warnings, depends, plan } = judgement;
+        let Judgement { workload, owner, verdict, findings, advice, warnings, depends, plan } =
+            judgement;
         let entry = |rule, message, container, place: &'a Position| Entry {
             rule,
             message,
@@ -86,19 +104,21 @@ impl<'a> Line<'a> {
         };
         let note = |it: &'a Note| entry(it.rule, &*it.message, it.container, &it.place);
         let violations = findings.iter().map(|it| Entry {
-            instead: Some(it.violation.rule.definition().instead),
+            instead: (judgement.advice_for(it.container))
+                .or_else(|| Some(it.violation.rule.definition().instead.into())),
             grant: judgement.grant(it.container, &it.violation.needs).as_ref().map(writer::grant),
             ..entry(Some(it.violation.rule), &it.violation.message, it.container, &it.place)
         });
         Self {
             spec: &workload.file,
             line: workload.line,
-            kind: workload.kind,
+            kind: &workload.kind,
             namespace: &workload.namespace,
             name: workload.name(),
             owner: owner.map(|owner| format!("{}/{}", owner.kind, owner.name())),
-            verdict: *verdict,
+            verdict: verdict.word(),
             violations: violations.collect(),
+            advice: advice.iter().map(note).collect(),
             warnings: warnings.iter().map(note).collect(),
             depends: depends.iter().map(note).collect(),
             plan: plan.iter().map(|(container, step)| Planned { step, container }).collect(),

@@ -15,6 +15,9 @@ use crate::inputs::{Read, Reading};
 use crate::machine::Machine;
 use crate::policy::Choice;
 
+/// Stands in a verdict's place for an object that has only pieces of a pod.
+const UNJUDGED: &str = "unjudged";
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -27,6 +30,9 @@ pub struct Args {
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     json: bool,
+    /// Exit 1 also if an object has pieces of a pod, and could not be judged
+    #[arg(long)]
+    strict: bool,
     /// Kubernetes YAML or JSON, a directory of it, or - for standard input. Or a SPEC: a
     /// config.json, a bundle's directory, or the output of crictl inspect
     #[arg(value_name = "INPUT", required = true)]
@@ -68,6 +74,9 @@ impl Args {
         for judgement in judge.all() {
             outcome = outcome.max(judgement.verdict.into());
             report.workload(&judge, &judgement)?;
+        }
+        if self.strict && !read.inventory.unjudged.is_empty() {
+            outcome = outcome.max(Outcome::Findings);
         }
         report.finish(&read)?;
         read.notes.iter().chain(&read.errors).for_each(output::note);

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::Report;
+use super::{Report, UNJUDGED};
 use crate::inputs::Read;
 
 /// The id of a result that belongs to no rule.
@@ -117,11 +117,19 @@ impl Report for Sarif {
         };
         for it in &judgement.findings {
             let mut text = text(it.container, &it.place, &it.violation.message);
+            if let Some(advice) = judgement.advice_for(it.container) {
+                text += &format!(". Better: {advice}");
+            }
             if let Some(grant) = judgement.grant(it.container, &it.violation.needs) {
                 let allows = writer::allowance(&grant.allows).join(", ");
                 text += &format!(". The grant would be {allows}");
             }
             self.add(Some(it.violation.rule), level(it.verdict), &text, file, it.place.line)?;
+        }
+        for Note { container, place, rule, message } in &judgement.advice {
+            if judgement.findings.iter().all(|it| it.container != *container) {
+                self.add(*rule, "note", &text(*container, place, message), file, place.line)?;
+            }
         }
         // What merely depends on the node would mark nearly every line of a change.
         for Note { container, place, rule, message } in &judgement.warnings {
@@ -131,6 +139,10 @@ impl Report for Sarif {
     }
 
     fn finish(&mut self, read: &Read) -> Result<()> {
+        for it in &read.inventory.unjudged {
+            let text = format!("{UNJUDGED}: {}", it.message);
+            self.add(None, "warning", &text, Path::new(&*it.file), it.place.line)?;
+        }
         let errors = read.errors.iter().map(|text| ("error", text));
         let notifications = errors
             .chain(read.notes.iter().map(|text| ("warning", text)))

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::Result;
-use mountwarden_console::output::{self, paint};
+use mountwarden_console::output::{self, Tone, paint};
 use mountwarden_manifest::{Judge, Judgement, Note, Position};
 use mountwarden_policy::language::writer;
 use mountwarden_policy::{Decision, Identity, Rule, Verdict, printable, quoted};
 
-use super::Report;
+use super::{Report, UNJUDGED};
 use crate::inputs::Read;
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ fn labelled(label: &str, rule: Option<Rule>, message: &str) -> String {
 
 /// The lines below a workload's heading. `locate` says where a line of its manifest is.
 pub fn details(judgement: &Judgement, locate: impl Fn(usize) -> String) -> Vec<String> {
-    let Judgement { findings, warnings, depends, plan, .. } = judgement;
+    let Judgement { findings, advice, warnings, depends, plan, .. } = judgement;
     let at = |container: Option<&str>, Position { line, field }: &Position| {
         let container = container.map(|name| format!("container {}, ", quoted(name)));
         format!("  at {}{}{field}", locate(*line), container.unwrap_or_default())
@@ -51,7 +51,7 @@ pub fn details(judgement: &Judgement, locate: impl Fn(usize) -> String) -> Vec<S
             lines.push(format!("  grant: {allows}, with match = {matches}"));
         }
     }
-    for (label, notes) in [("warning", warnings), ("depends", depends)] {
+    for (label, notes) in [("instead", advice), ("warning", warnings), ("depends", depends)] {
         for Note { container, place, rule, message } in notes {
             lines.extend([labelled(label, *rule, message), at(*container, place)]);
         }
@@ -81,6 +81,10 @@ impl Report for Text {
     }
 
     fn finish(&mut self, read: &Read) -> Result<()> {
+        for unjudged in &read.inventory.unjudged {
+            let heading = printable(&format!("{}:{}: {unjudged}", unjudged.file, unjudged.line));
+            output::line(format!("{}  {heading}", paint(Tone::Caution, UNJUDGED)))?;
+        }
         let [allowed, audited, denied] = self.counts;
         let (all, skipped) = (allowed + audited + denied, read.inventory.skipped);
         if all == 0 || all + skipped == 1 {

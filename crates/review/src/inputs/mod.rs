@@ -12,7 +12,7 @@ use form::Form;
 use mountwarden_console::options::keyword;
 use mountwarden_files as files;
 use mountwarden_manifest::Inventory;
-use mountwarden_policy::{Engine, Settings, quoted};
+use mountwarden_policy::{Engine, Settings, printable, quoted};
 use mountwarden_sources::bundle::CONFIG_NAME;
 pub use spec::Spec;
 
@@ -63,7 +63,10 @@ impl Reading {
         remarks.extend(
             without_workload.iter().map(|it| format!("{} holds no workload", described(it))),
         );
-        notes.extend(inventory.unjudged.iter().map(ToString::to_string));
+        let unjudged = inventory.unjudged.iter();
+        notes.extend(
+            unjudged.map(|it| printable(&format!("{}:{}: {}", it.file, it.line, it.message))),
+        );
         Ok(Read { inventory, errors, notes })
     }
 

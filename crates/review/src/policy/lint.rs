@@ -47,6 +47,21 @@ const OPEN_TO_WRITERS: &[&str] = &[
     "/etc/cron.d", "/opt/cni/bin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/lib",
     "/proc/sys", "/sys/kernel", "/sys/fs/cgroup", "/boot", "/opt/nri/plugins", "/etc/k0s",
 ];
+/// Each reads or writes the node's memory, a disk or its console, or stops it. With one of its kind.
+#[rustfmt::skip]
+const OPENING_DEVICES: &[(&str, &str)] = &[
+    ("/dev/mem", "/dev/mem"), ("/dev/kmem", "/dev/kmem"), ("/dev/port", "/dev/port"),
+    ("/dev/cpu/*/msr", "/dev/cpu/0/msr"), ("/dev/snapshot", "/dev/snapshot"),
+    ("/dev/char/*", "/dev/char/1:1"), ("/dev/block/*", "/dev/block/8:0"),
+    ("/dev/sd*", "/dev/sda"), ("/dev/vd*", "/dev/vda"), ("/dev/xvd*", "/dev/xvda"),
+    ("/dev/nvme*", "/dev/nvme0"), ("/dev/ng*n*", "/dev/ng0n1"), ("/dev/mmcblk*", "/dev/mmcblk0"),
+    ("/dev/md*", "/dev/md0"), ("/dev/dm-*", "/dev/dm-0"), ("/dev/mapper/*", "/dev/mapper/control"),
+    ("/dev/disk/*/*", "/dev/disk/by-id/a"), ("/dev/loop*", "/dev/loop-control"),
+    ("/dev/sg*", "/dev/sg0"), ("/dev/bsg/*", "/dev/bsg/0:0:0:0"), ("/dev/mtd*", "/dev/mtd0"),
+    ("/dev/ipmi*", "/dev/ipmi0"), ("/dev/watchdog*", "/dev/watchdog"),
+    ("/dev/console", "/dev/console"), ("/dev/tty0", "/dev/tty0"), ("/dev/tty1", "/dev/tty1"),
+    ("/dev/vcs*", "/dev/vcs1"), ("/dev/uinput", "/dev/uinput"), ("/dev/uhid", "/dev/uhid"),
+];
 const OPENING_CAPABILITIES: &[&str] = &[
     capability::ALL,
     "SYS_ADMIN",
@@ -237,17 +252,26 @@ fn openings(allows: &Allowance, host: &dyn Host, prefix: &str) -> Vec<String> {
     };
     let traces_host = allows.capabilities.contains("SYS_PTRACE")
         && allows.host_namespaces.contains(&HostNamespace::Pid);
-    let is_memory = |device: &String| names(device.as_ref(), "/dev/mem".as_ref());
+    let opens_node = |device: &&String| {
+        let device = Path::new(device);
+        // An enclave's device, whose name only looks like a SCSI one's.
+        !names("/dev/sgx*".as_ref(), device)
+            && OPENING_DEVICES
+                .iter()
+                .any(|(kind, one)| names(kind.as_ref(), device) || names(device, one.as_ref()))
+    };
     let flagged = [
         (allows.host_namespaces.contains(&HostNamespace::Mount), "the host's mount namespace"),
         (traces_host, "SYS_PTRACE in the host's PID namespace"),
-        (allows.devices.iter().any(is_memory), "/dev/mem"),
     ];
     let mut found = Vec::new();
     if let Some(mode @ (Mode::Audit | Mode::Observe)) = allows.mode {
         found.push(format!("mode = \"{mode}\", which lets every violation through"));
     }
     found.extend(flagged.into_iter().filter(|(set, _)| *set).map(|(_, what)| what.to_owned()));
+    found.extend(
+        allows.devices.iter().filter(opens_node).map(|it| format!("the device {}", quoted(it))),
+    );
     let capabilities = allows.capabilities.iter();
     found.extend(capabilities.filter(|it| OPENING_CAPABILITIES.contains(&it.as_str())).cloned());
     let paths = allows.host_paths.iter().filter(opens);

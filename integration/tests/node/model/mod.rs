@@ -17,13 +17,12 @@ use scenario::Scenario;
 fn agree<T>(node: &Node, engine: &Containerd, ways: &[Pod], first: u64, guard: impl FnOnce() -> T) {
     let seeds = first..first + rounds(6, 150) as u64;
     let scenarios = Vec::from_iter(seeds.map(Scenario::new));
-    let bare = Pod { way: Way::Bare, ..ways[0].clone() };
     let run = |pod: &Pod, side, scenario| Run::of(engine, pod.clone(), side, scenario);
-    let expected = Vec::from_iter(scenarios.iter().map(|it| run(&bare, Side::Workaround, it)));
+    let expected = Vec::from_iter(scenarios.iter().map(|it| run(&ways[0], Side::Workaround, it)));
     let worked = expected.iter().flatten().filter(|line| line.contains("=> Ok")).count();
     assert!(worked * 2 > expected.concat().len(), "most steps fail: {expected:#?}");
 
-    node.grant("fuse = true");
+    node.grant("fuse = true\nown_volumes = true\nsysctls = 'net.core.*'\ndevices = '/dev/radio'");
     let (_agent, _guard) = (node.start_agent(), guard());
     for ((scenario, expected), pod) in scenarios.iter().zip(expected).zip(ways.iter().cycle()) {
         let seen = run(pod, Side::Mountwarden, scenario);

@@ -11,9 +11,14 @@ const MAIN: &str = "mkdir -p app/{data,db,fuse,csi}; cd app; ln -s conf link
     for file in conf data/rows data/lock db/table twin; do echo -n \"$file \" >$file; done";
 const OTHER: &str = "mkdir -p app/other; cd app; echo -n theirs | tee conf >other/file";
 
+const DEVICE: &str = "/dev/radio";
+const USE: &str =
+    "cat /proc/sys/net/core/somaxconn; find /claim -exec stat -c '%n %u:%g %a' {} + | sort
+    (echo >>/claim/db/table) 2>&1 || true; (: <>/dev/radio) 2>&1 || true";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
-    /// An init container copies, the node mounts FUSE, and propagation brings the driver's mount.
+    /// Init containers copy, `chown` and `sysctl`, a device plugin gives the device, the node mounts FUSE, and propagation brings the driver's mount.
     Workaround,
     Mountwarden,
 }
@@ -24,6 +29,8 @@ pub struct Run<'a> {
     pod: RunningPod<'a>,
     volume: String,
     csi: String,
+    claim: String,
+    has_device: bool,
     /// What the FUSE sidecar and the CSI driver serve.
     stores: [String; 2],
     driver: Option<Driver>,
@@ -47,7 +54,16 @@ impl<'a> Run<'a> {
     }
 
     fn new(engine: &'a Containerd, mut pod: Pod, side: Side, scenario: &'a Scenario) -> Self {
-        if side == Side::Mountwarden {
+        // The hook alone cannot give one.
+        let has_device = scenario.has_supplies && !pod.way.registers_hook();
+        if side == Side::Workaround {
+            pod = Pod { way: Way::Bare, privileged: scenario.has_supplies, ..pod };
+        } else {
+            if scenario.has_supplies {
+                pod = pod.annotated("mountwarden/own-paths", "/claim");
+                pod = pod.annotated("mountwarden/sysctls", "net.core.somaxconn=777");
+            }
+            pod.annotations.extend(has_device.then_some(("mountwarden/devices", DEVICE)));
             pod = pod.annotated("mountwarden/union-paths", "/app");
             if scenario.members.iter().any(|member| member.serves_fuse) {
                 pod = pod.with_fuse("app");
@@ -67,13 +83,52 @@ impl<'a> Run<'a> {
         let csi = pod.csi_path("pv");
         let driver = Some(Driver::mount_over(&stores[1], &csi));
         let (nodes_fuse, running, hidden) = (None, BTreeMap::new(), vec!["csi", "fuse", "other"]);
-        let run =
-            Self { side, scenario, pod, volume, csi, stores, driver, nodes_fuse, running, hidden };
+        let claim = format!("{}/volumes/kubernetes.io~local-volume/claim", pod.dir);
+        sh(&format!(
+            "mkdir -p {claim}/db; cd {claim}; touch db/table; install -m 4755 /dev/null run; ln -s /etc link
+             [ -e {DEVICE} ] || cp -a /dev/fuse {DEVICE}; chmod 666 {DEVICE}"
+        ));
+        let run = Self {
+            side,
+            scenario,
+            pod,
+            volume,
+            csi,
+            claim,
+            has_device,
+            stores,
+            driver,
+            nodes_fuse,
+            running,
+            hidden,
+        };
         if side == Side::Workaround {
             run.copy_as_an_init_container(Content::Other);
             run.copy_as_an_init_container(Content::Main);
         }
+        if side == Side::Workaround && scenario.has_supplies {
+            let privileged = Container { privileged: true, ..Container::default() };
+            run.run_init(privileged.running("sysctl -w net.core.somaxconn=777"));
+        }
         run
+    }
+
+    fn run_init(&self, container: Container) {
+        let init = self.pod.start(&container.named("setup"));
+        assert_eq!(init.wait(), 0, "{}", init.output());
+    }
+
+    /// Before the first container that is not root.
+    fn chown_as_an_init_container(&self, member: &Member) {
+        if member.uid != 0 && sh(&format!("stat -c %u {}", self.claim)) == "0" {
+            // Of these users, the image has a group for only one.
+            let chown = format!(
+                "chown -R {}:{} /claim",
+                member.uid,
+                if member.uid == 1001 { 1001 } else { 0 }
+            );
+            self.run_init(Container::default().running(&chown).with(mount(&self.claim, "/claim")));
+        }
     }
 
     fn image(&self, content: Content) -> Image {
@@ -90,9 +145,7 @@ impl<'a> Run<'a> {
     fn copy_as_an_init_container(&self, content: Content) {
         let copy = "cp -a /app/. /mnt; chmod -R a+w,-t /mnt";
         let init = Container { image: self.image(content), ..Container::default() };
-        let init =
-            self.pod.start(&init.named("copy").running(copy).with(mount(&self.volume, "/mnt")));
-        assert_eq!(init.wait(), 0, "{}", init.output());
+        self.run_init(init.running(copy).with(mount(&self.volume, "/mnt")));
     }
 
     fn step(&mut self, (number, event): (usize, &Event)) -> String {
@@ -100,6 +153,9 @@ impl<'a> Run<'a> {
             Event::Do(index, op) => {
                 let outcome = self.running.get_mut(&index).unwrap().0.act(op, number, &self.hidden);
                 return format!("{} {op:?} => {outcome:?}", self.scenario.members[index].name);
+            }
+            Event::Use(index) => {
+                return format!("{event:?} => {:?}", self.running[&index].1.try_sh(USE));
             }
             Event::Start(index) => self.start(index, &self.scenario.members[index]),
             Event::Stop(index) => self.running.remove(&index).map(|(_, it)| it).unwrap().remove(),
@@ -125,6 +181,11 @@ impl<'a> Run<'a> {
                     Access::ReadOnly => mount(&self.volume, "/app").read_only(),
                     Access::SubPath => mount(&self.pod.sub_path(&self.volume, "data"), "/part"),
                 });
+        container.mounts.extend(self.scenario.has_supplies.then(|| mount(&self.claim, "/claim")));
+        if self.side == Side::Workaround && self.scenario.has_supplies {
+            self.chown_as_an_init_container(member);
+            container.devices.extend(self.has_device.then(|| (DEVICE.into(), DEVICE.into())));
+        }
         let csi = mount(&self.csi, "/app/csi");
         let csi = if self.side == Side::Workaround { csi.host_to_container() } else { csi };
         container.mounts.extend(member.has_csi.then_some(csi));

@@ -47,11 +47,15 @@ pub enum Event {
     Stop(usize),
     Do(usize, Op),
     RestartDriver,
+    /// A container tries what the pod was supplied with.
+    Use(usize),
 }
 
 pub struct Scenario {
     pub seed: u64,
     pub kind: Kind,
+    /// Whether it has a claim of root's files to own, a sysctl to set and a device to open.
+    pub has_supplies: bool,
     pub members: Vec<Member>,
     pub events: Vec<Event>,
 }
@@ -72,7 +76,8 @@ struct Author {
 impl Scenario {
     pub fn new(seed: u64) -> Self {
         let kind = [Kind::Copy, Kind::Overlay, Kind::CopyInMemory][seed as usize % 3];
-        let scenario = Self { seed, kind, members: Vec::new(), events: Vec::new() };
+        let has_supplies = seed % 4 >= 2;
+        let scenario = Self { seed, kind, has_supplies, members: Vec::new(), events: Vec::new() };
         let mut author = Author { random: Rng::with_seed(seed), scenario, running: Vec::new() };
         author.write(kind == Kind::Overlay, seed % 2 == 1);
         author.scenario
@@ -106,8 +111,7 @@ impl Author {
             let member = self.random.choice(Vec::from_iter(restarts)).unwrap();
             self.stop(member);
             self.act(5);
-            self.scenario.events.push(Event::Start(member));
-            self.running.push(member);
+            self.run(member);
             self.act(20);
         }
         for &member in &self.running {
@@ -127,9 +131,14 @@ impl Author {
         let member =
             Member { name, uid: uid.unwrap(), content, access, has_csi, serves_fuse: fuse };
         self.scenario.members.push(member);
-        self.scenario.events.push(Event::Start(index));
-        self.running.push(index);
+        self.run(index);
         index
+    }
+
+    fn run(&mut self, member: usize) {
+        self.scenario.events.push(Event::Start(member));
+        self.scenario.events.extend(self.scenario.has_supplies.then_some(Event::Use(member)));
+        self.running.push(member);
     }
 
     fn stop(&mut self, member: usize) {

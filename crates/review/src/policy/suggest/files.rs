@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use mountwarden_console::output;
-use mountwarden_manifest::{Judge, Judgement};
-use mountwarden_policy::{Allowance, Policy, Settings};
+use mountwarden_manifest::{Finding, Judge, Judgement};
+use mountwarden_policy::{Allowance, Origin, Policy, Settings, Sourced, Violation};
 
 use super::{NOT_LITERAL, Wanted, reads_back};
 use crate::inputs::Reading;
@@ -31,23 +31,33 @@ pub fn add(
         bail!("no grants were written, since they would leave out what could not be read");
     }
     let judge = Judge::new(&read.inventory, policy, settings, machine.facts().now());
-    judge.all().for_each(|judgement| wanted.add_workload(&judgement));
+    judge.all().for_each(|judgement| wanted.add_workload(&judge, &judgement));
     Ok(read.notes)
 }
 
 impl Wanted {
-    pub fn add_workload(&mut self, judgement: &Judgement) {
-        for (container, needs) in
-            judgement.findings.iter().map(|it| (it.container, &it.violation.needs))
-        {
-            match judgement.grant(container, needs).filter(reads_back) {
-                Some(grant) => self.by_match.entry(grant.matches).or_default().absorb(needs),
-                None if *needs == Allowance::default() => self.leave_out(
-                    judgement.workload,
-                    "no grant allows what it asks; mountwarden check says what that is",
-                ),
-                None => self.leave_out(judgement.workload, NOT_LITERAL),
+    pub fn add_workload<'a>(&mut self, judge: &Judge<'a>, judgement: &Judgement<'a>) {
+        let (mut offered, mut is_literal) = (Vec::new(), true);
+        for Finding { container, violation: Violation { needs, .. }, .. } in &judgement.findings {
+            match judgement.grant(*container, needs).filter(reads_back) {
+                Some(value) => {
+                    self.by_match.entry(value.matches.clone()).or_default().absorb(needs);
+                    offered
+                        .push(Sourced { value, origin: Origin { file: String::new(), line: 0 } });
+                }
+                None => is_literal &= *needs == Allowance::default(),
             }
+        }
+        let workload = judgement.workload;
+        if !is_literal {
+            self.leave_out(workload, NOT_LITERAL);
+        } else if !judgement.findings.is_empty()
+            && !judge.with(&offered, workload).findings.is_empty()
+        {
+            let what = if offered.is_empty() { "what" } else { "all that" };
+            let why =
+                format!("no grant allows {what} it asks; mountwarden check says what that is");
+            self.leave_out(workload, &why);
         }
     }
 }

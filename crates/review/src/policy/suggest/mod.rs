@@ -13,8 +13,8 @@ use mountwarden_files::{read_past, read_regular};
 use mountwarden_policy::language::{self, BUILTIN_NAME, writer};
 use mountwarden_policy::manifest::follow_system_links;
 use mountwarden_policy::{
-    Allowance, Grant, HostPath, Identity, MAX_FILE_BYTES, Match, NAMESPACE_PLACEHOLDER, Policy,
-    Source, Sourced, Violation, printable,
+    Allowance, Grant, Identity, MAX_FILE_BYTES, Match, NAMESPACE_PLACEHOLDER, Policy, Source,
+    Sourced, Violation, printable,
 };
 use mountwarden_sources::policy_files::Invalid;
 use serde_json::json;
@@ -221,19 +221,21 @@ impl Suggestion {
         let Wanted { earlier: mut grants, by_match, remarks } = wanted;
         let mut taken: BTreeSet<_> =
             policy.grants.iter().map(|grant| grant.value.name.clone()).collect();
+        let lasting = grants.iter().enumerate().filter(|(_, grant)| grant.expires.is_none()).rev();
+        let lasting = BTreeMap::from_iter(lasting.map(|(place, it)| (it.matches.clone(), place)));
         for (matches, allows) in &by_match {
             // A sandbox's grant names no container, and so serves the whole pod.
             let whole_pod = Match { container: BTreeSet::new(), ..matches.clone() };
             let given = by_match.get(&whole_pod).filter(|_| whole_pod != *matches);
             let allows =
                 allows.without(&given.cloned().unwrap_or_default(), None, &follow_system_links);
-            let is_its_own = |it: &&mut Grant| it.matches == *matches && it.expires.is_none();
-            if let Some(earlier) = grants.iter_mut().find(is_its_own) {
-                earlier.allows.absorb(&allows);
-                let paths = earlier.allows.host_paths.clone();
+            if let Some(&place) = lasting.get(matches) {
+                let earlier = &mut grants[place].allows;
+                earlier.absorb(&allows);
                 // Of one path, the widest access sorts last.
-                let is_widest = |it: &HostPath| !paths.iter().any(|o| o.path == it.path && o > it);
-                earlier.allows.host_paths.retain(is_widest);
+                let paths = std::mem::take(&mut earlier.host_paths).into_iter();
+                let widest = BTreeMap::from_iter(paths.map(|open| (open.path.clone(), open)));
+                earlier.host_paths.extend(widest.into_values());
             } else if allows != Allowance::default() {
                 let name = free_name(matches, &mut taken);
                 grants.push(Grant { name, matches: matches.clone(), expires: None, allows });
@@ -296,7 +298,7 @@ fn free_name(matches: &Match, taken: &mut BTreeSet<String>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use mountwarden_policy::Pod;
+    use mountwarden_policy::{HostPath, Pod};
 
     use super::*;
 
