@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fills DIR with an image layer, from the Debian packages that this machine has installed.
 #
-#   integration/rootfs.sh base|fuse|rclone|s3fs DIR
+#   integration/rootfs.sh base|fuse|rclone|s3fs|supplies DIR
 set -euo pipefail
 umask 022
 mkdir -p "$2"
@@ -65,10 +65,25 @@ fuse() {
   mksquashfs srv/files srv/files.squashfs -quiet -no-progress
 }
 
+# For the pods that do without a root init container.
+supplies() {
+  add_programs buildah fuse-overlayfs newgidmap newuidmap perl socat ss
+  cp usr/bin/socat usr/bin/vpn
+  setcap cap_net_admin+ep usr/bin/vpn
+  # As in buildah's own image.
+  setcap cap_setgid+ep usr/bin/newgidmap
+  setcap cap_setuid+ep usr/bin/newuidmap
+  mkdir -p etc/containers var/tmp
+  echo app:100000:65536 | tee etc/subuid >etc/subgid
+  chmod 1777 var/tmp
+  echo '{"default": [{"type": "insecureAcceptAnything"}]}' >etc/containers/policy.json
+}
+
 case $1 in
   base) base ;;
   fuse) fuse ;;
   rclone) add_programs rclone ;;
   s3fs) add_programs s3fs ;;
-  *) echo "usage: rootfs.sh base|fuse|rclone|s3fs DIR" >&2; exit 2 ;;
+  supplies) supplies ;;
+  *) echo "usage: rootfs.sh base|fuse|rclone|s3fs|supplies DIR" >&2; exit 2 ;;
 esac

@@ -34,7 +34,7 @@ pub fn shared_layer(kind: &str) -> PathBuf {
 fn pack(dir: &std::path::Path) {
     let dir = dir.display();
     sh(&format!(
-        "tar --numeric-owner -C '{dir}' -cf '{dir}.tar' .; sum=$(sha256sum <'{dir}.tar'); echo ${{sum%% *}} >'{dir}.sha256'"
+        "tar --numeric-owner --xattrs --xattrs-include=security.capability -C '{dir}' -cf '{dir}.tar' .; sum=$(sha256sum <'{dir}.tar'); echo ${{sum%% *}} >'{dir}.sha256'"
     ));
 }
 
@@ -68,6 +68,12 @@ impl Image {
 
     pub fn with_s3fs(mut self) -> Self {
         self.layers.push(shared_layer("s3fs"));
+        self
+    }
+
+    /// Also buildah, fuse-overlayfs, perl, ss, socat, and `vpn`: socat with a file capability.
+    pub fn with_supplies(mut self) -> Self {
+        self.layers.push(shared_layer("supplies"));
         self
     }
 

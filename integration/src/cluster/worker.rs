@@ -150,6 +150,16 @@ impl Worker {
         }
     }
 
+    /// Exports `/srv/export` to the worker itself, as `127.0.0.1:/`.
+    pub fn serve_nfs(&self, squash: &str) {
+        self.sh(&format!(
+            "mkdir -p /srv/export; ! selinuxenabled 2>/dev/null || setsebool virt_use_nfs on
+             echo '/srv/export 127.0.0.1(rw,{squash},no_subtree_check,fsid=0)' >/etc/exports
+             printf '[nfsd]\\ngrace-time=10\\nlease-time=10\\n' >/etc/nfs.conf
+             systemctl restart nfs-server"
+        ));
+    }
+
     /// One line on what runs here.
     pub fn versions(&self) -> String {
         let (engine, runtime) = (self.engine().unit(), self.engine().runtime());

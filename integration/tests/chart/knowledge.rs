@@ -21,6 +21,11 @@ privileged = true
 name = 'trial'
 match.namespace = ['loud', 'quiet']
 mode = 'audit'
+
+[[grant]]
+name = 'fuse'
+match = { namespace = 'shop', pod = 'supplied' }
+devices = '/dev/fuse'
 ";
 
 fn label(namespace: &str, tier: Value) {
@@ -145,10 +150,19 @@ fn refusals_and_what_a_pod_asked_for_show_in_the_cluster(worker: &Worker) {
         let pod = worker.engine.pod(Pod { annotations, ..pod_with("shop", name, &[]) });
         pod.start(&Container::default().with(mount(&pod.empty_dir("logs"), "/var/log")));
     }
+    let annotations = vec![
+        ("mountwarden/devices", "/dev/fuse"),
+        ("mountwarden/own-paths", "/data"),
+        ("mountwarden/sysctls", "net.ipv4.tcp_fin_timeout=7"),
+    ];
+    let pod = worker.engine.pod(Pod { annotations, ..pod_with("shop", "supplied", &[]) });
+    pod.start(&Container::hardened().with(mount(&pod.empty_dir("data"), "/data")));
     let (desk, mut events) = (Manual::open("helm").unwrap(), String::new());
-    eventually("the union has its Event", || {
+    eventually("each supply has its Event", || {
         events = desk.run("fleet", "source=mountwarden");
-        events.contains("UnionSupplied")
+        ["UnionSupplied", "DeviceSupplied", "SysctlSet", "VolumeOwned"]
+            .iter()
+            .all(|it| events.contains(it))
     });
     let reason_of = |pod| {
         events.lines().find(|it| it.contains(pod)).and_then(|it| it.split_whitespace().nth(3))

@@ -158,10 +158,8 @@ fn takes_a_union_in_a_sub_path(namespace: &Namespace) {
 #[test]
 fn a_granted_path_and_a_sub_path_below_an_nfs_mounts_root_pass() {
     on_guarded_worker(|worker| {
+        worker.serve_nfs("no_root_squash");
         worker.sh("mkdir -p /srv/export/claim /mnt/nfs
-             echo '/srv/export 127.0.0.1(rw,no_root_squash,no_subtree_check,fsid=0)' >/etc/exports
-             printf '[nfsd]\\ngrace-time=10\\nlease-time=10\\n' >/etc/nfs.conf
-             systemctl restart nfs-server
              mountpoint -q /mnt/nfs || mount -t nfs4 127.0.0.1:/ /mnt/nfs");
         let namespace = Namespace::new(worker, "nfs");
         is_judged_by_its_own_path(worker, &namespace, "/mnt/nfs/team");

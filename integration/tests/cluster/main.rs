@@ -30,4 +30,5 @@ mod setup {
     mod rollout;
 }
 mod shop;
+mod supplies;
 mod two_nodes;

@@ -8,6 +8,7 @@ mod fuse;
 mod manifests;
 mod measure;
 mod nri;
+mod owners;
 mod pods;
 mod start;
 mod unions;
@@ -19,16 +20,18 @@ use mountwarden_integration::*;
 
 type Part = (&'static str, fn(&Node));
 
-const PARTS: [Part; 11] = [
+const PARTS: [Part; 13] = [
     ("pods", pods::run),
     ("start", start::run),
     ("copies", unions::copies),
     ("unions", unions::overlays),
+    ("owners", owners::run),
     ("fuse", fuse::run),
     ("agent", agent::run),
     ("admission", admission::run),
     ("fleet", fleet::run),
     ("manifests", manifests::run),
+    ("growth", manifests::growth),
     ("plugin", manifests::of_cluster),
     // Last, since it may replace the node's containerd.
     ("nri", nri::run),

@@ -111,6 +111,51 @@ pub fn run(_: &Node) {
     }
 }
 
+/// Ten times the input beside the usual.
+pub fn growth(_: &Node) {
+    let pod = |index: usize, paths: usize| {
+        let names = (0..paths).map(|it| format!("v{it}"));
+        let mounts = names.clone().map(|it| json!({"name": it, "mountPath": format!("/mnt/{it}")}));
+        let volumes =
+            names.map(|it| json!({"name": it, "hostPath": {"path": format!("/srv/{it}")}}));
+        let context = json!({"capabilities": {"add": ["NET_ADMIN"]}});
+        let app = json!({"name": "app", "image": "a", "securityContext": context, "volumeMounts": Value::from_iter(mounts)});
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": format!("pod{index}x"), "namespace": "shop"},
+            "spec": {"containers": [app], "volumes": Value::from_iter(volumes)},
+        })
+    };
+    let grant = |index| {
+        format!(
+            "[[grant]]\nname = 'g{index}'\nmatch = {{ namespace = 'shop', pod = 'pod{index}x' }}\n\
+             capabilities = ['NET_ADMIN']\n"
+        )
+    };
+    // Pods, host paths in each, and grants.
+    type Sizes = fn(usize) -> [usize; 3];
+    for (what, command, sizes) in [
+        ("suggest, 10,000 pods in one namespace", "policy suggest", (|n| [n, 0, 0]) as Sizes),
+        ("suggest, 10,000 host paths in one pod", "policy suggest", |n| [1, n, 0]),
+        ("check, 10,000 pods and as many grants", "check", |n| [n, 0, n]),
+    ] {
+        let calls = [10_000, 1_000].map(|size| {
+            let ([pods, paths, grants], stem) = (sizes(size), format!("/srv/{size}"));
+            let objects = Vec::from_iter((0..pods).map(|index| pod(index, paths)));
+            write(format!("{stem}.yaml"), documents(&objects));
+            write(format!("{stem}.toml"), String::from_iter((0..grants).map(grant)));
+            Call::new(&format!("{BIN}/mountwarden {command} --policy {stem}.toml {stem}.yaml"))
+        });
+        beside(
+            &format!("{what}, beside 1,000"),
+            time_calls(5, calls.each_ref()),
+            "ms",
+            Target::AtMost(12.0),
+        );
+    }
+}
+
 /// The kubectl plugin on an API server that has the same workloads, each with a pod.
 pub fn of_cluster(node: &Node) {
     let (Some(helm), Some(manual), Some(_control_plane)) =

@@ -29,7 +29,7 @@ pub fn overlays(node: &Node) {
     });
 }
 
-fn in_memory_and_on_disk(work: impl Fn()) {
+pub fn in_memory_and_on_disk(work: impl Fn()) {
     let measure = || {
         println!("volumes on {}", sh("findmnt -no FSTYPE --target /var/lib/kubelet"));
         work();

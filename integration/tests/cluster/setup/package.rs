@@ -44,6 +44,9 @@ fn an_overlay_of_the_latest_release_shows_the_same_files_after_the_upgrade() {
 #[test]
 fn pods_go_on_through_an_upgrade_from_the_release_and_through_removal() {
     alone_on_bare_worker(|worker| {
+        if worker.has_selinux() {
+            return not_on_this_guest("that release gave no FUSE under SELinux");
+        }
         let config = worker.engine().config();
         install_release(worker, "efb38ec");
         let shop = Shop::open(worker);
