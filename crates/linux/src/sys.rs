@@ -130,6 +130,13 @@ pub fn spawn_with_own_files(socket: OwnedFd, work: fn(OwnedFd)) -> io::Result<()
     Ok(outcome.recv().map_err(io::Error::other)??)
 }
 
+/// Keeps every descriptor but the standard three from the programs that this process runs.
+pub fn close_others_on_exec() -> io::Result<()> {
+    // SAFETY: it takes no pointer, and with this flag it closes nothing here.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })
+        .map(drop)
+}
+
 /// Moves this thread to a copy of its mount namespace.
 pub(crate) fn unshare_mounts() -> io::Result<()> {
     // SAFETY: as for `unshare_directories`.

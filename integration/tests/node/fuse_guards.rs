@@ -1,9 +1,11 @@
 //! What the FUSE broker refuses, and how it bears a daemon or a caller that misbehaves.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 
 use mountwarden_integration::broker::{Call, MOUNT};
+use mountwarden_integration::node::{BIN, agent_answers};
 use mountwarden_integration::*;
 
 use crate::fuse::bundle_with_fuse;
@@ -91,6 +93,29 @@ fn a_descriptor_from_outside_a_bad_request_and_a_flood_harm_no_one_else() {
         assert_eq!(polite.sh("bindfs /srv/files /data; cat /data/greeting"), "served over FUSE");
         silent[39].0.write_all(b"still waiting").unwrap();
         assert_eq!((node.mounts(), fuse_mounts(&rude)), (mounts, "0".into()));
+    });
+}
+
+#[test]
+fn what_enters_a_container_to_make_its_mount_is_shut_to_it_and_holds_nothing_of_the_hosts() {
+    on_node(|node| {
+        node.copy_programs();
+        // It would be gone before anyone could look.
+        let slow =
+            "strace -D -f -o /dev/null -e trace=exit_group -e inject=exit_group:delay_enter=5s";
+        let _agent = Daemon::start("agent", &format!("{slow} {BIN}/mountwarden-agent 7</srv"));
+        eventually("the agent answers", agent_answers);
+        let mut app = bundle_with_fuse(node, Way::ShimRunc);
+        app.as_user(0).start("bindfs /srv/files /data; sleep 600").unwrap();
+
+        let find = "cd $(dirname $(grep -l 'mount-in-containe[r]' /proc/[0-9]*/cmdline))";
+        eventually("the visitor is there", || app.try_sh(&format!("{find}; test -e fd")).is_ok());
+        let seen = app.sh(&format!("{find}; grep Seccomp: status; ls root/ 2>&1 || true"));
+        assert_contains(&seen, &["Seccomp:\t2", "Permission denied"]);
+        let held =
+            sh("for pid in $(pgrep -f 'mount-in-containe[r]'); do readlink /proc/$pid/fd/*; done");
+        let kinds = BTreeSet::from_iter(held.lines().map(|it| it.split(":[").next().unwrap()));
+        assert_eq!(kinds, ["/dev/fuse", "anon_inode", "socket"].into(), "{held}");
     });
 }
 

@@ -20,6 +20,8 @@ static REQUESTS: OnceLock<Mutex<OwnedFd>> = OnceLock::new();
 
 /// Call it before anything is opened, since the thread keeps a copy of what is.
 pub fn start() -> Result<()> {
+    // What the agent's own parent left open would go with a mounter into a container.
+    sys::close_others_on_exec()?;
     let (ours, theirs) = protocol::socket_pair()?;
     sys::spawn_with_own_files(theirs, serve).context("starting a thread")?;
     REQUESTS.get_or_init(|| Mutex::new(ours));
