@@ -87,8 +87,8 @@ add_policy() {
 /usr/lib/openssh/sshd-session /usr/bin/sshd
 /usr/lib/x86_64-linux-gnu /usr/lib
 TEXT
-  cp "$here/cri-o-selinux.cil" "$root/root/guest.cil"
-  chroot "$root" semodule --noreload --store targeted --install /root/guest.cil
+  cp "$here/cri-o-selinux.cil" "$root/root/"
+  chroot "$root" semodule --noreload --store targeted --install /root/cri-o-selinux.cil
 }
 
 # enforce_selinux POLICY_NAME
