@@ -7,7 +7,7 @@ image:
   pullSecrets: []
 
 # "observe" logs violations, and changes nothing in any container. Start with it.
-# "audit" logs them too, and adds unions, FUSE, host logs and healing.
+# "audit" logs them too, and adds unions, host logs, healing and what pods ask for.
 # "enforce" also refuses them. "" leaves the choice to the policy's files.
 mode: audit
 

@@ -4,7 +4,7 @@
 keywords! {
     Mode {
         Enforce = "enforce",
-        /// Refuses nothing, and still supplies unions, FUSE, healing and host logs.
+        /// Refuses nothing, and still supplies unions, host logs, healing and what pods ask for.
         Audit = "audit",
         /// Logs as `Audit` does, and changes nothing in any container.
         Observe = "observe",

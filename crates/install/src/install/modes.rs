@@ -8,8 +8,14 @@ use crate::advice;
 
 const EFFECTS: [(Mode, &str); 3] = [
     (Mode::Observe, "logs violations, refuses none, and changes nothing in any container"),
-    (Mode::Audit, "logs violations, refuses none, and adds unions, FUSE, host logs and healing"),
-    (Mode::Enforce, "refuses violations, and adds unions, FUSE, host logs and healing"),
+    (
+        Mode::Audit,
+        "logs violations, refuses none, and adds unions, host logs, healing and what pods ask for",
+    ),
+    (
+        Mode::Enforce,
+        "refuses violations, and adds unions, host logs, healing and what pods ask for",
+    ),
 ];
 
 pub fn explain(mode: &Sourced<Mode>) -> Result<()> {
