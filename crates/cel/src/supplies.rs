@@ -15,7 +15,7 @@ pub fn devices() -> Check {
     let advice = "remove that, or ask for a grant of devices";
     Check::new(Rule::Devices, &format!("the annotation {DEVICES} asks for"), advice)
         .container(
-            "variables.devices.map(e, e[0] in ['', c.name] && e[1].startsWith('/dev/'), e[1])",
+            "variables.devices.map(e, e[0] in [dyn(''), c.name] && e[1].startsWith('/dev/'), e[1])",
         )
         .allowed_where(fits("devices"))
 }
@@ -26,7 +26,7 @@ pub fn own_paths() -> Vec<Check> {
             "size(variables.ownPaths) == 0 ? [] : c.?volumeMounts.orValue([]).map(m, \
              !m.?readOnly.orValue(false) && {condition} && \
              !(m.name in variables.hostVolumeNames && {}) && \
-             [{}].exists(path, [c.name, path] in variables.ownPaths || \
+             [{}].exists(path, [c.name, dyn(path)] in variables.ownPaths || \
              ['', path] in variables.ownPaths && {}.orValue(1) != 0), {shown})",
             comes_with_host_ipc(),
             clean("m.mountPath"),

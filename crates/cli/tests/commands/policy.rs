@@ -35,6 +35,7 @@ fn lint_warns_of_what_is_wider_or_narrower_than_it_looks() {
         (grant("propagation = 'bidirectional'"), "also needs a grant of privileged"),
         (grant("profile = 'restricted'"), "grants only loosen"),
         (grant(""), "allows nothing"),
+        (grant("sysctls = 'vm.max_map_count'"), "need node_sysctls"),
         (grant(&format!("host_paths = {:?}", desk.path("link"))), "grants do not follow"),
         (grant("host_paths = { path = '/etc', make_writable = true }"), "as good as privileged"),
         (grant("host_paths = { path = '/etc/passwd', make_writable = true }"), "for directories"),

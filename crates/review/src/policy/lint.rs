@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use mountwarden_console::output::{self, Outcome, Tone, paint};
 use mountwarden_policy::language::BUILTIN_NAME;
+use mountwarden_policy::sysctl::NODE_LIMITS;
 use mountwarden_policy::{
     Allowance, Grant, Host, HostNamespace, HostPath, Mode, NAME_LABEL, NAMESPACE_PLACEHOLDER,
     Policy, Problem, Propagation, beneath, capability, clean, listed, names, quoted, timestamp,
@@ -211,6 +212,9 @@ fn remarks(grant: &Grant, policy: &Policy, host: &dyn Host, prefix: &str) -> Vec
         );
     } else if *allows == Allowance::default() {
         remarks.push("allows nothing".into());
+    }
+    for name in allows.sysctls.iter().filter(|name| NODE_LIMITS.contains(&name.as_str())) {
+        remarks.push(format!("has {name} in sysctls, where the node's limits need node_sysctls"));
     }
     for HostPath { path, make_writable, .. } in &allows.host_paths {
         if *make_writable && host.resolve(path.as_ref()).is_file() {
