@@ -67,7 +67,7 @@ fuse() {
 
 # For the pods that do without a root init container.
 supplies() {
-  add_programs buildah fuse-overlayfs newgidmap newuidmap perl socat ss
+  add_programs buildah fuse-overlayfs newgidmap newuidmap perl socat
   cp usr/bin/socat usr/bin/vpn
   setcap cap_net_admin+ep usr/bin/vpn
   # As in buildah's own image.

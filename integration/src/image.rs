@@ -71,7 +71,7 @@ impl Image {
         self
     }
 
-    /// Also buildah, fuse-overlayfs, perl, ss, socat, and `vpn`: socat with a file capability.
+    /// Also buildah, fuse-overlayfs, perl, socat, and `vpn`: socat with a file capability.
     pub fn with_supplies(mut self) -> Self {
         self.layers.push(shared_layer("supplies"));
         self

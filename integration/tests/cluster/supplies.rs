@@ -82,7 +82,10 @@ fn postgresql_starts_on_a_local_volume_that_holds_roots_files() {
         assert_eq!(worker.sh(&format!("find {dir} ! -user root")), "");
 
         restrict(&namespace, "own_volumes = true");
-        assert_contains(&as_root("chown").container("db").refusal(), &["[run-as-root]"]);
+        let chown = as_root("chown");
+        assert_contains(&chown.container("db").refusal(), &["[run-as-root]"]);
+        // Under SELinux, each of its tries would label the volume as its own.
+        chown.delete();
         let plain = namespace.create_pod(&database("plain", json!({}), POSTGRESQL.command));
         assert_eq!(plain.final_phase(), "Failed");
         assert_contains(&plain.container("db").logs(), &[DATA]);
@@ -128,14 +131,13 @@ fn a_pod_maps_200_000_regions_and_another_listens_with_a_longer_queue() {
         let raises = worker.journal(&format!("MOUNTWARDEN_NAMESPACE={}", namespace.name));
         assert_contains(&json!(raises).to_string(), &["raised from 65530 to 262144"]);
 
-        let listen = ["socat", "TCP-LISTEN:8080,backlog=20000", "-"];
         for (name, sysctls, queue) in
             [("short", None, " 4096 "), ("long", Some("net.core.somaxconn=20000"), " 20000 ")]
         {
-            let pod = start(name, sysctls, &listen);
-            let seen =
-                wait_for("it listens", || pod.container("app").try_sh("ss -lnt | grep 8080").ok());
-            assert_contains(&seen, &[queue]);
+            let pod = start(name, sysctls, &["socat", "TCP-LISTEN:8080,backlog=20000", "-"]);
+            let look = "nsenter --net --target $(pgrep -x socat) ss -lnt | grep 8080";
+            assert_contains(&wait_for("it listens", || worker.try_sh(look).ok()), &[queue]);
+            pod.delete();
         }
         assert_eq!(worker.sh("cat /proc/sys/net/core/somaxconn"), "4096");
     });

@@ -86,10 +86,10 @@ pub fn build_packages() -> &'static str {
 pub fn upgrade_package() -> String {
     sh("dpkg-deb --raw-extract /srv/packages/*.deb /srv/next
         sed -i 's/^Version: .*/&+next/' /srv/next/DEBIAN/control
-        for program in /srv/next/usr/lib/mountwarden/*; do echo next >>$program; done
+        for program in /srv/next/usr/lib/mountwarden/mountwarden*; do echo next >>$program; done
         dpkg-deb -Znone --build /srv/next /srv/next.deb
         dpkg --install /srv/next.deb
-        for program in /srv/next/usr/lib/mountwarden/*; do cmp $program /opt/mountwarden/bin/${program##*/}; done")
+        for program in /srv/next/usr/lib/mountwarden/mountwarden*; do cmp $program /opt/mountwarden/bin/${program##*/}; done")
 }
 
 pub fn enforce() {

@@ -50,8 +50,9 @@ fn install_restarts_the_engine_and_starts_an_agent_that_can_do_its_work() {
 
         let agent = || sh("systemctl show --property=MainPID --value mountwarden-agent");
         let before = agent();
-        // The unit as earlier releases wrote it, which keeps the agent out of a PID namespace.
-        sh("sed -i 's/LockPersonality=yes/RestrictNamespaces=mnt/' \\
+        // The unit as earlier releases wrote it, which keeps the agent out of a PID namespace. The
+        // ledger's checksum is its leading blanks.
+        sh("sed -i '1s/^[[:blank:]]*//; s/LockPersonality=yes/RestrictNamespaces=mnt/' \\
               /etc/systemd/system/mountwarden-agent.service /var/lib/mountwarden/installed.json
             systemctl daemon-reload");
         upgrade_package();
