@@ -89,6 +89,11 @@ impl Namespace {
         );
         let claim = json!({"metadata": {"name": name}, "spec": claim});
         Api.create(&self.path("persistentvolumeclaims"), &claim);
+        // The scheduler can miss the binding, and then leaves a pod pending for five minutes.
+        wait_until("the claim is bound", || {
+            Api.get(&self.path(&format!("persistentvolumeclaims/{name}")))["status"]["phase"]
+                == "Bound"
+        });
     }
 
     /// The same for a local volume at `path` on the worker.
