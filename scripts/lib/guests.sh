@@ -8,7 +8,8 @@ build_once() {
   if [[ ! -d $built ]]; then
     echo "Building ${1##*/}" >&2
     work=$1-unfinished
-    rm -rf --one-file-system "${1:?}"-*
+    # Not another guest's, whose name begins with this one's.
+    rm -rf --one-file-system "$work" "${1:?}"-????????????
     mkdir -p "$work"
     "${@:3}" >&2
     mv "$work" "$built"
