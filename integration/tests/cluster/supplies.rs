@@ -181,15 +181,12 @@ fn buildah_builds_with_fuse_overlayfs_in_the_manuals_pod() {
             block("```yaml").replace("example.com/buildah", IMAGE).replace("shop", &namespace.name),
         );
         let recipe = "--from-literal=Containerfile=FROM scratch\nCOPY bin /bin\n\
-                      RUN grep ' / ' /proc/mounts >/built-on; chown 5:5 /built-on\nRUN cat /built-on";
+                      RUN grep ' / fuse.fuse-overlayfs ' /proc/mounts >/proof && chown 5:5 /proof";
         namespace.kubectl(&["create", "configmap", "recipe", recipe]).unwrap();
         namespace.kubectl(&["create", "--filename", &file]).unwrap();
         let pod = namespace.pod("build");
         let buildah = pod.container("buildah");
         assert_eq!(buildah.completion(), Ok(()));
-        assert_contains(
-            &buildah.logs(),
-            &["fuse.fuse-overlayfs", "Successfully tagged localhost/app"],
-        );
+        assert_contains(&buildah.logs(), &["Successfully tagged localhost/app"]);
     });
 }

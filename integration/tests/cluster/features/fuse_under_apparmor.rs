@@ -9,7 +9,8 @@ const GRANT: &str = "/etc/mountwarden/policy.d/podman-fuse.toml";
 const MOUNT: &str =
     "cat /proc/self/attr/current; mkdir /dev/shm/a /tmp/b; echo served >/dev/shm/a/file
                      bindfs /dev/shm/a /tmp/b; cat /tmp/b/file";
-const PERMISSIVE: &str = "profile builder flags=(attach_disconnected) {
+/// From ABI 4, it would also need a rule for user namespaces, which an older parser rejects.
+const PERMISSIVE: &str = "abi <abi/3.0>, profile builder flags=(attach_disconnected) {
                             file, capability, network, signal, unix, mount, umount, }";
 
 /// The command of the manual's that makes a profile for a node without the shim.
