@@ -9,12 +9,12 @@ pub(super) fn steps(
     allowance: &Allowance,
     warnings: &mut Vec<Warning>,
 ) -> Vec<Step> {
-    let directories = allowance.made_writable();
+    let directories = Vec::from_iter(allowance.made_writable());
     let mut steps = Vec::new();
     for bind in container.binds.iter().filter(|bind| !bind.read_only) {
         let is_directory = match listed_log(container, allowance, bind) {
             Some(Ok(())) => false,
-            _ if is_beneath_any(container, directories.clone(), bind) => true,
+            _ if is_beneath_any(container, directories.iter().copied(), bind) => true,
             // Another grant, or audit mode, has let the bind through.
             Some(Err(unfit)) => {
                 warnings.push(format!("left as it is: {unfit}").into());

@@ -1,6 +1,7 @@
 //! What each key of a grant covers, for the rules and for `suggest`.
 
 use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 
 use crate::{
@@ -38,8 +39,17 @@ impl Allowance {
     }
 
     /// The host paths that it opens for writing, or for reading at least.
-    pub(super) fn opened(&self, write: bool) -> impl Iterator<Item = &HostPath> + Clone {
-        self.host_paths.iter().filter(move |open| open.write >= write)
+    /// A grant of `likely` itself comes first, so that many binds with a grant each take linear time.
+    pub(super) fn opened(
+        &self,
+        write: bool,
+        likely: &Path,
+    ) -> impl Iterator<Item = &HostPath> + Clone + use<'_> {
+        let path = likely.to_string_lossy().into_owned();
+        let last = HostPath { path, write: true, make_writable: true };
+        let (before, after) =
+            (self.host_paths.range(..=&last), self.host_paths.range((Excluded(&last), Unbounded)));
+        before.rev().chain(after).filter(move |open| open.write >= write)
     }
 
     pub(crate) fn made_writable(&self) -> impl Iterator<Item = &HostPath> + Clone {

@@ -37,7 +37,9 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
     let (mut advice, evidence) = (BTreeSet::new(), container.evidence());
     let is_own =
         |bind: &Bind| matches!(bind.class, Class::Volume(_) | Class::Provided | Class::InImage);
-    let is_granted = |it: &Bind| is_beneath_any(container, allowance.opened(!it.read_only), it);
+    let is_granted = |it: &Bind| {
+        is_beneath_any(container, allowance.opened(!it.read_only, &container.path_to_grant(it)), it)
+    };
     for bind in container.binds.iter().filter(|bind| !is_own(bind) && !is_granted(bind)) {
         let log = listed_log(container, allowance, bind);
         if log == Some(Ok(())) || evidence.is_some_and(|it| it.vouches_for_bind(bind)) {
@@ -62,8 +64,9 @@ fn check(container: &Container, allowance: &Allowance) -> Finding {
         needs.host_paths.insert(HostPath { path: "/".into(), write: true, make_writable: false });
     }
     let opens_cgroups = |mount: &Mount| {
+        let path = Path::new(CGROUPS);
         changes_hosts_cgroups(container, mount)
-            && !is_any_beneath(container, allowance.opened(true), &[CGROUPS.into()])
+            && !is_any_beneath(container, allowance.opened(true, path), &[path.into()])
             && !evidence.is_some_and(|it| it.vouches_for_file_system(mount))
     };
     if container.spec.mounts.iter().any(opens_cgroups) {

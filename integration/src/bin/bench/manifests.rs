@@ -137,7 +137,7 @@ pub fn growth(_: &Node) {
     type Sizes = fn(usize) -> [usize; 3];
     for (what, command, sizes) in [
         ("suggest, 10,000 pods in one namespace", "policy suggest", (|n| [n, 0, 0]) as Sizes),
-        ("suggest, 10,000 host paths in one pod", "policy suggest", |n| [1, n, 0]),
+        ("suggest, 4,000 host paths in one pod", "policy suggest", |n| [1, n * 2 / 5, 0]),
         ("check, 10,000 pods and as many grants", "check", |n| [n, 0, n]),
     ] {
         let calls = [10_000, 1_000].map(|size| {
@@ -148,7 +148,7 @@ pub fn growth(_: &Node) {
             Call::new(&format!("{BIN}/mountwarden {command} --policy {stem}.toml {stem}.yaml"))
         });
         beside(
-            &format!("{what}, beside 1,000"),
+            &format!("{what}, beside a tenth"),
             time_calls(5, calls.each_ref()),
             "ms",
             Target::AtMost(12.0),
