@@ -17,9 +17,11 @@ pub fn is_custom(group: &str) -> bool {
     group.contains('.') && !group.ends_with(".k8s.io")
 }
 
+pub type ReadTemplate<'a, T> = &'a dyn Fn(&Field) -> Read<T>;
+
 pub struct Search<'a, T> {
     /// `None` where the object is Kubernetes' own, and is only suspected of holding a pod.
-    pub read_template: Option<&'a dyn Fn(&Field) -> Read<T>>,
+    pub read_template: Option<ReadTemplate<'a, T>>,
     /// Whether its kind is known to make pods of a template with no image in it.
     pub is_known: bool,
 }

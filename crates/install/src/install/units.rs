@@ -61,7 +61,7 @@ impl Unit {
 
     /// This release's file in place of an earlier one's, unless the admin has changed that.
     pub fn renewal(&self, root: &Sysroot, ledger: &Ledger) -> Option<Change> {
-        let (new, now) = (self.change(root, &ledger.shared)?, root.read(&self.file()).ok()??);
+        let (new, now) = (self.change(root, &ledger.shared)?, root.read(self.file()).ok()??);
         let mut written = ledger.shared.iter().filter(|it| it.path == new.path);
         if written.clone().any(|it| it.after == now) {
             return Some(new);

@@ -1,5 +1,7 @@
 //! Whether the node takes the policy that the cluster has for it.
 
+use std::collections::btree_map::Entry;
+
 use anyhow::Result;
 use mountwarden_install::held::{Held, Obstacle};
 use mountwarden_linux::files::Trust;
@@ -53,11 +55,11 @@ pub fn consider(
         let settled = settle(&old, &valid, refuses_nothing);
         files::replace_with(&settled.files)?;
         held.extend(settled.held);
-    } else if !held.contains_key(&None) {
+    } else if let Entry::Vacant(charts) = held.entry(None) {
         // A node has no use for the teams' files without the chart's.
         match refuses_nothing(&valid) {
             Ok(()) => files::replace_with(&valid)?,
-            Err(reason) => drop(held.insert(None, reason)),
+            Err(reason) => _ = charts.insert(reason),
         }
     }
 
