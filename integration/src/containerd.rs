@@ -385,6 +385,8 @@ impl RunningContainer {
 
     pub fn remove(self) {
         tell("StopContainer", &self.id);
+        // For a process that has just died, that returns before the engine has recorded its end.
+        self.wait();
         tell("RemoveContainer", &self.id);
     }
 }
